@@ -1,0 +1,197 @@
+/*
+ * catalog.h
+ *	  Definitions of global indexes and identities of partitions.
+ *
+ * PostgreSQL holds an index's definition.  The extension adds one "member" for
+ * each pair of an index and a partition.  Entries name a member, never a
+ * relation or a server, so giving a partition a new member makes all of its
+ * old entries stop counting at once.
+ *
+ * The structures are cached for each backend.  They are read-only, and stay
+ * valid until the end of the transaction even if they are invalidated; a later
+ * lookup may then return newer ones.  Attribute numbers are always those of
+ * the root table.
+ */
+#ifndef GI_CATALOG_H
+#define GI_CATALOG_H
+
+#include "access/attmap.h"
+#include "access/tupdesc.h"
+#include "fmgr.h"
+#include "nodes/bitmapset.h"
+#include "nodes/pg_list.h"
+
+#include "global_index.h"
+
+typedef struct GiTable GiTable;
+typedef struct GiIndex GiIndex;
+
+typedef enum GiOnStale
+{
+	GI_ON_STALE_FALLBACK,
+	GI_ON_STALE_WAIT,
+	GI_ON_STALE_STALE,
+	GI_ON_STALE_ERROR
+} GiOnStale;
+
+typedef enum GiMemberState
+{
+	GI_MEMBER_BUILDING = 'b', /* maintained, but entries may be missing */
+	GI_MEMBER_BUILT = 'r',	  /* complete, apart from the shard's log */
+	GI_MEMBER_PASSIVE = 'p'	  /* the shard is not this coordinator's */
+} GiMemberState;
+
+/* A leaf of the table */
+typedef struct GiPartition
+{
+	GiTable *table;
+	int		 position; /* in table->partitions */
+	Oid		 relid;
+	char	*name;		 /* unquoted and unqualified, for messages */
+	bool	 is_foreign; /* the rest is set only if this is true */
+	Oid		 serverid;
+	char	*remote_table;	 /* quoted and qualified */
+	char   **remote_columns; /* unquoted, by attribute number - 1 */
+	char	*source; /* digest of where the partition points: the server's
+					  * address options, and the remote table's name */
+} GiPartition;
+
+/* One partition's share in one index */
+typedef struct GiMember
+{
+	GiIndex		 *index;
+	GiPartition	 *partition;
+	int32		  id; /* positive, never reused; 0 if the partition has no member */
+	GiMemberState state; /* BUILDING if there is no member, or if it moved */
+	int64		  epoch; /* owner epoch, from 1 */
+	TransactionId xmin;	 /* wrote this state; frozen rows give FrozenTransactionId */
+	bool		  moved; /* the partition's source, or the remote name of a
+						  * column in use, is not what was recorded */
+	char		 *signature; /* of the shard's capture; NULL if none is known */
+} GiMember;
+
+/*
+ * A column of an entry.  Key columns come first, then included columns, then
+ * the row key.  Included columns have no operator family and no functions.
+ */
+typedef struct GiColumn
+{
+	AttrNumber attnum; /* 0 for an expression */
+	Node	  *expr;   /* a Var or an expression, with varno 1 */
+	Oid		   type;   /* domains are resolved to their base type */
+	int32	   typmod;
+	Oid		   collation;
+	int16	   typlen;
+	bool	   typbyval;
+	bool	   descending;
+	bool	   nulls_first;
+	Oid		   opfamily;  /* of the type's default B-tree operator class */
+	Oid		   opcintype; /* that class's input type */
+	FmgrInfo  *compare;	  /* that class's comparison function */
+	FmgrInfo  *hash;	  /* the matching hash function, or NULL */
+} GiColumn;
+
+/* A key that is spread over several index partitions */
+typedef struct GiSplit
+{
+	Datum *values; /* one for each hashed column */
+	bool  *isnull;
+	int	   ways;
+} GiSplit;
+
+struct GiIndex
+{
+	GiTable *table;
+	Oid		 oid;
+	char	*name;
+	bool	 valid; /* may be read; one that is not is still maintained */
+
+	int		   nkeys;
+	int		   row_key; /* position of the first row key column */
+	int		   ncolumns;
+	GiColumn  *columns;
+	List	  *predicate; /* implicit AND, with varno 1 */
+	Bitmapset *attnums;	  /* every column that an entry depends on */
+	TupleDesc  entry_desc; /* the columns, then member (int4) and version (int8) */
+
+	bool	  unique;
+	bool	  nulls_not_distinct;
+	bool	  async;
+	int		  max_staleness; /* milliseconds */
+	GiOnStale on_stale;
+	int64	  max_backlog;
+	bool	  refuse_direct_writes;
+	int64	  reconcile_every; /* milliseconds, or 0 */
+
+	int	  nindex_partitions;
+	int	  nhashed; /* leading key columns that choose the index partition */
+	List *servers; /* OIDs; index partition i is on number i % length */
+	List *splits;  /* of GiSplit */
+
+	int32	  store;   /* names the entry tables; 0 until they exist */
+	GiMember *members; /* parallel to table->partitions */
+};
+
+struct GiTable
+{
+	Oid			 relid;
+	Oid			 owner;
+	TupleDesc	 desc; /* without constraints */
+	int			 npartitions;
+	GiPartition *partitions; /* in order of OID */
+	int			 nforeign;
+	List		*indexes; /* of GiIndex, in order of OID; only those with a store */
+	Bitmapset	*attnums; /* union over the indexes */
+	bool		 has_unique;
+};
+
+/* Lookups.  They lock the root table in AccessShareLock, and no partition. */
+extern void gi_catalog_init(void);
+extern bool gi_catalog_exists(void); /* is the extension in this database? */
+extern Oid	gi_catalog_owner(void);	 /* owns the extension's tables */
+
+/* The indexed table that a relation is, or is part of; else NULL.  Cheap. */
+extern GiTable *gi_table_of(Oid relid);
+/* OIDs of all tables that have a global index; takes no lock on them */
+extern List *gi_indexed_tables(void);
+/* Raises an error for anything but a global index, unless missing_ok */
+extern GiIndex *gi_index_get(Oid indexoid, bool missing_ok);
+/* NULL if there is none */
+extern GiPartition *gi_partition_get(GiTable *table, Oid relid);
+extern GiMember	   *gi_member_get(GiIndex *index, int32 id);
+
+/*
+ * Changes.  Each is transactional, invalidates the table's relcache entry, and
+ * is visible to the next lookup.  They work on the latest row whatever the
+ * isolation level, and need no privilege.
+ */
+
+/* Record state, epoch and signature, and the partition's present source */
+extern void gi_member_update(const GiMember *member, GiMemberState state, int64 epoch, const char *signature);
+/* Give the partition a new member in this index; the old entries get swept */
+extern int32 gi_member_replace(const GiMember *member, GiMemberState state, int64 epoch, const char *signature);
+
+/* Members that were replaced or removed, and whose entries remain */
+extern List *gi_retired_members(const GiIndex *index); /* integer list */
+extern void	 gi_retired_forget(const GiIndex *index, int32 id);
+
+/* Batches of a partition's log that were applied, or -1; not cached */
+extern int64 gi_batches_get(const GiPartition *partition);
+extern void	 gi_batches_set(const GiPartition *partition, int64 batches);
+
+/* Random text that survives pg_upgrade and a base backup, but not a dump */
+extern const char *gi_coordinator_identity(void);
+
+/* A server that may hold objects which no index uses any more */
+typedef struct GiLeftover
+{
+	Oid serverid;
+	Oid roleid;
+} GiLeftover;
+
+/* Survives an abort of the calling transaction, and a crash */
+extern void	 gi_leftover_add(Oid serverid, Oid roleid);
+extern List *gi_leftovers(void); /* omits dropped servers and roles */
+extern void	 gi_leftover_forget(Oid serverid, Oid roleid);
+
+#endif /* GI_CATALOG_H */

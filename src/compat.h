@@ -1,0 +1,32 @@
+/*
+ * compat.h
+ *	  The differences between the supported PostgreSQL versions.
+ *
+ * Code elsewhere is written against the newest interface where possible.
+ */
+#ifndef GI_COMPAT_H
+#define GI_COMPAT_H
+
+#if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 190000
+#error "global_index supports PostgreSQL 15 to 18"
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+
+#define gi_owns_relation(relid, roleid) object_ownercheck(RelationRelationId, relid, roleid)
+#define gi_result_rel_user(info, estate) ExecGetResultRelCheckAsUser(info, estate)
+#else
+#define gi_owns_relation(relid, roleid) pg_class_ownercheck(relid, roleid)
+#define gi_result_rel_user(info, estate) \
+	gi_user_or_current(exec_rt_fetch(((info)->ri_RootResultRelInfo ? (info)->ri_RootResultRelInfo : (info))->ri_RangeTableIndex, estate)->checkAsUser)
+#define gi_user_or_current(roleid) (OidIsValid(roleid) ? (roleid) : GetUserId())
+#define build_attrmap_by_name(indesc, outdesc, missing_ok) build_attrmap_by_name(indesc, outdesc)
+#endif
+
+#if PG_VERSION_NUM < 170000
+#define CreateWaitEventSet(owner, nevents) CreateWaitEventSet(CurrentMemoryContext, nevents)
+#define WaitEventExtensionNew(name) PG_WAIT_EXTENSION
+#endif
+
+#endif /* GI_COMPAT_H */

@@ -1,0 +1,147 @@
+/*
+ * global_index.c
+ *	  Loading the library, and the few services that all parts share.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "common/hashfn.h"
+#include "fmgr.h"
+#include "miscadmin.h"
+#include "storage/lock.h"
+#include "utils/builtins.h"
+#include "utils/fmgrprotos.h"
+#include "utils/guc.h"
+#include "utils/resowner.h"
+#include "utils/varlena.h"
+
+#include "catalog/catalog.h"
+#include "ddl/ddl.h"
+#include "entries/entries.h"
+#include "modify/modify.h"
+#include "remote/remote.h"
+#include "route/route.h"
+#include "scan/scan.h"
+#include "trust/trust.h"
+#include "worker/worker.h"
+#include "write/write.h"
+
+PG_MODULE_MAGIC;
+
+PGDLLEXPORT void _PG_init(void);
+
+static char *test_points;
+
+void
+_PG_init(void)
+{
+	/*
+	 * pg_upgrade loads each library to see that it exists, and restores the
+	 * schema, in servers that need not preload anything.  No row is written.
+	 */
+	if (!process_shared_preload_libraries_in_progress && !IsBinaryUpgrade)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("global_index must be loaded when the server starts"),
+				 errhint("Add global_index to shared_preload_libraries, and restart the server.")));
+
+	gi_catalog_init();
+	gi_ddl_init();
+	if (!process_shared_preload_libraries_in_progress)
+		return;
+
+	DefineCustomStringVariable("global_index.test_points",
+							   "Places where tests make a process wait or fail.",
+							   NULL, &test_points, "", PGC_SUSET,
+							   GUC_NOT_IN_SAMPLE | GUC_NO_SHOW_ALL | GUC_SUPERUSER_ONLY,
+							   NULL, NULL, NULL);
+
+	/*
+	 * Transaction callbacks run newest first.  Remote comes early so that it
+	 * cleans up last; the worker is woken only once doubt is resolved.
+	 */
+	gi_remote_init();
+	gi_trust_init();
+	gi_worker_init();
+	gi_write_init();
+	gi_entries_init();
+	gi_route_init();
+	gi_scan_init();
+	gi_modify_init();
+
+	MarkGUCPrefixReserved(GI_EXTENSION);
+}
+
+void
+gi_become(Oid roleid, GiSavedRole *saved)
+{
+	GetUserIdAndSecContext(&saved->roleid, &saved->sec_context);
+	SetUserIdAndSecContext(roleid, saved->sec_context | SECURITY_RESTRICTED_OPERATION);
+	saved->guc_level = NewGUCNestLevel();
+	set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
+					  GUC_ACTION_SAVE, true, 0, false);
+}
+
+void
+gi_unbecome(const GiSavedRole *saved)
+{
+	AtEOXact_GUC(false, saved->guc_level);
+	SetUserIdAndSecContext(saved->roleid, saved->sec_context);
+}
+
+ErrorData *
+gi_attempt(void (*function)(void *), void *arg)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *volatile error = NULL;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		function(arg);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+
+	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	return error;
+}
+
+void
+gi_test_point(const char *name)
+{
+	List	 *items;
+	ListCell *cell;
+
+	if (likely(test_points == NULL || test_points[0] == '\0') ||
+		!SplitGUCList(pstrdup(test_points), ',', &items))
+		return;
+
+	foreach(cell, items)
+	{
+		if (strcmp(lfirst(cell), psprintf("%s:error", name)) == 0)
+			ereport(ERROR,
+					(errcode(ERRCODE_RAISE_EXCEPTION),
+					 errmsg("error at test point \"%s\"", name)));
+
+		if (strcmp(lfirst(cell), psprintf("%s:wait", name)) == 0)
+		{
+			int32 hash = (int32) hash_bytes((const unsigned char *) name, (int) strlen(name));
+
+			DirectFunctionCall1(pg_advisory_lock_shared_int8, Int64GetDatum(hash));
+			DirectFunctionCall1(pg_advisory_unlock_shared_int8, Int64GetDatum(hash));
+		}
+	}
+}

@@ -1,0 +1,52 @@
+/*
+ * global_index.h
+ *	  What every part of the extension may use.
+ */
+#ifndef GLOBAL_INDEX_H
+#define GLOBAL_INDEX_H
+
+#include "compat.h"
+
+/* The extension's name, which is also the name of its schema */
+#define GI_EXTENSION "global_index"
+
+/* Kinds of heavyweight lock, in an advisory lock space of our own */
+typedef enum GiLockKind
+{
+	GI_LOCK_KEY = 0x4701, /* (index, key hash): while a key is claimed */
+	GI_LOCK_REPAIR,		  /* (index, member): one repairer at a time */
+	GI_LOCK_REBUILD,	  /* (index, member): one whole pass at a time */
+	GI_LOCK_SERVER		  /* (server, 0): installing against sweeping */
+} GiLockKind;
+
+#define GI_SET_LOCKTAG(tag, kind, id1, id2) SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, id1, id2, kind)
+
+/* What gi_become() changed, for gi_unbecome() */
+typedef struct GiSavedRole
+{
+	Oid roleid;
+	int sec_context;
+	int guc_level;
+} GiSavedRole;
+
+/*
+ * Act as a role, in restricted mode and with a safe search_path.  Abort of the
+ * (sub)transaction undoes it too.
+ */
+extern void gi_become(Oid roleid, GiSavedRole *saved);
+extern void gi_unbecome(const GiSavedRole *saved);
+
+/*
+ * Run a function in a subtransaction.  Returns NULL, or the error that it
+ * raised.  Cancellation is never caught.
+ */
+extern ErrorData *gi_attempt(void (*function)(void *), void *arg);
+
+/*
+ * A named place where tests can make a process wait or fail.  The superuser
+ * setting global_index.test_points lists "name:error" and "name:wait" items; a
+ * wait lasts while somebody holds pg_advisory_lock(hashtext(name)).
+ */
+extern void gi_test_point(const char *name);
+
+#endif /* GLOBAL_INDEX_H */

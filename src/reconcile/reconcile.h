@@ -1,0 +1,50 @@
+/*
+ * reconcile.h
+ *	  Making entries agree with base rows: building, comparing and repairing.
+ *
+ * Nothing here changes a base row.
+ */
+#ifndef GI_RECONCILE_H
+#define GI_RECONCILE_H
+
+#include "entries/entries.h"
+#include "remote/remote.h"
+
+/*
+ * Fill new members (a list of GiMember, in state BUILDING, with no entries), in
+ * this transaction.  The caller's locks keep out the coordinator's writers of
+ * those partitions, and for a unique index of all partitions.  Installs the
+ * captures, refuses duplicates, and marks the members built and trusted.  A
+ * member becomes passive if another coordinator owns its shard, and with
+ * "missing_ok" stays as it is if the remote table does not exist.
+ */
+extern void gi_build(GiIndex *index, List *members, bool missing_ok);
+
+/*
+ * Bring a committed member in state BUILDING to BUILT, while writers carry on.
+ * Installs the capture, records its signature, compares and repairs the whole
+ * partition, and marks the member built unless its epoch went up meanwhile.
+ * Call it outside any transaction: it runs several.  With "strict", a duplicate
+ * key is an error instead of a report.
+ */
+extern void gi_rebuild_member(Oid indexoid, int32 id, bool strict);
+
+/* Compare and repair a whole index, throttled; call it outside any transaction */
+extern void gi_reconcile_in_background(Oid indexoid);
+
+/*
+ * Make the entries of some rows (GiEntries, of which only the row key is read;
+ * repeats are allowed) agree with the shard, in this transaction, and return
+ * those that could not be dealt with now because they are locked.  The caller
+ * holds GI_LOCK_REPAIR on the member.  Waits for an entry only briefly, then
+ * raises ERRCODE_LOCK_NOT_AVAILABLE.
+ *
+ * For a sync index this leaves a transaction open on conn that holds share
+ * locks.  Call gi_repair_confirm() last thing before committing, and
+ * gi_repair_release() after.  Several calls may share that transaction.
+ */
+extern List *gi_repair_rows(const GiMember *member, GiConn *conn, List *rows);
+extern void	 gi_repair_confirm(GiConn *conn);
+extern void	 gi_repair_release(GiConn *conn);
+
+#endif /* GI_RECONCILE_H */

@@ -1,0 +1,59 @@
+/*
+ * route.h
+ *	  The one decision behind every routed statement: for which partitions may
+ *	  the entries be believed?
+ */
+#ifndef GI_ROUTE_H
+#define GI_ROUTE_H
+
+#include "entries/entries.h"
+#include "trust/trust.h"
+
+typedef struct GiRoute
+{
+	GiIndex	   *index;
+	GiKeySet	keys;
+	Snapshot	snapshot;  /* read the entries with this one */
+	GiDistrust *distrust;  /* by partition position; unless GI_TRUSTED, ask the
+							* partition directly and ignore its entries */
+	int			ndistrusted;
+	int64		lag; /* of an async read, in microseconds; else -1 */
+	bool		own_snapshot;
+} GiRoute;
+
+/* global_index.enable_routing */
+extern bool gi_enable_routing;
+
+extern void gi_route_init(void);
+
+/*
+ * May a statement rely on this index at all?  One that writes or locks rows
+ * never relies on an async index, nor does a SERIALIZABLE transaction.  Cached
+ * plans need not ask again: gi_route_begin() distrusts what they must not use.
+ */
+extern bool gi_route_usable(const GiIndex *index, bool writes);
+
+/*
+ * Judge each partition for a read of these ranges (see gi_cursor_open()) under
+ * the statement's snapshot.  Applies on_stale, so it may wait, warn or fail.
+ */
+extern GiRoute *gi_route_begin(GiIndex *index, List *ranges, Snapshot snapshot);
+
+/*
+ * Judge the trusted partitions again, and return true if one is no longer so.
+ * A verdict covers only the snapshots taken before it, so call this after
+ * reading from an index server, and after first reading from a shard, before
+ * any row is returned.
+ */
+extern bool gi_route_recheck(GiRoute *route);
+
+/* Believe no entry, because an index server is unavailable */
+extern void gi_route_abandon(GiRoute *route);
+
+/* Count the read, which contacted this many partitions */
+extern void gi_route_end(GiRoute *route, int nasked);
+
+/* Wait until the watermarks reach a time; false after "timeout" milliseconds */
+extern bool gi_route_await(Oid indexoid, TimestampTz time, int64 timeout);
+
+#endif /* GI_ROUTE_H */

@@ -1,0 +1,126 @@
+/*
+ * trust.h
+ *	  What the index can vouch for, kept in shared memory.
+ *
+ * Each member on a foreign partition has a slot with its readiness, its
+ * watermarks and the keys in doubt.  Nothing here survives a restart, and a
+ * member without a slot is not trusted, so losing this state is always safe.
+ */
+#ifndef GI_TRUST_H
+#define GI_TRUST_H
+
+#include "datatype/timestamp.h"
+#include "utils/snapshot.h"
+
+#include "catalog/catalog.h"
+
+/* Why a partition cannot be skipped */
+typedef enum GiDistrust
+{
+	GI_TRUSTED,
+	GI_DISTRUST_BUILDING,
+	GI_DISTRUST_CATCHING_UP,
+	GI_DISTRUST_PASSIVE,
+	GI_DISTRUST_STANDBY,
+	GI_DISTRUST_SNAPSHOT, /* the snapshot is older than the entries */
+	GI_DISTRUST_DOUBT,
+	GI_DISTRUST_OWN_WRITE,
+	GI_DISTRUST_STALE,
+	GI_DISTRUST_INDEX_SERVER
+} GiDistrust;
+
+/* Hashes of a key, by gi_hash_key(): of all its columns, and of the first */
+typedef struct GiKeyHash
+{
+	uint32 whole;
+	uint32 leading;
+} GiKeyHash;
+
+/* The keys that a read or a claim depends on */
+typedef struct GiKeySet
+{
+	bool	everything; /* no bound on the keys */
+	int		nwhole;
+	uint32 *whole; /* sorted */
+	int		nleading;
+	uint32 *leading; /* sorted */
+} GiKeySet;
+
+/* A member's state as the views show it */
+typedef struct GiStatus
+{
+	const char *state;	   /* building, catching_up, ready or passive */
+	TimestampTz watermark; /* as the snapshot sees it; DT_NOBEGIN if unknown */
+	int64		backlog;
+	char	   *last_error; /* or NULL */
+} GiStatus;
+
+typedef enum GiCounter
+{
+	GI_COUNT_ROUTED_READS,
+	GI_COUNT_PARTITIONS_SKIPPED,
+	GI_COUNT_FALLBACKS,
+	GI_COUNT_DIRECT_WRITES,
+	GI_COUNT_DUPLICATES,
+	GI_COUNT_REPAIRS,
+	GI_NUM_COUNTERS
+} GiCounter;
+
+extern void gi_trust_init(void);
+
+/* The coordinator's clock, made never to repeat or go back.  A token is one reading. */
+extern TimestampTz gi_clock(void);
+/* Random, and new whenever shared memory is: transaction IDs may then repeat */
+extern int64 gi_run(void);
+
+/* For readers and claims */
+
+/* No snapshot of this transaction, here or on a shard, is older than this */
+extern TimestampTz gi_trust_horizon(void);
+/* Call on SET TRANSACTION SNAPSHOT */
+extern void gi_trust_snapshot_imported(void);
+/* Has the member been ready, and these keys out of doubt, ever since then? */
+extern GiDistrust gi_trust_check(const GiMember *member, const GiKeySet *keys, TimestampTz since);
+/* The same for a claim, which commits that are under way do not concern */
+extern GiDistrust gi_trust_check_claim(const GiMember *member, const GiKeySet *keys, TimestampTz since);
+/* The newest watermark that holds for a snapshot, or for the latest if it is NULL */
+extern TimestampTz gi_trust_watermark(const GiMember *member, Snapshot snapshot);
+extern void		   gi_trust_status(const GiMember *member, Snapshot snapshot, GiStatus *status);
+extern const char *gi_distrust_name(GiDistrust reason);
+
+/* For writers */
+
+/* This transaction changed a key, or any if it is NULL; published at commit */
+extern void gi_doubt_add(const GiMember *member, const GiKeyHash *key);
+extern void gi_doubt_publish(void);
+extern void gi_doubt_resolve(bool committed);
+
+/* For builds and the worker */
+
+/* A new member was built from a snapshot taken after "as_of", with no writers */
+extern void gi_trust_vouch(const GiMember *member, TimestampTz as_of);
+/* Stop trusting the member until the worker has caught up with it again */
+extern void gi_trust_withdraw(const GiMember *member);
+/* The same, because another coordinator holds the shard's lease */
+extern void gi_trust_suspend(const GiMember *member);
+/* Is the member not ready, or does a failed commit keep a key in doubt? */
+extern bool gi_trust_unsettled(const GiMember *member);
+
+/*
+ * Every change committed on the shard before "as_of" is in the entries, for
+ * snapshots that see "xid".  With "settled", no transaction that failed here
+ * before then was still open on the shard.
+ */
+extern void gi_trust_advance(const GiMember *member, TimestampTz as_of, TransactionId xid, bool settled);
+extern void gi_trust_set_backlog(const GiMember *member, int64 backlog);
+/* NULL clears the error.  Returns whether it differs from the one before. */
+extern bool gi_trust_set_error(const GiMember *member, const char *message);
+/* Free the slots of this database's members and indexes that no longer exist */
+extern void gi_trust_collect(void);
+extern void gi_trust_forget_database(Oid dbid);
+
+/* Counters of an index, since the server started */
+extern void	 gi_count(const GiIndex *index, GiCounter counter, int64 n);
+extern int64 gi_counter_value(const GiIndex *index, GiCounter counter);
+
+#endif /* GI_TRUST_H */
