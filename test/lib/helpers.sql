@@ -165,7 +165,8 @@ CREATE PROCEDURE on_shards(statement text) LANGUAGE sql AS $$
 	SELECT regress.on_shard(srvname, statement)
 	FROM pg_foreign_server
 	WHERE oid IN (SELECT ftserver
-				  FROM pg_foreign_table JOIN pg_partition_tree('public.t') ON relid = ftrelid)
+				  FROM pg_foreign_table JOIN pg_partition_tree(to_regclass('public.t'))
+					   ON relid = ftrelid)
 $$;
 
 -- What a statement gives: its rows (sorted, unless it has an ORDER BY), the
