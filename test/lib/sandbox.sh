@@ -45,7 +45,7 @@ sandbox_create() {
 # Builds with different flags need different values of the second argument.
 sandbox_cached() {
 	local link
-	link=$checkout/.sandbox/$({ "$1" && echo "$checkout ${2-}"; } | cksum | cut -d' ' -f1)
+	link=$checkout/.sandbox/$({ "$1" && echo "$checkout" "${2-plain}"; } | cksum | cut -d' ' -f1)
 	if [[ ! -d $link || ! -O $link ]]; then
 		mkdir -p "$checkout/.sandbox"
 		ln -sfn "$(sandbox_create)" "$link"
@@ -53,13 +53,27 @@ sandbox_cached() {
 	readlink "$link"
 }
 
+# Programs look for lib and share beside themselves, so only they are copied.
 copy_installation() {
-	local pg_config=$1 root=$2 folder
+	local pg_config=$1 root=$2 bin folder
+	bin=$("$pg_config" --bindir)
 	rm -rf "$root.new"
-	for folder in $("$pg_config" --bindir --pkglibdir --sharedir); do
+	for folder in $("$pg_config" --pkglibdir --sharedir); do
 		mkdir -p "$root.new$folder"
-		cp -a --reflink=auto "$folder/." "$root.new$folder"
+		cp -RsH "$folder/." "$root.new$folder"
 	done
+	mkdir -p "$root.new$bin"
+	cp -RLp "$bin"/{pg_*,postgres,psql,pgbench,*db} "$root.new$bin"
+
+	# Conda's builds do not: their paths were written into the binary when they
+	# were installed, followed by padding that leaves room for ours.
+	if [[ $("$root.new$bin/pg_config" --sharedir) == "$("$pg_config" --sharedir)" ]]; then
+		for folder in $("$pg_config" --pkglibdir --sharedir); do
+			ROOT=$root OLD=$folder perl -0777 -pi -e '
+				my $padding = "\0" x length $ENV{ROOT};
+				s/(?<=\0)(\Q$ENV{OLD}\E)$padding\0/$ENV{ROOT}$1\0/g' "$root.new$bin"/{postgres,pg_config}
+		done
+	fi
 	mv "$root.new" "$root"
 }
 
