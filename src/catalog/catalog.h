@@ -45,29 +45,31 @@ typedef enum GiMemberState
 typedef struct GiPartition
 {
 	GiTable *table;
-	int		 position; /* in table->partitions */
-	Oid		 relid;
-	char	*name;		 /* unquoted and unqualified, for messages */
-	bool	 is_foreign; /* the rest is set only if this is true */
-	Oid		 serverid;
-	char	*remote_table;	 /* quoted and qualified */
-	char   **remote_columns; /* unquoted, by attribute number - 1 */
-	char	*source; /* digest of where the partition points: the server's
-					  * address options, and the remote table's name */
+	int position; /* in table->partitions */
+	Oid relid;
+	char *name;		 /* unquoted and unqualified, for messages */
+	bool detaching;	 /* DETACH CONCURRENTLY has begun, here or further up */
+	bool is_foreign; /* the rest is set only if this is true */
+	Oid serverid;
+	char *remote_table;	   /* quoted and qualified */
+	char **remote_columns; /* unquoted, by attribute number - 1 */
+	char *source; /* digest of where the partition points: the server's
+				   * address options, and the remote table's name */
 } GiPartition;
 
 /* One partition's share in one index */
 typedef struct GiMember
 {
-	GiIndex		 *index;
-	GiPartition	 *partition;
-	int32		  id; /* positive, never reused; 0 if the partition has no member */
+	GiIndex *index;
+	GiPartition *partition;
+	int32 id; /* positive, never reused; 0 if the partition has no member */
 	GiMemberState state; /* BUILDING if there is no member, or if it moved */
-	int64		  epoch; /* owner epoch, from 1 */
-	TransactionId xmin;	 /* wrote this state; frozen rows give FrozenTransactionId */
-	bool		  moved; /* the partition's source, or the remote name of a
-						  * column in use, is not what was recorded */
-	char		 *signature; /* of the shard's capture; NULL if none is known */
+	int64 epoch;		 /* owner epoch, from 1 */
+	TransactionId
+		xmin;	/* wrote this state; frozen rows give FrozenTransactionId */
+	bool moved; /* the partition's source, or the remote name of a
+				 * column in use, is not what was recorded */
+	char *signature; /* of the shard's capture; NULL if none is known */
 } GiMember;
 
 /*
@@ -77,88 +79,98 @@ typedef struct GiMember
 typedef struct GiColumn
 {
 	AttrNumber attnum; /* 0 for an expression */
-	Node	  *expr;   /* a Var or an expression, with varno 1 */
-	Oid		   type;   /* domains are resolved to their base type */
-	int32	   typmod;
-	Oid		   collation;
-	int16	   typlen;
-	bool	   typbyval;
-	bool	   descending;
-	bool	   nulls_first;
-	Oid		   opfamily;  /* of the type's default B-tree operator class */
-	Oid		   opcintype; /* that class's input type */
-	FmgrInfo  *compare;	  /* that class's comparison function */
-	FmgrInfo  *hash;	  /* the matching hash function, or NULL */
+	Node *expr;		   /* a Var or an expression, with varno 1 */
+	Oid type;		   /* domains are resolved to their base type */
+	int32 typmod;
+	Oid collation;
+	int16 typlen;
+	bool typbyval;
+	bool descending;
+	bool nulls_first;
+	Oid opfamily;	   /* of the type's default B-tree operator class */
+	Oid opcintype;	   /* that class's input type */
+	FmgrInfo *compare; /* that class's comparison function */
+	FmgrInfo *hash;	   /* the matching hash function, or NULL */
 } GiColumn;
 
 /* A key that is spread over several index partitions */
 typedef struct GiSplit
 {
 	Datum *values; /* one for each hashed column */
-	bool  *isnull;
-	int	   ways;
+	bool *isnull;
+	int ways;
 } GiSplit;
 
 struct GiIndex
 {
 	GiTable *table;
-	Oid		 oid;
-	char	*name;
-	bool	 valid; /* may be read; one that is not is still maintained */
+	Oid oid;
+	char *name;
+	bool valid; /* may be read; one that is not is still maintained */
 
-	int		   nkeys;
-	int		   row_key; /* position of the first row key column */
-	int		   ncolumns;
-	GiColumn  *columns;
-	List	  *predicate; /* implicit AND, with varno 1 */
-	Bitmapset *attnums;	  /* every column that an entry depends on */
-	TupleDesc  entry_desc; /* the columns, then member (int4) and version (int8) */
+	int nkeys;
+	int row_key; /* position of the first row key column */
+	int ncolumns;
+	GiColumn *columns;
+	List *predicate;	/* implicit AND, with varno 1 */
+	Bitmapset *attnums; /* every column that an entry depends on */
+	TupleDesc
+		entry_desc; /* the columns, then member (int4) and version (int8) */
 
-	bool	  unique;
-	bool	  nulls_not_distinct;
-	bool	  async;
-	int		  max_staleness; /* milliseconds */
+	bool unique;
+	bool nulls_not_distinct;
+	bool async;
+	int max_staleness; /* milliseconds */
 	GiOnStale on_stale;
-	int64	  max_backlog;
-	bool	  refuse_direct_writes;
-	int64	  reconcile_every; /* milliseconds, or 0 */
+	int64 max_backlog;
+	bool refuse_direct_writes;
+	int64 reconcile_every; /* milliseconds, or 0 */
 
-	int	  nindex_partitions;
-	int	  nhashed; /* leading key columns that choose the index partition */
+	int nindex_partitions;
+	int nhashed;   /* leading key columns that choose the index partition */
 	List *servers; /* OIDs; index partition i is on number i % length */
 	List *splits;  /* of GiSplit */
 
-	int32	  store;   /* names the entry tables; 0 until they exist */
+	int32 store;	   /* names the entry tables; 0 until they exist */
 	GiMember *members; /* parallel to table->partitions */
+	GiMember **by_id;  /* the same, in order of id */
 };
 
 struct GiTable
 {
-	Oid			 relid;
-	Oid			 owner;
-	TupleDesc	 desc; /* without constraints */
-	int			 npartitions;
+	Oid relid;
+	Oid owner;
+	TupleDesc desc; /* without constraints */
+	int npartitions;
 	GiPartition *partitions; /* in order of OID */
-	int			 nforeign;
-	List		*indexes; /* of GiIndex, in order of OID; only those with a store */
-	Bitmapset	*attnums; /* union over the indexes */
-	bool		 has_unique;
+	int nforeign;
+	List *indexes; /* of GiIndex, in order of OID; only those with a store */
+	Bitmapset *attnums; /* union over the indexes */
+	bool has_unique;
+	List *parents; /* OIDs of the root and of the partitioned tables below it */
+
+	/*
+	 * Some partition is detaching.  It is still maintained, but whether it
+	 * belongs to the table depends on the snapshot, so do not route.
+	 */
+	bool detaching;
 };
 
 /* Lookups.  They lock the root table in AccessShareLock, and no partition. */
 extern void gi_catalog_init(void);
 extern bool gi_catalog_exists(void); /* is the extension in this database? */
-extern Oid	gi_catalog_owner(void);	 /* owns the extension's tables */
+extern Oid gi_catalog_owner(void);	 /* owns the extension's tables */
 
 /* The indexed table that a relation is, or is part of; else NULL.  Cheap. */
 extern GiTable *gi_table_of(Oid relid);
 /* OIDs of all tables that have a global index; takes no lock on them */
 extern List *gi_indexed_tables(void);
-/* Raises an error for anything but a global index, unless missing_ok */
+/* Raises an error for anything but a registered global index, unless
+ * missing_ok */
 extern GiIndex *gi_index_get(Oid indexoid, bool missing_ok);
 /* NULL if there is none */
 extern GiPartition *gi_partition_get(GiTable *table, Oid relid);
-extern GiMember	   *gi_member_get(GiIndex *index, int32 id);
+extern GiMember *gi_member_get(GiIndex *index, int32 id);
 
 /*
  * Changes.  Each is transactional, invalidates the table's relcache entry, and
@@ -166,18 +178,58 @@ extern GiMember	   *gi_member_get(GiIndex *index, int32 id);
  * isolation level, and need no privilege.
  */
 
-/* Record state, epoch and signature, and the partition's present source */
-extern void gi_member_update(const GiMember *member, GiMemberState state, int64 epoch, const char *signature);
-/* Give the partition a new member in this index; the old entries get swept */
-extern int32 gi_member_replace(const GiMember *member, GiMemberState state, int64 epoch, const char *signature);
+/*
+ * Record state, epoch and signature, and the partition's present source.
+ * Returns false, changing nothing, if the member has been retired or has a
+ * higher epoch by now.
+ */
+extern bool gi_member_update(const GiMember *member, GiMemberState state,
+							 int64 epoch, const char *signature);
+/* Give the partition its first or a new member; any old entries get swept */
+extern int32 gi_member_replace(const GiMember *member, GiMemberState state,
+							   int64 epoch, const char *signature);
+
+/*
+ * The catalog's own rows, for bringing them in line with pg_class.  These
+ * functions bypass the cache and take no lock on the relations named, which
+ * need not exist any more.
+ */
+typedef struct GiIndexRow
+{
+	Oid indexoid;
+	Oid relid;
+	int32 store;
+} GiIndexRow;
+
+typedef struct GiMemberRow
+{
+	int32 id;
+	Oid partition;
+	GiMemberState state;
+	int64 epoch;
+	TransactionId xmin;
+	char *source;
+	char *signature;
+} GiMemberRow;
+
+/* In order of OID; those of all tables if relid is InvalidOid */
+extern List *gi_index_rows(Oid relid);
+/* In order of id; without the retired ones */
+extern List *gi_member_rows(Oid indexoid);
+/* Assign a store number.  From then on the index is in table->indexes. */
+extern int32 gi_index_register(Oid indexoid, Oid relid);
+/* Forget an index and all its members; returns its store number, or 0 */
+extern int32 gi_index_unregister(Oid indexoid);
+/* A partition has left the table: its entries stop counting, and get swept */
+extern void gi_member_retire(Oid indexoid, Oid partition);
 
 /* Members that were replaced or removed, and whose entries remain */
 extern List *gi_retired_members(const GiIndex *index); /* integer list */
-extern void	 gi_retired_forget(const GiIndex *index, int32 id);
+extern void gi_retired_forget(const GiIndex *index, int32 id);
 
 /* Batches of a partition's log that were applied, or -1; not cached */
 extern int64 gi_batches_get(const GiPartition *partition);
-extern void	 gi_batches_set(const GiPartition *partition, int64 batches);
+extern void gi_batches_set(const GiPartition *partition, int64 batches);
 
 /* Random text that survives pg_upgrade and a base backup, but not a dump */
 extern const char *gi_coordinator_identity(void);
@@ -190,8 +242,10 @@ typedef struct GiLeftover
 } GiLeftover;
 
 /* Survives an abort of the calling transaction, and a crash */
-extern void	 gi_leftover_add(Oid serverid, Oid roleid);
-extern List *gi_leftovers(void); /* omits dropped servers and roles */
-extern void	 gi_leftover_forget(Oid serverid, Oid roleid);
+extern void gi_leftover_add(Oid serverid, Oid roleid);
+/* Those of transactions that have ended; omits dropped servers and roles */
+extern List *gi_leftovers(void);
+/* Forgets only what this process's last call of gi_leftovers() saw */
+extern void gi_leftover_forget(Oid serverid, Oid roleid);
 
 #endif /* GI_CATALOG_H */

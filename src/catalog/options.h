@@ -1,0 +1,55 @@
+/*
+ * options.h
+ *	  The options in an index's WITH clause.
+ *
+ * Each value is checked here, and so are the combinations that need no
+ * catalog.  Whether the names exist is for the command that sets them to check.
+ */
+#ifndef GI_OPTIONS_H
+#define GI_OPTIONS_H
+
+#include "catalog/catalog.h"
+
+#define GI_MAX_INDEX_PARTITIONS 1024
+#define GI_MAX_WAYS 16
+
+/* With the defaults filled in.  Names are C strings, unquoted. */
+typedef struct GiOptions
+{
+	bool async;
+	int max_staleness; /* milliseconds */
+	GiOnStale on_stale;
+	int64 max_backlog;
+	List *row_key; /* NIL if not given */
+	int index_partitions;
+	List *hash_columns; /* NIL if not given */
+	List *servers;
+	bool refuse_direct_writes;
+	int64 reconcile_every; /* milliseconds, or 0 */
+	bool unique;
+	bool nulls_not_distinct;
+	char *splits; /* as gi_splits_format() wrote it, or NULL */
+} GiOptions;
+
+/* The access method's amoptions */
+extern bytea *gi_amoptions(Datum reloptions, bool validate);
+
+/* Check and parse a WITH clause, a list of DefElem */
+extern GiOptions *gi_options_parse(List *definitions);
+/* The stored options of an index, or NULL if it is gone; takes no lock */
+extern GiOptions *gi_options_of(Oid indexoid);
+/* May ALTER INDEX change it?  Raises an error if there is no such option. */
+extern bool gi_option_is_alterable(const char *name);
+
+/* "a, \"B\"" to a list of C strings, and back.  The option is for messages. */
+extern List *gi_names_parse(const char *option, const char *value);
+extern char *gi_names_format(List *names);
+
+/*
+ * The value of the option "splits" for a list of GiSplit, or NULL for none,
+ * and back.  The text does not depend on the session's settings.
+ */
+extern char *gi_splits_format(const GiIndex *index, List *splits);
+extern List *gi_splits_parse(const GiIndex *index, const char *value);
+
+#endif /* GI_OPTIONS_H */
