@@ -21,23 +21,24 @@
 /* A backend keeps one connection for each user mapping and purpose */
 typedef enum GiChannel
 {
-	GI_CHANNEL_SHARD,	/* as the table's owner: READ COMMITTED, no row security */
+	GI_CHANNEL_SHARD, /* as the table's owner: READ COMMITTED, no row security */
 	GI_CHANNEL_ENTRIES, /* the same settings, for an index server */
 	GI_CHANNEL_READ		/* as a querying role; no session setting is made */
 } GiChannel;
 
 typedef struct GiConn
 {
-	PGconn *pg;			 /* NULL once closed */
-	char   *server_name; /* for messages */
-	int		timeout;	 /* milliseconds of silence that are an error, or 0 */
-	uint64	generation;	 /* differs for each connection ever made */
+	PGconn *pg;		   /* NULL once closed */
+	char *server_name; /* for messages */
+	int timeout;	   /* milliseconds of silence that are an error, or 0 */
+	uint64 generation; /* differs for each connection ever made */
 
 	/*
 	 * An abort closes an own connection that is busy, or in a transaction
 	 * that gi_begin() started within the aborted (sub)transaction.
 	 */
 	int nest_level;
+	int busy_level; /* spares a command that an outer level sent and awaits */
 } GiConn;
 
 /* global_index.remote_timeout: what gi_connect() sets conn->timeout to */
@@ -46,37 +47,50 @@ extern int gi_remote_timeout;
 extern void gi_remote_init(void);
 
 /*
- * connection.c.  The GiConn lasts as long as the backend.  A connection that is
- * idle and found closed, or whose options changed, is made again.
+ * connection.c.  The GiConn lasts as long as the backend.  A connection that
+ * is idle and found closed, or whose options changed, is made again.
  */
 extern GiConn *gi_connect(Oid serverid, Oid roleid, GiChannel channel);
 extern GiConn *gi_connect_owner(const GiPartition *partition);
-extern void	   gi_disconnect(GiConn *conn);
-extern void	   gi_begin(GiConn *conn, const char *command);
+extern void gi_disconnect(GiConn *conn);
+extern void gi_begin(GiConn *conn, const char *command);
 
-/* The steps of connecting, for a caller that must not block */
-extern PGconn	  *gi_connect_start(Oid serverid, Oid roleid, bool *needs_password);
-extern void		   gi_connect_check(PGconn *pg, const char *server_name, bool needs_password);
+/*
+ * options.c: the steps of connecting, for a caller that must not block.  The
+ * first needs a transaction.  The check follows the last PQconnectPoll(), and
+ * raises an error without closing the connection.  Then send the settings,
+ * which are one command.
+ */
+extern PGconn *gi_connect_start(Oid serverid, Oid roleid,
+								bool *needs_password);
+extern void gi_connect_check(PGconn *pg, const char *server_name,
+							 bool needs_password);
 extern const char *const gi_session_settings;
 
 /*
- * borrow.c: postgres_fdw's connection for this role, idle, with its transaction
- * open at the present savepoint level.  Locks the partition.  Use it at once:
- * receive every result before anything else can run, and do not use pipeline
- * mode.  Partitions on one user mapping share conn->pg.
+ * borrow.c: postgres_fdw's connection for this role, idle, with its
+ * transaction open at the present savepoint level.  Locks the partition.  Use
+ * it at once: receive every result before anything else can run, and do not
+ * use pipeline mode.  Partitions on one user mapping share the GiConn, which
+ * has no timeout.
  */
 extern GiConn *gi_borrow(const GiPartition *partition, Oid roleid);
+/* Called after each borrow, so once postgres_fdw has registered its callbacks */
+extern void (*gi_borrow_hook)(void);
 
 /*
  * query.c.  Parameters and results are text.  A result is freed by gi_clear(),
- * or at the end of the transaction.  Without parameters the text may hold
- * several commands, and the last result is returned.
+ * or at the end of the transaction, if it was received in one.  Without
+ * parameters the text may hold several commands, and the last result is
+ * returned.
  */
-extern void		 gi_send(GiConn *conn, const char *sql, int nparams, const char *const *params);
+extern void gi_send(GiConn *conn, const char *sql, int nparams,
+					const char *const *params);
 extern PGresult *gi_receive(GiConn *conn);
-extern PGresult *gi_query(GiConn *conn, const char *sql, int nparams, const char *const *params);
-extern void		 gi_command(GiConn *conn, const char *sql);
-extern void		 gi_clear(PGresult *result);
+extern PGresult *gi_query(GiConn *conn, const char *sql, int nparams,
+						  const char *const *params);
+extern void gi_command(GiConn *conn, const char *sql);
+extern void gi_clear(PGresult *result);
 /* Wait until one of the connections has a result, and return it */
 extern GiConn *gi_await_any(List *conns);
 /* The next result, unchecked, or NULL: for pipeline and single-row mode */
@@ -87,27 +101,37 @@ extern void gi_remote_error(GiConn *conn, const PGresult *result);
 /* rows.c: base rows as text, and back */
 
 /* Between these calls, output functions write what any server can read */
-extern int	gi_formats_pin(void);
+extern int gi_formats_pin(void);
 extern void gi_formats_unpin(int level);
 
-/* An array literal of these values; call it with the formats pinned */
-extern char *gi_array_literal(Oid type, const Datum *values, const bool *isnull, int n);
+/*
+ * An array literal of these values; call it with the formats pinned.  Values
+ * that are arrays themselves give a literal of type text[].
+ */
+extern char *gi_array_literal(Oid type, const Datum *values,
+							  const bool *isnull, int n);
 
 /* Append the quoted remote names of the columns, separated by commas */
-extern void gi_append_columns(StringInfo sql, const GiPartition *partition, const Bitmapset *attnums);
+extern void gi_append_columns(StringInfo sql, const GiPartition *partition,
+							  const Bitmapset *attnums);
 
 /*
- * Append a condition that holds for exactly the given rows, using parameters $1
- * and up.  row_keys[i] points to the row key values of one row.  Returns the
- * parameters, one for each row key column.
+ * Append a condition that holds for exactly the given rows, using parameters
+ * $1 and up.  row_keys[i] points to the row key values of one row.  Returns
+ * the parameters, one for each row key column.  There are two texts: one for a
+ * single row, and one for any other number.
  */
-extern const char **gi_append_row_filter(StringInfo sql, const GiMember *member, Datum *const *row_keys, int n);
+extern const char **gi_append_row_filter(StringInfo sql,
+										 const GiMember *member,
+										 Datum *const *row_keys, int n);
 
 /* Turns the fields of gi_append_columns() into a row of the root table */
 typedef struct GiDecoder GiDecoder;
 
 extern GiDecoder *gi_decoder_create(TupleDesc desc, const Bitmapset *attnums);
-/* The slot gets a virtual tuple in the current memory context; other columns are null */
-extern void gi_decoder_store(GiDecoder *decoder, const PGresult *result, int row, TupleTableSlot *slot);
+/* The slot gets a virtual tuple in the current memory context; other columns
+ * are null */
+extern void gi_decoder_store(GiDecoder *decoder, const PGresult *result,
+							 int row, TupleTableSlot *slot);
 
 #endif /* GI_REMOTE_H */

@@ -1,0 +1,150 @@
+/*
+ * borrow.c
+ *	  Getting at postgres_fdw's connection.
+ *
+ * postgres_fdw exports no function for this.  But beginning a foreign scan
+ * makes it connect, finish any asynchronous request on the connection, and
+ *open its remote transaction and savepoints, and it sends nothing else.  So we
+ * begin a scan that never runs, and take the connection from its state.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "foreign/fdwapi.h"
+#include "funcapi.h"
+#include "libpq-events.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+
+#include "remote/internal.h"
+
+/* From 16 on, the plan says whose user mapping a scan uses */
+#if PG_VERSION_NUM >= 160000
+#define set_scan_role(plan, rte, roleid) ((plan)->checkAsUser = (roleid))
+#else
+#define set_scan_role(plan, rte, roleid) ((rte)->checkAsUser = (roleid))
+#endif
+
+/* The first fields of postgres_fdw's private PgFdwScanState */
+typedef struct ScanStatePrefix
+{
+	Relation rel;
+	TupleDesc tupdesc;
+	AttInMetadata *attinmeta;
+	char *query;
+	List *retrieved_attrs;
+	PGconn *conn;
+} ScanStatePrefix;
+
+typedef struct BorrowedConn
+{
+	GiConn conn;
+	NameData server_name;
+	struct BorrowedConn *next_spare;
+} BorrowedConn;
+
+void (*gi_borrow_hook)(void);
+
+/* Those whose connection was closed.  A caller may still look at one. */
+static BorrowedConn *spares;
+
+static PGconn *
+begin_scan(Relation rel, Oid roleid)
+{
+	RangeTblEntry rte = {.type = T_RangeTblEntry, .rtekind = RTE_RELATION};
+	EState estate = {.type = T_EState};
+	ForeignScan plan = {.scan.plan.type = T_ForeignScan, .scan.scanrelid = 1};
+	ForeignScanState node = {.ss.ps.type = T_ForeignScanState};
+	String *query = makeString("");
+	List *attrs = list_make1_int(1);
+	ScanStatePrefix *state;
+
+	rte.relid = RelationGetRelid(rel);
+	estate.es_range_table = list_make1(&rte);
+	estate.es_range_table_size = 1;
+	estate.es_query_cxt = CurrentMemoryContext;
+	plan.fdw_private = list_make3(query, attrs, makeInteger(1));
+	set_scan_role(&plan, &rte, roleid);
+	node.ss.ps.plan = (Plan *) &plan;
+	node.ss.ps.state = &estate;
+	node.ss.ss_currentRelation = rel;
+
+	GetFdwRoutineForRelation(rel, false)->BeginForeignScan(&node, 0);
+
+	/* The fields before the connection must be just what we put in. */
+	state = node.fdw_state;
+	if (state == NULL || state->rel != rel ||
+		state->tupdesc != RelationGetDescr(rel) ||
+		state->query != strVal(query) || state->retrieved_attrs != attrs ||
+		state->conn == NULL)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			 errmsg("cannot share the connection of foreign table \"%s\"",
+					RelationGetRelationName(rel)),
+			 errdetail(
+				 "Its foreign-data wrapper is not a version of postgres_fdw that global_index knows.")));
+	return state->conn;
+}
+
+/* An address may be used again, so only libpq can tell when a connection ends */
+static int
+on_event(PGEventId event, void *info, void *arg)
+{
+	if (event == PGEVT_CONNDESTROY)
+	{
+		BorrowedConn *borrowed = arg;
+
+		borrowed->conn.pg = NULL;
+		borrowed->next_spare = spares;
+		spares = borrowed;
+	}
+	return true;
+}
+
+static GiConn *
+adopt(PGconn *pg, Oid serverid)
+{
+	const char *server_name = GetForeignServer(serverid)->servername;
+	BorrowedConn *borrowed;
+
+	if (spares == NULL)
+		spares =
+			MemoryContextAllocZero(TopMemoryContext, sizeof(BorrowedConn));
+	borrowed = spares;
+	if (!PQregisterEventProc(pg, on_event, GI_EXTENSION, borrowed))
+		ereport(ERROR,
+				(errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory")));
+	spares = borrowed->next_spare;
+
+	namestrcpy(&borrowed->server_name, server_name);
+	borrowed->conn = (GiConn){.pg = pg,
+							  .server_name = NameStr(borrowed->server_name),
+							  .generation = gi_next_generation()};
+	PQsetInstanceData(pg, on_event, &borrowed->conn);
+	return &borrowed->conn;
+}
+
+GiConn *
+gi_borrow(const GiPartition *partition, Oid roleid)
+{
+	Relation rel = table_open(partition->relid, AccessShareLock);
+	MemoryContext scratch = AllocSetContextCreate(
+		CurrentMemoryContext, "global_index borrow", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	PGconn *pg = begin_scan(rel, roleid);
+	GiConn *conn = PQinstanceData(pg, on_event);
+
+	if (conn == NULL)
+		conn = adopt(pg, partition->serverid);
+	conn->timeout = 0;
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+	table_close(rel, NoLock);
+
+	if (gi_borrow_hook != NULL)
+		gi_borrow_hook();
+	return conn;
+}

@@ -1,0 +1,349 @@
+/*
+ * rows.c
+ *	  Base rows as text, and back.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/stratnum.h"
+#include "catalog/pg_operator.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/float.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "remote/remote.h"
+
+typedef struct DecodedField
+{
+	FormData_pg_attribute attribute;
+	FmgrInfo input;
+	Oid ioparam;
+} DecodedField;
+
+struct GiDecoder
+{
+	int nfields;
+	int current; /* for the error context */
+	DecodedField fields[FLEXIBLE_ARRAY_MEMBER];
+};
+
+static void
+pin(const char *name, const char *value)
+{
+	set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
+					  true, 0, false);
+}
+
+int
+gi_formats_pin(void)
+{
+	int level = NewGUCNestLevel();
+
+	if (DateStyle != USE_ISO_DATES)
+		pin("datestyle", "ISO");
+	if (IntervalStyle != INTSTYLE_POSTGRES)
+		pin("intervalstyle", "postgres");
+	if (extra_float_digits < 1)
+		pin("extra_float_digits", "3");
+
+	/* This makes regclass and its kin write qualified names. */
+	pin("search_path", "pg_catalog");
+	return level;
+}
+
+void
+gi_formats_unpin(int level)
+{
+	AtEOXact_GUC(true, level);
+}
+
+char *
+gi_array_literal(Oid type, const Datum *values, const bool *isnull, int n)
+{
+	StringInfoData literal;
+	FmgrInfo output;
+	int16 typlen;
+	bool typbyval;
+	char typalign;
+	char delimiter;
+	Oid ioparam;
+	Oid function;
+
+	get_type_io_data(type, IOFunc_output, &typlen, &typbyval, &typalign,
+					 &delimiter, &ioparam, &function);
+	fmgr_info(function, &output);
+	if (type_is_array(type))
+		delimiter = ',';
+
+	initStringInfo(&literal);
+	appendStringInfoChar(&literal, '{');
+	for (int i = 0; i < n; i++)
+	{
+		char *text;
+
+		if (i > 0)
+			appendStringInfoChar(&literal, delimiter);
+		if (isnull != NULL && isnull[i])
+		{
+			appendStringInfoString(&literal, "NULL");
+			continue;
+		}
+
+		text = OutputFunctionCall(&output, values[i]);
+		appendStringInfoChar(&literal, '"');
+		for (const char *c = text; *c; c++)
+		{
+			if (*c == '"' || *c == '\\')
+				appendStringInfoCharMacro(&literal, '\\');
+			appendStringInfoCharMacro(&literal, *c);
+		}
+		appendStringInfoChar(&literal, '"');
+		pfree(text);
+	}
+	appendStringInfoChar(&literal, '}');
+	return literal.data;
+}
+
+static const char *
+remote_name(const GiPartition *partition, AttrNumber attnum)
+{
+	return quote_identifier(partition->remote_columns[attnum - 1]);
+}
+
+void
+gi_append_columns(StringInfo sql, const GiPartition *partition,
+				  const Bitmapset *attnums)
+{
+	const char *separator = "";
+	int attnum = -1;
+
+	if (bms_is_empty(attnums))
+		appendStringInfoString(sql, "NULL");
+	while ((attnum = bms_next_member(attnums, attnum)) >= 0)
+	{
+		appendStringInfo(sql, "%s%s", separator,
+						 remote_name(partition, (AttrNumber) attnum));
+		separator = ", ";
+	}
+}
+
+/* Append "column = ", with an operator that does not depend on search_path */
+static void
+append_column_equals(StringInfo sql, const GiMember *member,
+					 const GiColumn *column)
+{
+	Oid oid = get_opfamily_member(column->opfamily, column->opcintype,
+								  column->opcintype, BTEqualStrategyNumber);
+	HeapTuple tuple = SearchSysCache1(OPEROID, ObjectIdGetDatum(oid));
+	Form_pg_operator form;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "operator family %u has no equality for type %u",
+			 column->opfamily, column->opcintype);
+	form = (Form_pg_operator) GETSTRUCT(tuple);
+	appendStringInfo(sql, "%s OPERATOR(%s.%s) ",
+					 remote_name(member->partition, column->attnum),
+					 quote_identifier(get_namespace_name(form->oprnamespace)),
+					 NameStr(form->oprname));
+	ReleaseSysCache(tuple);
+}
+
+/*
+ * The shard infers the type of most parameters from the column, so its types
+ * need not have our names.  That fails for arrays, of which there are no
+ * arrays, and for composites.  Those travel as text, and are cast by name.
+ */
+static bool
+travels_as_text(const GiColumn *column)
+{
+	return column->opcintype == ANYARRAYOID || column->opcintype == RECORDOID;
+}
+
+static void
+append_cast(StringInfo sql, const GiColumn *column)
+{
+	if (travels_as_text(column))
+		appendStringInfo(sql, "::%s", format_type_be_qualified(column->type));
+}
+
+static void
+append_one_row(StringInfo sql, const GiMember *member, const GiColumn *columns,
+			   int ncolumns)
+{
+	for (int i = 0; i < ncolumns; i++)
+	{
+		appendStringInfoString(sql, i > 0 ? " AND " : "");
+		append_column_equals(sql, member, &columns[i]);
+		appendStringInfo(sql, "$%d", i + 1);
+		append_cast(sql, &columns[i]);
+	}
+}
+
+/*
+ * A semi-join with the parameter arrays, side by side.  The condition before
+ * it only gives the parameters their types; the shard's planner folds it away.
+ */
+static void
+append_join(StringInfo sql, const GiMember *member, const GiColumn *columns,
+			int ncolumns)
+{
+	appendStringInfoString(sql, "(true");
+	for (int i = 0; i < ncolumns; i++)
+	{
+		if (travels_as_text(&columns[i]))
+			continue;
+		appendStringInfoString(sql, " OR ");
+		append_column_equals(sql, member, &columns[i]);
+		appendStringInfo(sql, "ANY ($%d)", i + 1);
+	}
+
+	appendStringInfoString(sql, ") AND EXISTS (SELECT FROM ROWS FROM (");
+	for (int i = 0; i < ncolumns; i++)
+		appendStringInfo(
+			sql, "%spg_catalog.unnest($%d%s)", i > 0 ? ", " : "", i + 1,
+			travels_as_text(&columns[i]) ? "::pg_catalog.text[]" : "");
+
+	appendStringInfoString(sql, ") AS \"?rows?\" (");
+	for (int i = 0; i < ncolumns; i++)
+		appendStringInfo(sql, "%s\"?%d?\"", i > 0 ? ", " : "", i + 1);
+
+	appendStringInfoString(sql, ") WHERE ");
+	for (int i = 0; i < ncolumns; i++)
+	{
+		appendStringInfoString(sql, i > 0 ? " AND " : "");
+		append_column_equals(sql, member, &columns[i]);
+		appendStringInfo(sql, "\"?%d?\"", i + 1);
+		append_cast(sql, &columns[i]);
+	}
+	appendStringInfoChar(sql, ')');
+}
+
+/* The usual row keys are written the same way under any settings */
+static bool
+has_one_format(Oid type)
+{
+	return type == INT2OID || type == INT4OID || type == INT8OID ||
+		   type == NUMERICOID || type == TEXTOID || type == VARCHAROID ||
+		   type == UUIDOID;
+}
+
+/* The parameter for one row key column: a value, or an array of them */
+static const char *
+column_parameter(const GiColumn *column, int position, Datum *const *row_keys,
+				 int n)
+{
+	int level = has_one_format(column->type) ? 0 : gi_formats_pin();
+	const char *parameter;
+
+	if (n == 1)
+	{
+		Oid function;
+		bool is_varlena;
+
+		getTypeOutputInfo(column->type, &function, &is_varlena);
+		parameter = OidOutputFunctionCall(function, row_keys[0][position]);
+	}
+	else
+	{
+		Datum *values = palloc(n * sizeof(Datum));
+
+		for (int i = 0; i < n; i++)
+			values[i] = row_keys[i][position];
+		parameter = gi_array_literal(column->type, values, NULL, n);
+		pfree(values);
+	}
+
+	if (level != 0)
+		gi_formats_unpin(level);
+	return parameter;
+}
+
+const char **
+gi_append_row_filter(StringInfo sql, const GiMember *member,
+					 Datum *const *row_keys, int n)
+{
+	const GiColumn *columns = &member->index->columns[member->index->row_key];
+	int ncolumns = member->index->ncolumns - member->index->row_key;
+	const char **parameters = palloc(ncolumns * sizeof(char *));
+
+	if (n == 1)
+		append_one_row(sql, member, columns, ncolumns);
+	else if (ncolumns == 1 && !travels_as_text(columns))
+	{
+		append_column_equals(sql, member, columns);
+		appendStringInfoString(sql, "ANY ($1)");
+	}
+	else
+		append_join(sql, member, columns, ncolumns);
+
+	for (int i = 0; i < ncolumns; i++)
+		parameters[i] = column_parameter(&columns[i], i, row_keys, n);
+	return parameters;
+}
+
+GiDecoder *
+gi_decoder_create(TupleDesc desc, const Bitmapset *attnums)
+{
+	GiDecoder *decoder =
+		palloc0(offsetof(GiDecoder, fields) +
+				bms_num_members(attnums) * sizeof(DecodedField));
+	int attnum = -1;
+
+	while ((attnum = bms_next_member(attnums, attnum)) >= 0)
+	{
+		DecodedField *field = &decoder->fields[decoder->nfields++];
+		Oid function;
+
+		field->attribute = *TupleDescAttr(desc, attnum - 1);
+		getTypeInputInfo(field->attribute.atttypid, &function,
+						 &field->ioparam);
+		fmgr_info(function, &field->input);
+	}
+	return decoder;
+}
+
+static void
+decoding_context(void *arg)
+{
+	GiDecoder *decoder = arg;
+
+	errcontext("column \"%s\" of a row from a shard",
+			   NameStr(decoder->fields[decoder->current].attribute.attname));
+}
+
+void
+gi_decoder_store(GiDecoder *decoder, const PGresult *result, int row,
+				 TupleTableSlot *slot)
+{
+	ErrorContextCallback context = {error_context_stack, decoding_context,
+									decoder};
+
+	if (PQnfields(result) < decoder->nfields)
+		elog(ERROR, "remote result has %d fields, expected %d",
+			 PQnfields(result), decoder->nfields);
+
+	ExecClearTuple(slot);
+	memset(slot->tts_isnull, true,
+		   slot->tts_tupleDescriptor->natts * sizeof(bool));
+
+	error_context_stack = &context;
+	for (int i = 0; i < decoder->nfields; i++)
+	{
+		DecodedField *field = &decoder->fields[i];
+		int position = field->attribute.attnum - 1;
+		char *text =
+			PQgetisnull(result, row, i) ? NULL : PQgetvalue(result, row, i);
+
+		decoder->current = i;
+		slot->tts_values[position] = InputFunctionCall(
+			&field->input, text, field->ioparam, field->attribute.atttypmod);
+		slot->tts_isnull[position] = text == NULL;
+	}
+	error_context_stack = context.previous;
+
+	ExecStoreVirtualTuple(slot);
+}
