@@ -29,4 +29,10 @@
 #define WaitEventExtensionNew(name) PG_WAIT_EXTENSION
 #endif
 
+#if PG_VERSION_NUM >= 180000
+#define gi_collation_is_c(oid) (pg_newlocale_from_collation(oid)->collate_is_c)
+#else
+#define gi_collation_is_c(oid) lc_collate_is_c(oid)
+#endif
+
 #endif /* GI_COMPAT_H */

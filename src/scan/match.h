@@ -19,17 +19,17 @@ typedef struct GiMatch
 	List *program; /* opaque, and needs no fixing up */
 	List *values;  /* expressions that are stable and do not use the table */
 
-	List	  *clauses;		/* those that narrow the ranges */
-	bool	   bounded;		/* the first key column is narrowed */
-	Bitmapset *pinned;		/* index columns that have a single value */
-	bool	   conditional; /* the values decide if the predicate holds */
+	List *clauses;	   /* those that narrow the ranges */
+	bool bounded;	   /* the first key column is narrowed */
+	Bitmapset *pinned; /* index columns that have a single value */
+	bool conditional;  /* the values decide if the predicate holds */
 } GiMatch;
 
 /*
  * Match clauses that must all hold.  They are bare, simplified expressions in
  * which the root table is "varno".  Under row security, pass only those that
- * may be evaluated first.  Returns NULL if the index is partial and the clauses
- * cannot imply its predicate.
+ * may be evaluated first.  Returns NULL if the index is partial and the
+ * clauses cannot imply its predicate.
  */
 extern GiMatch *gi_match(const GiIndex *index, int varno, List *clauses);
 
