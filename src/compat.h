@@ -35,4 +35,24 @@
 #define gi_collation_is_c(oid) lc_collate_is_c(oid)
 #endif
 
+#if PG_VERSION_NUM >= 160000
+#define gi_owns_database(dbid, roleid) \
+	object_ownercheck(DatabaseRelationId, dbid, roleid)
+#define gi_server_aclcheck(serverid, roleid, mode) \
+	object_aclcheck(ForeignServerRelationId, serverid, roleid, mode)
+#else
+#define gi_owns_database(dbid, roleid) pg_database_ownercheck(dbid, roleid)
+#define gi_server_aclcheck(serverid, roleid, mode) \
+	pg_foreign_server_aclcheck(serverid, roleid, mode)
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define gi_may_reindex(relid, roleid) \
+	(pg_class_aclcheck(relid, roleid, ACL_MAINTAIN) == ACLCHECK_OK)
+#define gi_recomputes_column(command) ((command)->subtype == AT_SetExpression)
+#else
+#define gi_may_reindex(relid, roleid) gi_owns_relation(relid, roleid)
+#define gi_recomputes_column(command) ((void) (command), false)
+#endif
+
 #endif /* GI_COMPAT_H */
