@@ -65,11 +65,10 @@ typedef struct GiMember
 	int32 id; /* positive, never reused; 0 if the partition has no member */
 	GiMemberState state; /* BUILDING if there is no member, or if it moved */
 	int64 epoch;		 /* owner epoch, from 1 */
-	TransactionId
-		xmin;	/* wrote this state; frozen rows give FrozenTransactionId */
-	bool moved; /* the partition's source, or the remote name of a
-				 * column in use, is not what was recorded */
-	char *signature; /* of the shard's capture; NULL if none is known */
+	TransactionId xmin;	 /* wrote this state, or FrozenTransactionId */
+	bool moved;			 /* the partition's source, or the remote name of a
+						  * column in use, is not what was recorded */
+	char *signature;	 /* of the shard's capture; NULL if none is known */
 } GiMember;
 
 /*
@@ -112,10 +111,9 @@ struct GiIndex
 	int row_key; /* position of the first row key column */
 	int ncolumns;
 	GiColumn *columns;
-	List *predicate;	/* implicit AND, with varno 1 */
-	Bitmapset *attnums; /* every column that an entry depends on */
-	TupleDesc
-		entry_desc; /* the columns, then member (int4) and version (int8) */
+	List *predicate;	  /* implicit AND, with varno 1 */
+	Bitmapset *attnums;	  /* every column that an entry depends on */
+	TupleDesc entry_desc; /* the columns, member (int4), version (int8) */
 
 	bool unique;
 	bool nulls_not_distinct;
@@ -165,8 +163,7 @@ extern Oid gi_catalog_owner(void);	 /* owns the extension's tables */
 extern GiTable *gi_table_of(Oid relid);
 /* OIDs of all tables that have a global index; takes no lock on them */
 extern List *gi_indexed_tables(void);
-/* Raises an error for anything but a registered global index, unless
- * missing_ok */
+/* Anything but a registered global index is an error, unless missing_ok */
 extern GiIndex *gi_index_get(Oid indexoid, bool missing_ok);
 /* NULL if there is none */
 extern GiPartition *gi_partition_get(GiTable *table, Oid relid);

@@ -1,0 +1,295 @@
+/*
+ * cache.c
+ *	  Each backend's cache of indexed tables, and its invalidation.
+ *
+ * Every statement in the server asks whether its relations are indexed, so the
+ * answer, yes or no, is kept for each relation that was asked about.
+ *
+ * A table is loaded with a lock on its root alone, so what it is made of may
+ * change meanwhile.  The loader declares each relation before it reads about
+ * it; if one is invalidated before the load is over, the load starts again.
+ */
+#include "postgres.h"
+
+#include "access/transam.h"
+#include "catalog/index.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/hsearch.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "catalog/private.h"
+
+/* What is known about one relation; an invalidation removes it */
+typedef struct RelationEntry
+{
+	Oid relid;
+	bool resolved;
+	Oid root;	   /* if resolved: its indexed table, or InvalidOid */
+	Oid needed_by; /* a table that was loaded from it, or InvalidOid */
+} RelationEntry;
+
+typedef struct TableEntry
+{
+	Oid relid;
+	uint64 invalidations;
+	GiTable *table; /* NULL until loaded; has a memory context to itself */
+} TableEntry;
+
+static HTAB *relations;
+static HTAB *tables;
+static uint64 invalidations;
+
+/* The OIDs of the indexed tables, in CacheMemoryContext */
+static List *roots;
+static bool roots_valid;
+
+static void
+invalidate_table(TableEntry *entry)
+{
+	MemoryContext context;
+
+	entry->invalidations++;
+	if (entry->table == NULL)
+		return;
+
+	/* Callers may use the old structures until their transaction ends */
+	context = GetMemoryChunkContext(entry->table);
+	entry->table = NULL;
+	if (TopTransactionContext != NULL)
+		MemoryContextSetParent(context, TopTransactionContext);
+	else
+		MemoryContextDelete(context);
+}
+
+static void
+invalidate_tables(void)
+{
+	HASH_SEQ_STATUS scan;
+	TableEntry *entry;
+
+	hash_seq_init(&scan, tables);
+	while ((entry = hash_seq_search(&scan)) != NULL)
+		invalidate_table(entry);
+}
+
+static void
+invalidate_everything(void)
+{
+	HASH_SEQ_STATUS scan;
+	RelationEntry *entry;
+
+	roots_valid = false;
+	invalidate_tables();
+	hash_seq_init(&scan, relations);
+	while ((entry = hash_seq_search(&scan)) != NULL)
+		hash_search(relations, &entry->relid, HASH_REMOVE, NULL);
+}
+
+/*
+ * Attaching or detaching a table invalidates it and all relations below it, so
+ * a relation's own invalidation is enough to keep its root right.
+ */
+static void
+relation_changed(Datum arg, Oid relid)
+{
+	RelationEntry *relation;
+	TableEntry *table;
+
+	invalidations++;
+	if (gi_relations_invalidate(relid))
+	{
+		invalidate_everything();
+		return;
+	}
+
+	relation = hash_search(relations, &relid, HASH_FIND, NULL);
+	if (relation == NULL)
+		return;
+	table = hash_search(tables, &relation->needed_by, HASH_FIND, NULL);
+	if (table != NULL)
+		invalidate_table(table);
+	hash_search(relations, &relid, HASH_REMOVE, NULL);
+}
+
+static void
+address_changed(Datum arg, int cacheid, uint32 hash)
+{
+	invalidate_tables();
+}
+
+static HTAB *
+create_hash(const char *name, Size entry_size)
+{
+	HASHCTL control = {.keysize = sizeof(Oid), .entrysize = entry_size};
+
+	return hash_create(name, 64, &control, HASH_ELEM | HASH_BLOBS);
+}
+
+void
+gi_catalog_init(void)
+{
+	relations = create_hash("global_index relations", sizeof(RelationEntry));
+	tables = create_hash("global_index tables", sizeof(TableEntry));
+
+	CacheRegisterRelcacheCallback(relation_changed, (Datum) 0);
+	CacheRegisterSyscacheCallback(FOREIGNSERVEROID, address_changed,
+								  (Datum) 0);
+	CacheRegisterSyscacheCallback(FOREIGNTABLEREL, address_changed, (Datum) 0);
+	/* A foreign table's schema is the default for the remote one */
+	CacheRegisterSyscacheCallback(NAMESPACEOID, address_changed, (Datum) 0);
+
+	gi_options_init();
+}
+
+static RelationEntry *
+enter_relation(Oid relid)
+{
+	bool found;
+	RelationEntry *entry = hash_search(relations, &relid, HASH_ENTER, &found);
+
+	if (!found)
+		*entry = (RelationEntry){.relid = relid};
+	return entry;
+}
+
+void
+gi_table_depends_on(const GiTable *table, Oid relid)
+{
+	enter_relation(relid)->needed_by = table->relid;
+}
+
+static List *
+get_roots(void)
+{
+	while (!roots_valid)
+	{
+		uint64 before = invalidations;
+		List *rows = gi_index_rows(InvalidOid);
+		MemoryContext caller = MemoryContextSwitchTo(CacheMemoryContext);
+		ListCell *cell;
+
+		list_free(roots);
+		roots = NIL;
+		foreach (cell, rows)
+			roots = list_append_unique_oid(
+				roots, ((GiIndexRow *) lfirst(cell))->relid);
+		MemoryContextSwitchTo(caller);
+		list_free_deep(rows);
+		roots_valid = invalidations == before;
+	}
+	return roots;
+}
+
+List *
+gi_indexed_tables(void)
+{
+	AcceptInvalidationMessages();
+	return gi_catalog_exists() ? list_copy(get_roots()) : NIL;
+}
+
+static Oid
+root_of(Oid relid)
+{
+	RelationEntry *entry = hash_search(relations, &relid, HASH_FIND, NULL);
+	uint64 before;
+	Oid root;
+
+	if (likely(entry != NULL && entry->resolved))
+		return entry->root;
+
+	do
+	{
+		before = invalidations;
+		root = get_roots() != NIL ? relid : InvalidOid;
+		while (OidIsValid(root) && !list_member_oid(get_roots(), root))
+			root = gi_parent_of(root);
+	} while (invalidations != before);
+
+	entry = enter_relation(relid);
+	entry->resolved = true;
+	entry->root = root;
+	return root;
+}
+
+/* An error leaves nothing behind: the context is still the transaction's */
+static GiTable *
+load_table(TableEntry *entry)
+{
+	for (;;)
+	{
+		uint64 before = entry->invalidations;
+		MemoryContext context =
+			AllocSetContextCreate(CurTransactionContext, "global_index table",
+								  ALLOCSET_START_SMALL_SIZES);
+		MemoryContext scratch = AllocSetContextCreate(
+			context, "global_index loader", ALLOCSET_DEFAULT_SIZES);
+		MemoryContext caller = MemoryContextSwitchTo(scratch);
+		GiTable *table = gi_table_load(entry->relid, context);
+		bool current = entry->invalidations == before;
+
+		MemoryContextSwitchTo(caller);
+		MemoryContextDelete(scratch);
+		if (current && table != NULL && entry->table == NULL)
+		{
+			MemoryContextSetParent(context, CacheMemoryContext);
+			entry->table = table;
+		}
+		else
+			MemoryContextDelete(context);
+		if (current)
+			return entry->table;
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+GiTable *
+gi_table_of(Oid relid)
+{
+	TableEntry *entry;
+	bool found;
+	Oid root;
+
+	if (relid < FirstNormalObjectId || !gi_catalog_exists())
+		return NULL;
+
+	/* Taking the lock may reveal that the relation has left the table */
+	do
+	{
+		root = root_of(relid);
+		if (!OidIsValid(root))
+			return NULL;
+		LockRelationOid(root, AccessShareLock);
+		/* Members change under a lock that is held already, too */
+		AcceptInvalidationMessages();
+	} while (root_of(relid) != root);
+
+	entry = hash_search(tables, &root, HASH_ENTER, &found);
+	if (!found)
+		*entry = (TableEntry){.relid = root};
+	return entry->table != NULL ? entry->table : load_table(entry);
+}
+
+GiIndex *
+gi_index_get(Oid indexoid, bool missing_ok)
+{
+	GiTable *table = gi_table_of(IndexGetRelation(indexoid, true));
+	ListCell *cell;
+	char *name;
+
+	foreach (cell, table ? table->indexes : NIL)
+		if (((GiIndex *) lfirst(cell))->oid == indexoid)
+			return lfirst(cell);
+	if (missing_ok)
+		return NULL;
+
+	name = get_rel_name(indexoid);
+	if (name == NULL)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
+						errmsg("index with OID %u does not exist", indexoid)));
+	ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
+					errmsg("\"%s\" is not a global index", name)));
+}

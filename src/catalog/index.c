@@ -1,0 +1,352 @@
+/*
+ * index.c
+ *	  Loading an index: its columns, its options and its members.
+ *
+ * The definition is read from pg_index rather than from the relcache, which
+ * would need a lock on each index for every statement.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/sysattr.h"
+#include "catalog/pg_index.h"
+#include "catalog/pg_type.h"
+#include "foreign/foreign.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+#include "utils/typcache.h"
+
+#include "catalog/options.h"
+#include "catalog/private.h"
+
+static Datum
+index_attribute(HeapTuple tuple, AttrNumber column)
+{
+	bool isnull;
+	Datum value = SysCacheGetAttr(INDEXRELID, tuple, column, &isnull);
+
+	return isnull ? (Datum) 0 : value;
+}
+
+/*
+ * The expressions or the predicate, simplified as the planner simplifies the
+ * clauses that they are to match.  This inlines functions, and the result will
+ * run as the table's owner, so the session's search_path must have no say.
+ */
+static Node *
+stored_expression(const GiTable *table, HeapTuple tuple, AttrNumber column)
+{
+	Datum stored = index_attribute(tuple, column);
+	bool needs_snapshot = !ActiveSnapshotSet();
+	GiSavedRole saved;
+	Node *node;
+
+	if (stored == (Datum) 0)
+		return NULL;
+
+	if (needs_snapshot)
+		PushActiveSnapshot(GetCatalogSnapshot(IndexRelationId));
+	gi_become(table->owner, &saved);
+	node = eval_const_expressions(NULL,
+								  stringToNode(TextDatumGetCString(stored)));
+	gi_unbecome(&saved);
+	if (needs_snapshot)
+		PopActiveSnapshot();
+
+	if (column == Anum_pg_index_indpred)
+		node = (Node *) make_ands_implicit(
+			canonicalize_qual((Expr *) node, false));
+	fix_opfuncids(node);
+	return node;
+}
+
+static Node *
+column_var(const GiTable *table, AttrNumber attnum)
+{
+	Form_pg_attribute column = TupleDescAttr(table->desc, attnum - 1);
+
+	return (Node *) makeVar(1, attnum, column->atttypid, column->atttypmod,
+							column->attcollation, 0);
+}
+
+static void
+set_column(GiColumn *column, AttrNumber attnum, Node *expr)
+{
+	column->attnum = attnum;
+	column->expr = expr;
+	column->typmod = exprTypmod(expr);
+	column->type = getBaseTypeAndTypmod(exprType(expr), &column->typmod);
+	column->collation = exprCollation(expr);
+	get_typlenbyval(column->type, &column->typlen, &column->typbyval);
+}
+
+static void
+set_ordering(GiColumn *column)
+{
+	TypeCacheEntry *type = lookup_type_cache(
+		column->type, TYPECACHE_BTREE_OPFAMILY | TYPECACHE_EQ_OPR |
+						  TYPECACHE_CMP_PROC | TYPECACHE_HASH_PROC);
+
+	if (!OidIsValid(type->cmp_proc))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_UNDEFINED_OBJECT),
+			 errmsg(
+				 "data type %s has no default operator class for access method \"btree\"",
+				 format_type_be(column->type)),
+			 errhint(
+				 "A column of this type can be included in a global index, but cannot be part of its key or row key.")));
+
+	column->opfamily = type->btree_opf;
+	column->opcintype = type->btree_opintype;
+	column->compare = palloc(sizeof(FmgrInfo));
+	fmgr_info(type->cmp_proc, column->compare);
+	if (OidIsValid(type->hash_proc))
+	{
+		column->hash = palloc(sizeof(FmgrInfo));
+		fmgr_info(type->hash_proc, column->hash);
+	}
+}
+
+static void
+load_declared_columns(GiIndex *index, HeapTuple tuple, List *expressions)
+{
+	Form_pg_index form = (Form_pg_index) GETSTRUCT(tuple);
+	oidvector *collations = (oidvector *) DatumGetPointer(
+		index_attribute(tuple, Anum_pg_index_indcollation));
+	int2vector *flags = (int2vector *) DatumGetPointer(
+		index_attribute(tuple, Anum_pg_index_indoption));
+	int nexpressions = 0;
+
+	for (int i = 0; i < form->indnatts; i++)
+	{
+		GiColumn *column = &index->columns[i];
+		AttrNumber attnum = form->indkey.values[i];
+
+		if (attnum < 0)
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("index creation on system columns is not supported")));
+		set_column(column, attnum,
+				   attnum != 0 ?
+					   column_var(index->table, attnum) :
+					   copyObject(list_nth(expressions, nexpressions++)));
+		if (i >= index->nkeys)
+			continue;
+		column->collation = collations->values[i];
+		column->descending = (flags->values[i] & INDOPTION_DESC) != 0;
+		column->nulls_first = (flags->values[i] & INDOPTION_NULLS_FIRST) != 0;
+		set_ordering(column);
+	}
+}
+
+static void
+load_row_key(GiIndex *index, List *names)
+{
+	GiColumn *column = &index->columns[index->row_key];
+	ListCell *cell;
+
+	foreach (cell, names)
+	{
+		AttrNumber attnum = get_attnum(index->table->relid, lfirst(cell));
+
+		if (attnum <= 0)
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_UNDEFINED_COLUMN),
+				 errmsg(
+					 "column \"%s\" named in the row key of index \"%s\" does not exist",
+					 (char *) lfirst(cell), index->name)));
+		set_column(column, attnum, column_var(index->table, attnum));
+		set_ordering(column++);
+	}
+}
+
+static Bitmapset *
+columns_used(const GiIndex *index)
+{
+	TupleDesc desc = index->table->desc;
+	Bitmapset *vars = NULL;
+	Bitmapset *attnums = NULL;
+	bool whole_row;
+
+	pull_varattnos((Node *) index->predicate, 1, &vars);
+	for (int i = 0; i < index->ncolumns; i++)
+		pull_varattnos(index->columns[i].expr, 1, &vars);
+
+	whole_row = bms_is_member(0 - FirstLowInvalidHeapAttributeNumber, vars);
+	for (int attnum = 1; attnum <= desc->natts; attnum++)
+		if (!TupleDescAttr(desc, attnum - 1)->attisdropped &&
+			(whole_row ||
+			 bms_is_member(attnum - FirstLowInvalidHeapAttributeNumber, vars)))
+			attnums = bms_add_member(attnums, attnum);
+	return attnums;
+}
+
+static TupleDesc
+describe_entry(const GiIndex *index)
+{
+	TupleDesc desc = CreateTemplateTupleDesc(index->ncolumns + 2);
+	AttrNumber attnum = 1;
+
+	for (int i = 0; i < index->ncolumns; i++, attnum++)
+	{
+		const GiColumn *column = &index->columns[i];
+
+		TupleDescInitEntry(desc, attnum, NULL, column->type, column->typmod,
+						   0);
+		TupleDescInitEntryCollation(desc, attnum, column->collation);
+	}
+	TupleDescInitEntry(desc, attnum++, "member", INT4OID, -1, 0);
+	TupleDescInitEntry(desc, attnum, "version", INT8OID, -1, 0);
+	return desc;
+}
+
+static void
+apply_options(GiIndex *index, const GiOptions *options)
+{
+	ListCell *cell;
+
+	index->unique = options->unique;
+	index->nulls_not_distinct = options->nulls_not_distinct;
+	index->async = options->async;
+	index->max_staleness = options->max_staleness;
+	index->on_stale = options->on_stale;
+	index->max_backlog = options->max_backlog;
+	index->refuse_direct_writes = options->refuse_direct_writes;
+	index->reconcile_every = options->reconcile_every;
+
+	index->nindex_partitions = options->index_partitions;
+	index->nhashed = index->nkeys;
+	if (options->hash_columns != NIL)
+		index->nhashed = Min(list_length(options->hash_columns), index->nkeys);
+	foreach (cell, options->servers)
+		index->servers = lappend_oid(
+			index->servers, get_foreign_server_oid(lfirst(cell), false));
+	index->splits = gi_splits_parse(index, options->splits);
+}
+
+static int
+compare_members(const void *a, const void *b)
+{
+	int32 x = (*(GiMember *const *) a)->id;
+	int32 y = (*(GiMember *const *) b)->id;
+
+	return (x > y) - (x < y);
+}
+
+static void
+set_member(GiMember *member, const GiMemberRow *row, MemoryContext context)
+{
+	char *source = gi_member_source(member);
+
+	member->id = row->id;
+	member->epoch = row->epoch;
+	member->xmin = row->xmin;
+	member->signature =
+		row->signature ? MemoryContextStrdup(context, row->signature) : NULL;
+	member->moved = source != NULL &&
+					(row->source == NULL || strcmp(source, row->source) != 0);
+
+	/* Pointing a copy somewhere else does not make that shard its own */
+	member->state = member->moved && row->state != GI_MEMBER_PASSIVE ?
+						GI_MEMBER_BUILDING :
+						row->state;
+}
+
+static void
+load_members(GiIndex *index, MemoryContext context)
+{
+	GiTable *table = index->table;
+	ListCell *cell;
+
+	index->members =
+		MemoryContextAlloc(context, table->npartitions * sizeof(GiMember));
+	index->by_id =
+		MemoryContextAlloc(context, table->npartitions * sizeof(GiMember *));
+	for (int i = 0; i < table->npartitions; i++)
+	{
+		index->members[i] = (GiMember){.index = index,
+									   .partition = &table->partitions[i],
+									   .state = GI_MEMBER_BUILDING,
+									   .epoch = 1,
+									   .xmin = FrozenTransactionId};
+		index->by_id[i] = &index->members[i];
+	}
+
+	foreach (cell, gi_member_rows(index->oid))
+	{
+		GiMemberRow *row = lfirst(cell);
+		GiPartition *partition = gi_partition_get(table, row->partition);
+
+		if (partition != NULL)
+			set_member(&index->members[partition->position], row, context);
+	}
+	qsort(index->by_id, table->npartitions, sizeof(GiMember *),
+		  compare_members);
+}
+
+GiIndex *
+gi_index_load(GiTable *table, const GiIndexRow *row, MemoryContext context)
+{
+	HeapTuple tuple;
+	Form_pg_index form;
+	GiOptions *options;
+	char *name;
+	Node *expressions;
+	Node *predicate;
+	MemoryContext scratch;
+	GiIndex *index;
+
+	gi_table_depends_on(table, row->indexoid);
+	tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(row->indexoid));
+	options = gi_options_of(row->indexoid);
+	name = get_rel_name(row->indexoid);
+	if (!HeapTupleIsValid(tuple) || options == NULL || name == NULL)
+		return NULL;
+	form = (Form_pg_index) GETSTRUCT(tuple);
+	if (!form->indislive)
+		return NULL;
+	expressions = stored_expression(table, tuple, Anum_pg_index_indexprs);
+	predicate = stored_expression(table, tuple, Anum_pg_index_indpred);
+
+	scratch = MemoryContextSwitchTo(context);
+	index = palloc0(sizeof(GiIndex));
+	index->table = table;
+	index->oid = row->indexoid;
+	index->name = pstrdup(name);
+	index->valid = form->indisvalid;
+	index->store = row->store;
+
+	index->nkeys = form->indnkeyatts;
+	index->row_key = form->indnatts;
+	index->ncolumns = form->indnatts + list_length(options->row_key);
+	index->columns = palloc0(index->ncolumns * sizeof(GiColumn));
+	load_declared_columns(index, tuple, (List *) expressions);
+	load_row_key(index, options->row_key);
+	index->predicate = (List *) copyObject(predicate);
+	index->attnums = columns_used(index);
+	index->entry_desc = describe_entry(index);
+	apply_options(index, options);
+	MemoryContextSwitchTo(scratch);
+
+	load_members(index, context);
+	return index;
+}
+
+GiMember *
+gi_member_get(GiIndex *index, int32 id)
+{
+	GiMember wanted = {.id = id};
+	GiMember *key = &wanted;
+	GiMember **found = bsearch(&key, index->by_id, index->table->npartitions,
+							   sizeof(GiMember *), compare_members);
+
+	return id > 0 && found != NULL ? *found : NULL;
+}

@@ -1,0 +1,73 @@
+/*
+ * private.h
+ *	  What the files of the catalog share among themselves.
+ */
+#ifndef GI_CATALOG_PRIVATE_H
+#define GI_CATALOG_PRIVATE_H
+
+#include "access/genam.h"
+#include "access/htup.h"
+#include "utils/relcache.h"
+
+#include "catalog/catalog.h"
+
+/* The extension's own relations */
+typedef enum GiRelation
+{
+	GI_REL_ID_SEQ,
+	GI_REL_COORDINATOR,
+	GI_REL_STORE,
+	GI_REL_MEMBER,
+	GI_REL_PROGRESS,
+	GI_REL_LEFTOVER,
+	GI_NUM_RELATIONS
+} GiRelation;
+
+/* The most columns that one of them has */
+#define GI_MAX_ROW_COLUMNS 7
+
+/* A scan of the latest rows of one of them */
+typedef struct GiRows
+{
+	Relation rel;
+	LOCKMODE lockmode;
+	SysScanDesc scan;
+	HeapTuple tuple; /* the current row, and its columns */
+	Datum values[GI_MAX_ROW_COLUMNS];
+	bool isnull[GI_MAX_ROW_COLUMNS];
+} GiRows;
+
+/* rows.c */
+extern Oid gi_relation_oid(GiRelation which);
+/* Tell of an invalidation; returns whether cached definitions may be affected */
+extern bool gi_relations_invalidate(Oid relid);
+/* The rows whose first column is "key", or all if that is InvalidOid */
+extern void gi_rows_begin(GiRows *rows, GiRelation which, Oid key,
+						  LOCKMODE lockmode);
+extern bool gi_rows_next(GiRows *rows);
+/* Lock the current row and move to its newest version; false if it is gone */
+extern bool gi_rows_lock(GiRows *rows);
+/* Write the values back to the current row, which must be locked */
+extern void gi_rows_update(GiRows *rows);
+/* Delete the current row, unless somebody else does */
+extern void gi_rows_delete(GiRows *rows);
+/* Add the values as a new row */
+extern void gi_rows_insert(GiRows *rows);
+extern void gi_rows_end(GiRows *rows);
+
+/* cache.c: call before reading about a relation that a table depends on */
+extern void gi_table_depends_on(const GiTable *table, Oid relid);
+
+/* table.c, index.c: these build in "context", and return NULL if it is gone */
+extern GiTable *gi_table_load(Oid relid, MemoryContext context);
+extern GiIndex *gi_index_load(GiTable *table, const GiIndexRow *row,
+							  MemoryContext context);
+/* The table that a partition belongs to, detaching or not; else InvalidOid */
+extern Oid gi_parent_of(Oid relid);
+/* What a member records of where its partition points; NULL for a local one */
+extern char *gi_member_source(const GiMember *member);
+
+/* options.c */
+extern void gi_options_init(void);
+
+#endif /* GI_CATALOG_PRIVATE_H */
