@@ -55,4 +55,42 @@
 #define gi_recomputes_column(command) ((void) (command), false)
 #endif
 
+#if PG_VERSION_NUM < 170000
+#define gi_index_create(heap, name, info, names, collations, classes,         \
+						options)                                              \
+	index_create(heap, name, InvalidOid, InvalidOid, InvalidOid, InvalidOid,  \
+				 info, names, (info)->ii_Am, (heap)->rd_rel->reltablespace,   \
+				 collations, classes, options, (Datum) 0, 0, 0, false, true,  \
+				 NULL)
+#define gi_reindex_relation(relid, params) reindex_relation(relid, 0, params)
+#else
+#define gi_index_create(heap, name, info, names, collations, classes,         \
+						options)                                              \
+	index_create(heap, name, InvalidOid, InvalidOid, InvalidOid, InvalidOid,  \
+				 info, names, (info)->ii_Am, (heap)->rd_rel->reltablespace,   \
+				 collations, classes, NULL, options, NULL, (Datum) 0, 0, 0,   \
+				 false, true, NULL)
+#define gi_reindex_relation(relid, params)                                    \
+	reindex_relation(NULL, relid, 0, params)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define gi_plain_index_info(n, am)                                            \
+	makeIndexInfo(n, n, am, NIL, NIL, false, false, true, false, false, false)
+#elif PG_VERSION_NUM >= 160000
+#define gi_plain_index_info(n, am)                                            \
+	makeIndexInfo(n, n, am, NIL, NIL, false, false, true, false, false)
+#else
+#define gi_plain_index_info(n, am)                                            \
+	makeIndexInfo(n, n, am, NIL, NIL, false, false, true, false)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define gi_index_beginscan(heap, index, snapshot, nkeys)                      \
+	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
+#else
+#define gi_index_beginscan(heap, index, snapshot, nkeys)                      \
+	index_beginscan(heap, index, snapshot, nkeys, 0)
+#endif
+
 #endif /* GI_COMPAT_H */

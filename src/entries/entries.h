@@ -3,9 +3,9 @@
  *	  The index table: what an entry is, and where entries are kept.
  *
  * An entry is identified by its member and its row key.  Entries are kept in
- * ordinary tables with B-trees, on the coordinator or on index servers; callers
- * cannot tell which.  An entry whose member is not one of the index's counts
- * for nothing.
+ * ordinary tables with B-trees, on the coordinator or on index servers, and
+ * callers cannot tell which.  An entry whose member is not one of the index's
+ * counts for nothing.
  */
 #ifndef GI_ENTRIES_H
 #define GI_ENTRIES_H
@@ -19,15 +19,15 @@
 
 typedef struct GiEntry
 {
-	int32  member;
-	int64  version; /* of the base row */
-	Datum *values;	/* one for each of index->columns */
-	bool  *isnull;
+	int32 member;
+	int64 version; /* of the base row */
+	Datum *values; /* one for each of index->columns */
+	bool *isnull;
 
 	/* Which stored version this is; set only in entries that were read */
-	int				index_partition;
+	int index_partition;
 	ItemPointerData tid;
-	TransactionId	xmin;
+	TransactionId xmin;
 } GiEntry;
 
 extern void gi_entries_init(void);
@@ -35,11 +35,14 @@ extern void gi_entries_init(void);
 /* entry.c.  Results are allocated in the current memory context. */
 extern GiEntry *gi_entry_copy(const GiIndex *index, const GiEntry *entry);
 /* In index order, on the key alone; nulls are equal */
-extern int gi_compare_keys(const GiIndex *index, const GiEntry *a, const GiEntry *b);
+extern int gi_compare_keys(const GiIndex *index, const GiEntry *a,
+						   const GiEntry *b);
 /* By member, then by row key */
-extern int gi_compare_rows(const GiIndex *index, const GiEntry *a, const GiEntry *b);
+extern int gi_compare_rows(const GiIndex *index, const GiEntry *a,
+						   const GiEntry *b);
 /* Are all columns the same, byte for byte? */
-extern bool gi_entry_identical(const GiIndex *index, const GiEntry *a, const GiEntry *b);
+extern bool gi_entry_identical(const GiIndex *index, const GiEntry *a,
+							   const GiEntry *b);
 /* Is the index unique, and the key one that no other row may have? */
 extern bool gi_entry_claims_key(const GiIndex *index, const GiEntry *entry);
 /* "(a, b)=(1, 2)", or NULL if the current user may not see the key */
@@ -48,26 +51,29 @@ extern char *gi_describe_key(const GiIndex *index, const GiEntry *entry);
 /*
  * Hash the first n key columns, so that equal keys hash alike.  types may name
  * for each value another type of the column's operator family, or be NULL.
- * Returns false if such a value has no compatible hash.  Columns whose type has
- * no hash function contribute nothing.
+ * Returns false if such a value has no compatible hash.  Columns whose type
+ * has no hash function contribute nothing.
  */
-extern bool gi_hash_key(const GiIndex *index, int n, const Datum *values, const bool *isnull, const Oid *types, uint32 *hash);
+extern bool gi_hash_key(const GiIndex *index, int n, const Datum *values,
+						const bool *isnull, const Oid *types, uint32 *hash);
 
 /* derive.c: from base rows to entries */
 typedef struct GiDeriver GiDeriver;
 
 extern GiDeriver *gi_deriver_create(GiIndex *index);
-extern void		  gi_deriver_free(GiDeriver *deriver);
+extern void gi_deriver_free(GiDeriver *deriver);
 
 /*
  * The entry of a row of the root table, or NULL if the predicate excludes it.
  * Only index->attnums are read.  Values are detoasted and live in the current
- * memory context or in the slot.  Expressions run as the table's owner.  A null
- * in the row key is an error.
+ * memory context or in the slot.  Expressions run as the table's owner.  A
+ * null in the row key is an error.
  */
-extern GiEntry *gi_derive(GiDeriver *deriver, int32 member, int64 version, TupleTableSlot *row);
-/* An entry with nothing but the member and the row key, whatever the predicate */
-extern GiEntry *gi_derive_row_key(const GiIndex *index, int32 member, TupleTableSlot *row);
+extern GiEntry *gi_derive(GiDeriver *deriver, int32 member, int64 version,
+						  TupleTableSlot *row);
+/* An entry of just the member and the row key, whatever the predicate */
+extern GiEntry *gi_derive_row_key(const GiIndex *index, int32 member,
+								  TupleTableSlot *row);
 
 /* spool.c: any number of entries in bounded memory, each with a tag */
 typedef struct GiSpool GiSpool;
@@ -79,24 +85,28 @@ typedef enum GiSpoolOrder
 	GI_SPOOL_BY_KEY	 /* index order: key, row key, member */
 } GiSpoolOrder;
 
-extern GiSpool *gi_spool_begin(GiIndex *index, GiSpoolOrder order, int memory_kb);
-extern void		gi_spool_put(GiSpool *spool, const GiEntry *entry, int32 tag);
+extern GiSpool *gi_spool_begin(GiIndex *index, GiSpoolOrder order,
+							   int memory_kb);
+extern void gi_spool_put(GiSpool *spool, const GiEntry *entry, int32 tag);
 /* After the last put.  The entry lasts until the next call; NULL at the end. */
 extern GiEntry *gi_spool_next(GiSpool *spool, int32 *tag);
-extern void		gi_spool_end(GiSpool *spool);
+extern void gi_spool_end(GiSpool *spool);
 
 /* Entry tables.  All of this is undone if the transaction aborts. */
 
 /* For an index whose store number was just assigned */
 extern void gi_store_create(GiIndex *index);
-/* Drop the coordinator's tables of a store, if it has any */
+/*
+ * Drop the coordinator's tables of a store, if it has any.  Not while
+ * PostgreSQL is deleting objects: parts of the tables may be on its list.
+ */
 extern void gi_store_drop(int32 store);
 /* Drop from a server the tables of ours that no index uses; returns how many */
 extern int gi_store_sweep_server(Oid serverid, Oid roleid);
 /* The qualified name of an index partition's table, and its size or -1 */
 extern char *gi_store_table_name(const GiIndex *index, int index_partition);
 extern int64 gi_store_size(const GiIndex *index, int index_partition);
-/* The coordinator's table of an index partition, or InvalidOid: for statistics */
+/* The coordinator's table of an index partition, or InvalidOid */
 extern Oid gi_store_relid(const GiIndex *index, int index_partition);
 
 /*
@@ -118,21 +128,30 @@ typedef struct GiStore GiStore;
 typedef struct GiConflict
 {
 	GiEntry *ours;
-	GiEntry *theirs; /* locked by this transaction */
-	bool	 own;	 /* this transaction wrote it */
+	GiEntry *theirs; /* locked by this transaction; its member is not retired,
+					  * but may be newer than the caller's definition */
+	bool own;		 /* this transaction wrote it */
 } GiConflict;
 
 extern GiStore *gi_store_open(GiIndex *index, int timeout);
-extern void		gi_store_close(GiStore *store);
+extern void gi_store_close(GiStore *store);
 
 /*
- * Remove the entries of the removals' rows, waiting for uncommitted ones.  Then
+ * Promise that each removal has the key of its row's entry, and that the row
+ * of an addition has no entry under another key once the removals are done.
+ * Then only the index partitions of those keys are touched, instead of all.
+ */
+extern void gi_store_expect_keys(GiStore *store);
+
+/*
+ * Remove the entries of the removals' rows, waiting for uncommitted ones. Then
  * write the additions, each in place of any entry that its row has, even an
  * equal one.  With "claim", also wait for every uncommitted change to an entry
  * with a claimed key, and return a GiConflict for each entry that remains.  Of
  * two concurrent claims on one key, exactly one waits for the other.
  */
-extern List *gi_store_apply(GiStore *store, List *removals, List *additions, bool claim);
+extern List *gi_store_apply(GiStore *store, List *removals, List *additions,
+							bool claim);
 
 /* The latest committed entries of these rows, in any index partition; no wait */
 extern List *gi_store_find_rows(GiStore *store, List *rows);
@@ -149,16 +168,17 @@ extern int64 gi_store_sweep(GiStore *store, int32 member, int64 limit);
 
 /* Reading entries */
 
-#define GI_IS_NULL	   (BTMaxStrategyNumber + 1)
+#define GI_IS_NULL (BTMaxStrategyNumber + 1)
 #define GI_IS_NOT_NULL (BTMaxStrategyNumber + 2)
 
 /* "column operator value", whichever way the column is ordered */
 typedef struct GiCondition
 {
-	int				column;	  /* a key column, or for a row comparison the next in index order */
-	StrategyNumber	strategy; /* a B-tree strategy, GI_IS_NULL or GI_IS_NOT_NULL */
-	Oid				type;	  /* the operator's right input type */
-	Datum			value;	  /* not null */
+	/* A key column, or for a row comparison the next in index order */
+	int column;
+	StrategyNumber strategy;  /* a B-tree's, GI_IS_NULL or GI_IS_NOT_NULL */
+	Oid type;				  /* the operator's right input type */
+	Datum value;			  /* not null */
 	struct GiCondition *next; /* the rest of a row comparison */
 } GiCondition;
 
@@ -167,16 +187,19 @@ typedef struct GiCursor GiCursor;
 /*
  * Read the entries in some ranges, each a list of GiConditions that must all
  * hold, one range after the other and each in index order.  Entries of retired
- * members are left out.  "expected" says how many the caller is likely to want,
- * or is 0.  Returns NULL if an index server is unavailable; a later failure is
- * an error.  Index servers ignore the snapshot and show their latest entries as
- * of this call.
+ * members are left out.  "expected" says how many the caller is likely to
+ * want, or is 0.  Returns NULL if an index server is unavailable; a later
+ * failure is an error.  Index servers ignore the snapshot and show their
+ * latest entries as of this call.
  */
-extern GiCursor *gi_cursor_open(GiIndex *index, List *ranges, ScanDirection direction, Snapshot snapshot, int64 expected);
+extern GiCursor *gi_cursor_open(GiIndex *index, List *ranges,
+								ScanDirection direction, Snapshot snapshot,
+								int64 expected);
 /* All entries of one member, in any order */
-extern GiCursor *gi_cursor_open_member(const GiMember *member, Snapshot snapshot);
+extern GiCursor *gi_cursor_open_member(const GiMember *member,
+									   Snapshot snapshot);
 /* The entry lasts until the next call; NULL at the end */
 extern GiEntry *gi_cursor_next(GiCursor *cursor);
-extern void		gi_cursor_close(GiCursor *cursor);
+extern void gi_cursor_close(GiCursor *cursor);
 
 #endif /* GI_ENTRIES_H */

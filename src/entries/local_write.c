@@ -1,0 +1,545 @@
+/*
+ * local_write.c
+ *	  Changing entries in the coordinator's tables.
+ *
+ * Writers look with a dirty snapshot, as a unique B-tree does.  It shows the
+ * latest entries and who is changing them, and takes no predicate locks.
+ *
+ * The B-trees are not unique, since a direct write on a shard can leave a
+ * duplicate that has to be stored.  Instead, a key is looked for and inserted
+ * under a short lock on its hash.  Whoever comes second finds the uncommitted
+ * entry of the first, and waits without that lock and before inserting.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
+#include "storage/lmgr.h"
+#include "storage/proc.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "entries/store.h"
+
+/* A load inserts this many entries at once, or as many as fit in that memory */
+#define LOAD_BATCH 1000
+#define LOAD_MEMORY ((Size) 4 * 1024 * 1024)
+
+static GiShelf *
+get_shelf(GiStore *store, int partition)
+{
+	if (store->shelves[partition] == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(store->context);
+
+		store->shelves[partition] =
+			gi_shelf_open(store->index, partition, RowExclusiveLock);
+		MemoryContextSwitchTo(caller);
+	}
+	return store->shelves[partition];
+}
+
+static void
+init_equality(ScanKey key, int attno, const GiIndex *index,
+			  const GiEntry *entry, int position)
+{
+	const GiColumn *column = &index->columns[position];
+
+	if (entry->isnull[position])
+		ScanKeyEntryInitialize(key, SK_ISNULL | SK_SEARCHNULL,
+							   (AttrNumber) attno, InvalidStrategy, InvalidOid,
+							   InvalidOid, InvalidOid, (Datum) 0);
+	else
+		ScanKeyEntryInitialize(
+			key, 0, (AttrNumber) attno, BTEqualStrategyNumber, InvalidOid,
+			column->collation,
+			get_opcode(gi_column_operator(column, column->type,
+										  BTEqualStrategyNumber)),
+			entry->values[position]);
+}
+
+static IndexScanDesc
+begin_scan(GiShelf *shelf, bool by_row, Snapshot snapshot, ScanKey keys,
+		   int nkeys)
+{
+	IndexScanDesc scan = gi_index_beginscan(
+		shelf->table, gi_shelf_btree(shelf, by_row, RowExclusiveLock),
+		snapshot, nkeys);
+
+	index_rescan(scan, keys, nkeys, NULL, 0);
+	return scan;
+}
+
+static IndexScanDesc
+scan_row(const GiIndex *index, GiShelf *shelf, const GiEntry *row,
+		 Snapshot snapshot)
+{
+	ScanKeyData keys[INDEX_MAX_KEYS];
+	int n = 1;
+
+	ScanKeyInit(keys, 1, BTEqualStrategyNumber, F_INT4EQ,
+				Int32GetDatum(row->member));
+	for (int i = index->row_key; i < index->ncolumns; i++, n++)
+		init_equality(&keys[n], n + 1, index, row, i);
+	return begin_scan(shelf, true, snapshot, keys, n);
+}
+
+static IndexScanDesc
+scan_key(const GiIndex *index, GiShelf *shelf, const GiEntry *entry,
+		 Snapshot snapshot)
+{
+	ScanKeyData keys[INDEX_MAX_KEYS];
+
+	for (int i = 0; i < index->nkeys; i++)
+		init_equality(&keys[i], i + 1, index, entry, i);
+	return begin_scan(shelf, false, snapshot, keys, index->nkeys);
+}
+
+static bool
+scan_next(IndexScanDesc scan, GiShelf *shelf)
+{
+	CHECK_FOR_INTERRUPTS();
+	return index_getnext_slot(scan, ForwardScanDirection, shelf->slot);
+}
+
+static void
+end_scan(IndexScanDesc scan, GiShelf *shelf)
+{
+	ExecClearTuple(shelf->slot);
+	index_endscan(scan);
+}
+
+static GiEntry *
+copy_current(const GiIndex *index, GiShelf *shelf)
+{
+	GiEntry entry;
+
+	gi_shelf_read(index, shelf, &entry);
+	return gi_entry_copy(index, &entry);
+}
+
+/* Who is changing the tuple that a dirty snapshot has just seen, if anybody */
+static TransactionId
+changer(const SnapshotData *dirty)
+{
+	return TransactionIdIsValid(dirty->xmin) ? dirty->xmin : dirty->xmax;
+}
+
+/* Wait for a transaction, no longer than the store's timeout or lock_timeout */
+static void
+wait_for(const GiStore *store, TransactionId xid)
+{
+	int lock_timeout = LockTimeout;
+
+	if (store->timeout > 0 &&
+		(lock_timeout == 0 || store->timeout < lock_timeout))
+		LockTimeout = store->timeout;
+	PG_TRY();
+	{
+		XactLockTableWait(xid, NULL, NULL, XLTW_None);
+	}
+	PG_FINALLY();
+	{
+		LockTimeout = lock_timeout;
+	}
+	PG_END_TRY();
+}
+
+/*
+ * Lock the tuple in the shelf's slot without waiting, since the heap's own
+ * waits know nothing of our timeout.  On failure *blocker says whom to wait
+ * for, if anybody, before looking again.
+ */
+static bool
+lock_current(GiShelf *shelf, TransactionId *blocker)
+{
+	HeapTupleData tuple = {.t_self = shelf->slot->tts_tid};
+	HeapTupleHeader header =
+		ExecFetchSlotHeapTuple(shelf->slot, false, NULL)->t_data;
+	TM_FailureData failure;
+	Buffer buffer;
+	TM_Result result;
+
+	/* A command cannot touch what it has written itself */
+	if (TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(header)))
+		CommandCounterIncrement();
+
+	result = heap_lock_tuple(shelf->table, &tuple, GetCurrentCommandId(true),
+							 LockTupleExclusive, LockWaitSkip, false, &buffer,
+							 &failure);
+	ReleaseBuffer(buffer);
+	*blocker = result == TM_WouldBlock ? failure.xmax : InvalidTransactionId;
+
+	/* Of a multixact that only locks, the heap names nobody */
+	if (result == TM_WouldBlock && !TransactionIdIsValid(*blocker))
+		pg_usleep(1000);
+	return result == TM_Ok;
+}
+
+/* Delete the tuple in the shelf's slot; on failure as lock_current() */
+static bool
+delete_current(GiShelf *shelf, TransactionId *blocker)
+{
+	if (!lock_current(shelf, blocker))
+		return false;
+	simple_heap_delete(shelf->table, &shelf->slot->tts_tid);
+	return true;
+}
+
+/* Delete a row's entries from one index partition; returns whether it had any */
+static bool
+remove_from(GiStore *store, int partition, const GiEntry *row)
+{
+	GiShelf *shelf = get_shelf(store, partition);
+	bool removed = false;
+	bool finished;
+
+	do
+	{
+		SnapshotData dirty;
+		IndexScanDesc scan;
+		TransactionId blocker = InvalidTransactionId;
+
+		InitDirtySnapshot(dirty);
+		scan = scan_row(store->index, shelf, row, &dirty);
+		finished = true;
+		while (finished && scan_next(scan, shelf))
+		{
+			blocker = changer(&dirty);
+			finished = !TransactionIdIsValid(blocker) &&
+					   delete_current(shelf, &blocker);
+			removed |= finished;
+		}
+		end_scan(scan, shelf);
+		if (TransactionIdIsValid(blocker))
+			wait_for(store, blocker);
+	} while (!finished);
+	return removed;
+}
+
+static void
+remove_everywhere(GiStore *store, const GiEntry *row)
+{
+	for (int i = 0; i < store->index->nindex_partitions; i++)
+		remove_from(store, i, row);
+}
+
+static void
+index_tuple(GiShelf *shelf, bool by_row, TupleTableSlot *slot)
+{
+	Relation btree = gi_shelf_btree(shelf, by_row, RowExclusiveLock);
+	Datum values[INDEX_MAX_KEYS];
+	bool isnull[INDEX_MAX_KEYS];
+
+	for (int i = 0; i < btree->rd_index->indnatts; i++)
+		values[i] =
+			slot_getattr(slot, btree->rd_index->indkey.values[i], &isnull[i]);
+	index_insert(btree, values, isnull, &slot->tts_tid, shelf->table,
+				 UNIQUE_CHECK_NO, false, NULL);
+}
+
+static void
+insert_entry(const GiIndex *index, GiShelf *shelf, const GiEntry *entry)
+{
+	gi_entry_to_slot(index, entry, shelf->slot);
+	ExecStoreVirtualTuple(shelf->slot);
+	simple_table_tuple_insert(shelf->table, shelf->slot);
+	index_tuple(shelf, false, shelf->slot);
+	index_tuple(shelf, true, shelf->slot);
+	ExecClearTuple(shelf->slot);
+}
+
+/*
+ * Lock the entries that have a key, and add them to *conflicts.  If one is
+ * being changed, adds nothing and fails as lock_current().
+ */
+static bool
+lock_rivals(GiStore *store, GiShelf *shelf, GiEntry *ours, List **conflicts,
+			TransactionId *blocker)
+{
+	List *found = NIL;
+	bool locked = true;
+	SnapshotData dirty;
+	IndexScanDesc scan;
+
+	InitDirtySnapshot(dirty);
+	scan = scan_key(store->index, shelf, ours, &dirty);
+	while (locked && scan_next(scan, shelf))
+	{
+		GiConflict *conflict = palloc(sizeof(GiConflict));
+
+		*blocker = changer(&dirty);
+		conflict->ours = ours;
+		conflict->theirs = copy_current(store->index, shelf);
+		if (!gi_member_counts(store->index, conflict->theirs->member))
+			continue;
+		conflict->own =
+			TransactionIdIsCurrentTransactionId(conflict->theirs->xmin);
+		locked =
+			!TransactionIdIsValid(*blocker) && lock_current(shelf, blocker);
+		found = lappend(found, conflict);
+	}
+	end_scan(scan, shelf);
+	if (locked)
+		*conflicts = list_concat(*conflicts, found);
+	return locked;
+}
+
+/*
+ * Insert an entry of a unique index; it is a claim unless conflicts is NULL.
+ * The others take the lock too: a scan can miss an entry that is replaced
+ * while it runs.
+ */
+static void
+insert_unique(GiStore *store, GiShelf *shelf, GiEntry *entry, List **conflicts)
+{
+	TransactionId blocker = InvalidTransactionId;
+	LOCKTAG tag;
+	uint32 hash;
+
+	gi_hash_key(store->index, store->index->nkeys, entry->values,
+				entry->isnull, NULL, &hash);
+	GI_SET_LOCKTAG(tag, GI_LOCK_KEY, store->index->oid, hash);
+
+	LockAcquire(&tag, ExclusiveLock, false, false);
+	while (conflicts != NULL &&
+		   !lock_rivals(store, shelf, entry, conflicts, &blocker))
+	{
+		LockRelease(&tag, ExclusiveLock, false);
+		if (TransactionIdIsValid(blocker))
+			wait_for(store, blocker);
+		LockAcquire(&tag, ExclusiveLock, false, false);
+	}
+	insert_entry(store->index, shelf, entry);
+	LockRelease(&tag, ExclusiveLock, false);
+}
+
+List *
+gi_local_apply(GiStore *store, List *removals, List *additions, bool claim)
+{
+	GiIndex *index = store->index;
+	bool exact = store->exact && index->nindex_partitions > 1;
+	List *conflicts = NIL;
+	ListCell *cell;
+
+	foreach (cell, removals)
+	{
+		GiEntry *row = lfirst(cell);
+
+		if (!exact || !remove_from(store, gi_entry_partition(index, row), row))
+			remove_everywhere(store, row);
+	}
+
+	foreach (cell, additions)
+	{
+		GiEntry *entry = lfirst(cell);
+		GiShelf *shelf = get_shelf(store, gi_entry_partition(index, entry));
+
+		if (exact)
+			remove_from(store, shelf->partition, entry);
+		else
+			remove_everywhere(store, entry);
+
+		if (gi_entry_claims_key(index, entry))
+			insert_unique(store, shelf, entry, claim ? &conflicts : NULL);
+		else
+			insert_entry(index, shelf, entry);
+	}
+	CommandCounterIncrement();
+	return conflicts;
+}
+
+List *
+gi_local_find_rows(GiStore *store, List *rows)
+{
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	List *entries = NIL;
+	ListCell *cell;
+
+	foreach (cell, rows)
+	{
+		for (int i = 0; i < store->index->nindex_partitions; i++)
+		{
+			GiShelf *shelf = get_shelf(store, i);
+			IndexScanDesc scan =
+				scan_row(store->index, shelf, lfirst(cell), snapshot);
+
+			while (scan_next(scan, shelf))
+				entries = lappend(entries, copy_current(store->index, shelf));
+			end_scan(scan, shelf);
+		}
+	}
+	UnregisterSnapshot(snapshot);
+	return entries;
+}
+
+/* Put an entry that was read into the shelf's slot, if it still exists */
+static bool
+refetch(const GiIndex *index, GiShelf *shelf, const GiEntry *entry,
+		Snapshot dirty)
+{
+	ItemPointerData tid = entry->tid;
+	GiEntry stored;
+
+	/* Vacuum may have cut off the page, or given the place to another entry */
+	if (ItemPointerGetBlockNumber(&tid) >=
+			RelationGetNumberOfBlocks(shelf->table) ||
+		!table_tuple_fetch_row_version(shelf->table, &tid, dirty, shelf->slot))
+		return false;
+	gi_shelf_read(index, shelf, &stored);
+	return stored.xmin == entry->xmin &&
+		   gi_compare_rows(index, &stored, entry) == 0;
+}
+
+/* Is an entry that was read still there?  If so, it can be removed too. */
+bool
+gi_local_check(GiStore *store, const GiEntry *entry, bool remove)
+{
+	GiShelf *shelf = get_shelf(store, entry->index_partition);
+	SnapshotData dirty;
+	bool exists;
+
+	InitDirtySnapshot(dirty);
+	while ((exists = refetch(store->index, shelf, entry, &dirty)))
+	{
+		TransactionId blocker = changer(&dirty);
+
+		if (!TransactionIdIsValid(blocker) &&
+			(!remove || delete_current(shelf, &blocker)))
+			break;
+		ExecClearTuple(shelf->slot);
+		if (TransactionIdIsValid(blocker))
+			wait_for(store, blocker);
+		CHECK_FOR_INTERRUPTS();
+	}
+	ExecClearTuple(shelf->slot);
+	if (remove)
+		CommandCounterIncrement();
+	return exists;
+}
+
+/* Entries that are being changed are left for another time */
+int64
+gi_local_sweep(GiStore *store, int32 member, int64 limit)
+{
+	int64 count = 0;
+	SnapshotData dirty;
+	ScanKeyData key;
+
+	InitDirtySnapshot(dirty);
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_INT4EQ,
+				Int32GetDatum(member));
+	for (int i = 0; i < store->index->nindex_partitions && count < limit; i++)
+	{
+		GiShelf *shelf = get_shelf(store, i);
+		IndexScanDesc scan = begin_scan(shelf, true, &dirty, &key, 1);
+
+		while (count < limit && scan_next(scan, shelf))
+		{
+			TransactionId blocker = changer(&dirty);
+
+			if (!TransactionIdIsValid(blocker) &&
+				delete_current(shelf, &blocker))
+				count++;
+		}
+		end_scan(scan, shelf);
+	}
+	CommandCounterIncrement();
+	return count;
+}
+
+/* Insert entries into one table, with slots that the caller provides */
+static void
+load_batch(GiStore *store, GiShelf *shelf, List *entries,
+		   TupleTableSlot **slots, bool indexed)
+{
+	int n = list_length(entries);
+
+	for (int i = 0; i < n; i++)
+	{
+		gi_entry_to_slot(store->index, list_nth(entries, i), slots[i]);
+		ExecStoreVirtualTuple(slots[i]);
+	}
+	table_multi_insert(shelf->table, slots, n, GetCurrentCommandId(true), 0,
+					   NULL);
+	for (int i = 0; i < n; i++)
+	{
+		if (indexed)
+		{
+			index_tuple(shelf, false, slots[i]);
+			index_tuple(shelf, true, slots[i]);
+		}
+		ExecClearTuple(slots[i]);
+	}
+}
+
+/* Sorting builds a B-tree much faster than inserting does */
+static void
+rebuild_btrees(GiStore *store, int partition)
+{
+	Oid relid = RelationGetRelid(get_shelf(store, partition)->table);
+	ReindexParams params = {0};
+
+	gi_shelf_close(store->shelves[partition]);
+	store->shelves[partition] = NULL;
+	gi_reindex_relation(relid, &params);
+}
+
+void
+gi_local_load(GiStore *store, GiSpool *entries, bool empty)
+{
+	GiIndex *index = store->index;
+	MemoryContext context = AllocSetContextCreate(
+		CurrentMemoryContext, "global_index load", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext batch = AllocSetContextCreate(context, "global_index batch",
+												ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	TupleDesc desc =
+		CreateTupleDescCopy(RelationGetDescr(get_shelf(store, 0)->table));
+	TupleTableSlot *slots[LOAD_BATCH];
+	int n;
+
+	/* Rebuilding locks out readers, so it is for tables that nobody else sees */
+	bool rebuild = empty && get_shelf(store, 0)->table->rd_createSubid !=
+								InvalidSubTransactionId;
+
+	for (int i = 0; i < LOAD_BATCH; i++)
+		slots[i] = MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple);
+
+	MemoryContextSwitchTo(batch);
+	do
+	{
+		List **lists = palloc0(index->nindex_partitions * sizeof(List *));
+		GiEntry *entry;
+
+		CHECK_FOR_INTERRUPTS();
+		for (n = 0; n < LOAD_BATCH &&
+					MemoryContextMemAllocated(batch, false) < LOAD_MEMORY &&
+					(entry = gi_spool_next(entries, NULL)) != NULL;
+			 n++)
+		{
+			int partition = gi_entry_partition(index, entry);
+
+			lists[partition] =
+				lappend(lists[partition], gi_entry_copy(index, entry));
+		}
+		for (int i = 0; i < index->nindex_partitions; i++)
+		{
+			if (lists[i] != NIL)
+				load_batch(store, get_shelf(store, i), lists[i], slots,
+						   !rebuild);
+		}
+		MemoryContextReset(batch);
+	} while (n > 0);
+
+	CommandCounterIncrement();
+	for (int i = 0; rebuild && i < index->nindex_partitions; i++)
+		rebuild_btrees(store, i);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+}

@@ -1,0 +1,117 @@
+/*
+ * store.h
+ *	  What the files of this part share with each other.
+ */
+#ifndef GI_STORE_H
+#define GI_STORE_H
+
+#include "access/genam.h"
+#include "catalog/index.h"
+#include "utils/rel.h"
+
+#include "entries/entries.h"
+
+/* An entry table has the index's columns, and then these two */
+#define GI_MEMBER_COLUMN(index) ((index)->ncolumns)
+#define GI_VERSION_COLUMN(index) ((index)->ncolumns + 1)
+
+/* Entries are ordered by this many columns, and then by member */
+#define GI_NORDERED(index)                                                    \
+	((index)->nkeys + (index)->ncolumns - (index)->row_key)
+
+/* The column that is i'th in that order */
+static inline int
+gi_ordered_column(const GiIndex *index, int i)
+{
+	return i < index->nkeys ? i : index->row_key + i - index->nkeys;
+}
+
+struct GiStore
+{
+	GiIndex *index;
+	int timeout;
+	bool exact; /* see gi_store_expect_keys() */
+	MemoryContext context;
+	struct GiShelf **shelves; /* by index partition; NULL until opened */
+};
+
+/* A source of entries for a cursor, in order of range and then of the index */
+typedef struct GiStream
+{
+	bool (*next)(struct GiStream *stream);
+	void (*close)(struct GiStream *stream);
+	int range; /* that the entry is in */
+	GiEntry entry;
+} GiStream;
+
+/* What a cursor reads */
+typedef struct GiRequest
+{
+	GiIndex *index;
+	List *ranges;
+	Bitmapset **partitions; /* for each range, where its entries can be */
+	int32 member;			/* if not 0, the one range is this member */
+	ScanDirection direction;
+	Snapshot snapshot;
+	int64 expected;
+} GiRequest;
+
+/* entry.c */
+extern GiEntry *gi_entry_create(const GiIndex *index, int32 member,
+								int64 version);
+extern int gi_compare_prefix(const GiIndex *index, int n, const GiEntry *a,
+							 const GiEntry *b);
+extern int gi_compare_entries(const GiIndex *index, const GiEntry *a,
+							  const GiEntry *b);
+extern Oid gi_column_operator(const GiColumn *column, Oid type,
+							  StrategyNumber strategy);
+extern void gi_entry_to_slot(const GiIndex *index, const GiEntry *entry,
+							 TupleTableSlot *slot);
+extern void gi_entry_from_slot(const GiIndex *index, TupleTableSlot *slot,
+							   GiEntry *entry);
+
+/* placement.c: which index partition holds what */
+extern GiIndex *gi_placement_hold(GiIndex *index);
+extern GiIndex *gi_placement_begin_read(GiIndex *index);
+extern void gi_placement_end_read(const GiIndex *index);
+extern bool gi_placement_visible(const GiIndex *index, Snapshot snapshot);
+extern Bitmapset *gi_all_partitions(const GiIndex *index);
+extern int gi_split_ways(const GiIndex *index, const GiEntry *entry);
+extern int gi_entry_partition(const GiIndex *index, const GiEntry *entry);
+extern Bitmapset *gi_range_partitions(const GiIndex *index, List *range);
+
+/* tables.c: the tables on the coordinator */
+
+/* An open entry table */
+typedef struct GiShelf
+{
+	int partition;
+	Relation table;
+	Relation by_key; /* key, row key, member; NULL until opened */
+	Relation by_row; /* member, row key; likewise */
+	TupleTableSlot *slot;
+} GiShelf;
+
+extern char *gi_column_name(const GiIndex *index, int column);
+extern GiShelf *gi_shelf_open(const GiIndex *index, int partition,
+							  LOCKMODE mode);
+extern Relation gi_shelf_btree(GiShelf *shelf, bool by_row, LOCKMODE mode);
+extern void gi_shelf_close(GiShelf *shelf);
+extern void gi_shelf_read(const GiIndex *index, GiShelf *shelf,
+						  GiEntry *entry);
+
+/* local_scan.c */
+extern List *gi_local_streams(const GiRequest *request);
+
+/* local_write.c: gi_store_*() for the coordinator */
+extern List *gi_local_apply(GiStore *store, List *removals, List *additions,
+							bool claim);
+extern List *gi_local_find_rows(GiStore *store, List *rows);
+extern bool gi_local_check(GiStore *store, const GiEntry *entry, bool remove);
+extern void gi_local_load(GiStore *store, GiSpool *entries, bool empty);
+extern int64 gi_local_sweep(GiStore *store, int32 member, int64 limit);
+
+/* store.c */
+extern bool gi_member_counts(GiIndex *index, int32 member);
+
+#endif /* GI_STORE_H */

@@ -1,0 +1,342 @@
+/*
+ * tables.c
+ *	  Making, opening and dropping a store's tables on the coordinator.
+ *
+ * They belong to the extension, so pg_dump leaves them out and pg_upgrade does
+ * not.  They are found by name, which REINDEX and pg_upgrade preserve.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "catalog/dependency.h"
+#include "catalog/heap.h"
+#include "catalog/indexing.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_am.h"
+#include "catalog/pg_collation.h"
+#include "catalog/pg_extension.h"
+#include "catalog/pg_type.h"
+#include "catalog/toasting.h"
+#include "commands/defrem.h"
+#include "commands/extension.h"
+#include "nodes/makefuncs.h"
+#include "utils/builtins.h"
+#include "utils/fmgrprotos.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "entries/store.h"
+
+static char *
+table_name(int32 store, int partition)
+{
+	return psprintf("entries_%d_%d", store, partition);
+}
+
+static char *
+btree_name(const char *table, bool by_row)
+{
+	return psprintf("%s_%s", table, by_row ? "row" : "key");
+}
+
+static Oid
+find_relation(const char *name)
+{
+	return get_relname_relid(name, get_namespace_oid(GI_EXTENSION, false));
+}
+
+static Oid
+require_relation(const char *name)
+{
+	Oid relid = find_relation(name);
+
+	if (!OidIsValid(relid))
+		ereport(ERROR,
+				(errcode(ERRCODE_INDEX_CORRUPTED),
+				 errmsg("relation \"%s.%s\" of a global index does not exist",
+						GI_EXTENSION, name),
+				 errhint("Drop the index and create it again.")));
+	return relid;
+}
+
+char *
+gi_column_name(const GiIndex *index, int column)
+{
+	if (column < index->nkeys)
+		return psprintf("key%d", column + 1);
+	if (column < index->row_key)
+		return psprintf("include%d", column - index->nkeys + 1);
+	if (column < index->ncolumns)
+		return psprintf("row%d", column - index->row_key + 1);
+	return column == GI_MEMBER_COLUMN(index) ? "member" : "version";
+}
+
+/* Without this, a FOR ALL TABLES publication would forbid DELETE */
+static void
+set_replica_identity(Oid relid)
+{
+	Relation pg_class = table_open(RelationRelationId, RowExclusiveLock);
+	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(relid));
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for relation %u", relid);
+	((Form_pg_class) GETSTRUCT(tuple))->relreplident = REPLICA_IDENTITY_FULL;
+	CatalogTupleUpdate(pg_class, &tuple->t_self, tuple);
+	table_close(pg_class, RowExclusiveLock);
+}
+
+/*
+ * It is for the indexed table to keep its types and collations from being
+ * dropped.  The copies of its columns go quietly with them.
+ */
+static void
+set_dependencies(Oid relid, TupleDesc desc)
+{
+	ObjectAddress table;
+	ObjectAddress other;
+
+	deleteDependencyRecordsForClass(RelationRelationId, relid,
+									ExtensionRelationId, DEPENDENCY_EXTENSION);
+	deleteDependencyRecordsForClass(RelationRelationId, relid, TypeRelationId,
+									DEPENDENCY_NORMAL);
+	deleteDependencyRecordsForClass(RelationRelationId, relid,
+									CollationRelationId, DEPENDENCY_NORMAL);
+
+	ObjectAddressSet(table, RelationRelationId, relid);
+	ObjectAddressSet(other, ExtensionRelationId,
+					 get_extension_oid(GI_EXTENSION, false));
+	recordDependencyOn(&table, &other, DEPENDENCY_EXTENSION);
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(desc, i);
+
+		table.objectSubId = i + 1;
+		ObjectAddressSet(other, TypeRelationId, attribute->atttypid);
+		recordDependencyOn(&table, &other, DEPENDENCY_AUTO);
+		ObjectAddressSet(other, CollationRelationId, attribute->attcollation);
+		if (OidIsValid(other.objectId))
+			recordDependencyOn(&table, &other, DEPENDENCY_AUTO);
+	}
+}
+
+/* Returns the new table, open.  Default privileges do not apply to it. */
+static Relation
+create_table(const GiIndex *index, const char *name, TupleDesc desc)
+{
+	Oid relid = heap_create_with_catalog(
+		name, get_namespace_oid(GI_EXTENSION, false),
+		get_rel_tablespace(index->oid), InvalidOid, InvalidOid, InvalidOid,
+		gi_catalog_owner(), HEAP_TABLE_AM_OID, desc, NIL, RELKIND_RELATION,
+		RELPERSISTENCE_PERMANENT, false, false, ONCOMMIT_NOOP, (Datum) 0,
+		false, false, true, InvalidOid, NULL);
+
+	CommandCounterIncrement();
+	set_replica_identity(relid);
+	set_dependencies(relid, desc);
+	CommandCounterIncrement();
+	NewRelationCreateToastTable(relid, (Datum) 0);
+	return table_open(relid, NoLock);
+}
+
+/* "columns" lists positions in the table, and "options" has the order of each */
+static void
+create_btree(Relation table, bool by_row, List *columns, int16 *options)
+{
+	int n = list_length(columns);
+	IndexInfo *info = gi_plain_index_info(n, BTREE_AM_OID);
+	Oid collations[INDEX_MAX_KEYS];
+	Oid classes[INDEX_MAX_KEYS];
+	List *names = NIL;
+
+	for (int i = 0; i < n; i++)
+	{
+		Form_pg_attribute attribute =
+			TupleDescAttr(RelationGetDescr(table), list_nth_int(columns, i));
+
+		info->ii_IndexAttrNumbers[i] = attribute->attnum;
+		collations[i] = attribute->attcollation;
+		classes[i] = GetDefaultOpClass(attribute->atttypid, BTREE_AM_OID);
+		names = lappend(names, pstrdup(NameStr(attribute->attname)));
+	}
+	gi_index_create(table, btree_name(RelationGetRelationName(table), by_row),
+					info, names, collations, classes, options);
+	CommandCounterIncrement();
+}
+
+static void
+create_entry_table(const GiIndex *index, int partition)
+{
+	TupleDesc desc = CreateTemplateTupleDesc(GI_VERSION_COLUMN(index) + 1);
+	int16 ascending[INDEX_MAX_KEYS] = {0};
+	int16 options[INDEX_MAX_KEYS] = {0};
+	List *ordered = NIL;
+	Relation table;
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		AttrNumber attnum = (AttrNumber) (i + 1);
+
+		TupleDescInitEntry(desc, attnum, gi_column_name(index, i),
+						   TupleDescAttr(index->entry_desc, i)->atttypid, -1,
+						   0);
+		if (i < index->ncolumns && OidIsValid(index->columns[i].collation))
+			TupleDescInitEntryCollation(desc, attnum,
+										index->columns[i].collation);
+	}
+	for (int i = 0; i < GI_NORDERED(index); i++)
+	{
+		const GiColumn *column = &index->columns[gi_ordered_column(index, i)];
+
+		ordered = lappend_int(ordered, gi_ordered_column(index, i));
+		options[i] =
+			(int16) ((column->descending ? INDOPTION_DESC : 0) |
+					 (column->nulls_first ? INDOPTION_NULLS_FIRST : 0));
+	}
+
+	table = create_table(index, table_name(index->store, partition), desc);
+	create_btree(table, true,
+				 lcons_int(GI_MEMBER_COLUMN(index),
+						   list_copy_tail(ordered, index->nkeys)),
+				 ascending);
+	create_btree(table, false, lappend_int(ordered, GI_MEMBER_COLUMN(index)),
+				 options);
+	table_close(table, NoLock);
+}
+
+void
+gi_store_create(GiIndex *index)
+{
+	if (GI_NORDERED(index) >= INDEX_MAX_KEYS)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_TOO_MANY_COLUMNS),
+			 errmsg(
+				 "the key and the row key of global index \"%s\" have more than %d columns together",
+				 index->name, INDEX_MAX_KEYS - 1)));
+	if (index->servers != NIL)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("index servers are not supported")));
+
+	for (int i = 0; i < index->nindex_partitions; i++)
+		create_entry_table(index, i);
+}
+
+/* Returns false if there is no such table */
+static bool
+drop_table(const char *name)
+{
+	ObjectAddress table;
+
+	ObjectAddressSet(table, RelationRelationId, find_relation(name));
+	if (!OidIsValid(table.objectId))
+		return false;
+	deleteDependencyRecordsForClass(RelationRelationId, table.objectId,
+									ExtensionRelationId, DEPENDENCY_EXTENSION);
+	CommandCounterIncrement();
+	performDeletion(&table, DROP_CASCADE,
+					PERFORM_DELETION_INTERNAL | PERFORM_DELETION_QUIETLY);
+	return true;
+}
+
+void
+gi_store_drop(int32 store)
+{
+	int partition = 0;
+
+	while (drop_table(table_name(store, partition)))
+		partition++;
+}
+
+char *
+gi_store_table_name(const GiIndex *index, int index_partition)
+{
+	return quote_qualified_identifier(
+		GI_EXTENSION, table_name(index->store, index_partition));
+}
+
+Oid
+gi_store_relid(const GiIndex *index, int index_partition)
+{
+	return find_relation(table_name(index->store, index_partition));
+}
+
+int64
+gi_store_size(const GiIndex *index, int index_partition)
+{
+	Relation table = try_relation_open(gi_store_relid(index, index_partition),
+									   AccessShareLock);
+	Datum size;
+
+	if (table == NULL)
+		return -1;
+	size = DirectFunctionCall1(pg_total_relation_size,
+							   ObjectIdGetDatum(RelationGetRelid(table)));
+	relation_close(table, AccessShareLock);
+	return DatumGetInt64(size);
+}
+
+GiShelf *
+gi_shelf_open(const GiIndex *index, int partition, LOCKMODE mode)
+{
+	GiShelf *shelf = palloc0(sizeof(GiShelf));
+
+	shelf->partition = partition;
+	shelf->table = table_open(
+		require_relation(table_name(index->store, partition)), mode);
+	if (RelationGetNumberOfAttributes(shelf->table) !=
+		GI_VERSION_COLUMN(index) + 1)
+		elog(ERROR, "table \"%s\" does not match global index \"%s\"",
+			 RelationGetRelationName(shelf->table), index->name);
+	shelf->slot = table_slot_create(shelf->table, NULL);
+	return shelf;
+}
+
+Relation
+gi_shelf_btree(GiShelf *shelf, bool by_row, LOCKMODE mode)
+{
+	Relation *btree = by_row ? &shelf->by_row : &shelf->by_key;
+
+	if (*btree == NULL)
+		*btree =
+			index_open(require_relation(btree_name(
+						   RelationGetRelationName(shelf->table), by_row)),
+					   mode);
+	return *btree;
+}
+
+void
+gi_shelf_close(GiShelf *shelf)
+{
+	ExecDropSingleTupleTableSlot(shelf->slot);
+	if (shelf->by_key != NULL)
+		index_close(shelf->by_key, NoLock);
+	if (shelf->by_row != NULL)
+		index_close(shelf->by_row, NoLock);
+	table_close(shelf->table, NoLock);
+}
+
+/*
+ * The entry in the shelf's slot, pointing into it.  Values that are stored out
+ * of line are fetched into the current memory context, since a copy of the
+ * entry may outlive them.
+ */
+void
+gi_shelf_read(const GiIndex *index, GiShelf *shelf, GiEntry *entry)
+{
+	HeapTuple tuple = ExecFetchSlotHeapTuple(shelf->slot, false, NULL);
+
+	gi_entry_from_slot(index, shelf->slot, entry);
+	entry->index_partition = shelf->partition;
+	entry->tid = shelf->slot->tts_tid;
+	entry->xmin = HeapTupleHeaderGetRawXmin(tuple->t_data);
+
+	for (int i = 0; HeapTupleHasExternal(tuple) && i < index->ncolumns; i++)
+	{
+		if (index->columns[i].typlen == -1 && !entry->isnull[i])
+			entry->values[i] =
+				PointerGetDatum(PG_DETOAST_DATUM_PACKED(entry->values[i]));
+	}
+}
