@@ -35,11 +35,13 @@ CREATE TABLE coordinator (
 );
 INSERT INTO coordinator VALUES (pg_catalog.gen_random_uuid());
 
--- An index, and the number that names its entry tables
+-- An index, the number that names its entry tables, and the highest epoch of
+-- a partition that has left it
 CREATE TABLE store (
     indexrelid oid PRIMARY KEY,
     relid oid NOT NULL,
-    id integer NOT NULL
+    id integer NOT NULL,
+    retired_epoch bigint NOT NULL
 );
 
 -- A partition's share in an index.  A retired one has state 'x'.

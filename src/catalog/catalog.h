@@ -169,6 +169,10 @@ extern GiIndex *gi_index_get(Oid indexoid, bool missing_ok);
 extern GiPartition *gi_partition_get(GiTable *table, Oid relid);
 extern GiMember *gi_member_get(GiIndex *index, int32 id);
 
+/* The shard's names for a foreign table, indexed or not, which is locked */
+extern char *gi_remote_table(Oid relid); /* quoted and qualified */
+extern char *gi_remote_column(Oid relid, AttrNumber attnum); /* unquoted */
+
 /*
  * Changes.  Each is transactional, invalidates the table's relcache entry, and
  * is visible to the next lookup.  They work on the latest row whatever the
@@ -219,6 +223,8 @@ extern int32 gi_index_register(Oid indexoid, Oid relid);
 extern int32 gi_index_unregister(Oid indexoid);
 /* A partition has left the table: its entries stop counting, and get swept */
 extern void gi_member_retire(Oid indexoid, Oid partition);
+/* The highest epoch of a partition that has left the index, or 0 */
+extern int64 gi_retired_epoch(Oid indexoid);
 
 /* Members that were replaced or removed, and whose entries remain */
 extern List *gi_retired_members(const GiIndex *index); /* integer list */
@@ -240,7 +246,7 @@ typedef struct GiLeftover
 
 /* Survives an abort of the calling transaction, and a crash */
 extern void gi_leftover_add(Oid serverid, Oid roleid);
-/* Those of transactions that have ended; omits dropped servers and roles */
+/* Omits those of other running transactions, and dropped servers and roles */
 extern List *gi_leftovers(void);
 /* Forgets only what this process's last call of gi_leftovers() saw */
 extern void gi_leftover_forget(Oid serverid, Oid roleid);

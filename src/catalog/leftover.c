@@ -114,7 +114,8 @@ gi_leftovers(void)
 	{
 		GiLeftover leftover = leftover_of(&rows);
 
-		if (TransactionIdIsInProgress(writer_of(&rows)))
+		if (!TransactionIdIsCurrentTransactionId(writer_of(&rows)) &&
+			TransactionIdIsInProgress(writer_of(&rows)))
 			continue;
 		writers = list_append_unique_oid(writers, writer_of(&rows));
 		if (is_reachable(&leftover))

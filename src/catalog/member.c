@@ -18,7 +18,8 @@ enum
 {
 	STORE_INDEX,
 	STORE_TABLE,
-	STORE_ID
+	STORE_ID,
+	STORE_RETIRED_EPOCH
 };
 
 enum
@@ -204,6 +205,7 @@ gi_index_register(Oid indexoid, Oid relid)
 	set_column(&rows, STORE_INDEX, ObjectIdGetDatum(indexoid));
 	set_column(&rows, STORE_TABLE, ObjectIdGetDatum(relid));
 	set_column(&rows, STORE_ID, Int32GetDatum(store));
+	set_column(&rows, STORE_RETIRED_EPOCH, Int64GetDatum(0));
 	gi_rows_insert(&rows);
 
 	/* The first corrects "not indexed" answers, the second cached plans */
@@ -280,9 +282,11 @@ gi_member_update(const GiMember *member, GiMemberState state, int64 epoch,
 	return current;
 }
 
-static void
+/* Returns the epoch of the member that was retired, or 0 if there was none */
+static int64
 retire(Oid indexoid, Oid partition)
 {
+	int64 epoch = 0;
 	bool overtaken;
 
 	/* Whoever retired the member while we waited may have added another */
@@ -298,6 +302,7 @@ retire(Oid indexoid, Oid partition)
 				continue;
 			if (gi_rows_lock(&rows) && !is_retired(&rows))
 			{
+				epoch = DatumGetInt64(rows.values[MEMBER_EPOCH]);
 				set_column(&rows, MEMBER_STATE, CharGetDatum(STATE_RETIRED));
 				gi_rows_update(&rows);
 			}
@@ -306,6 +311,7 @@ retire(Oid indexoid, Oid partition)
 		}
 		gi_rows_end(&rows);
 	} while (overtaken);
+	return epoch;
 }
 
 int32
@@ -332,18 +338,38 @@ void
 gi_member_retire(Oid indexoid, Oid partition)
 {
 	GiRows rows;
+	int64 epoch;
 
 	if (!gi_catalog_exists())
 		return;
 
-	retire(indexoid, partition);
+	epoch = retire(indexoid, partition);
 	forget_progress(list_make1_oid(partition));
+
+	gi_rows_begin(&rows, GI_REL_STORE, indexoid, RowExclusiveLock);
+	if (gi_rows_next(&rows) && gi_rows_lock(&rows))
+	{
+		if (epoch > DatumGetInt64(rows.values[STORE_RETIRED_EPOCH]))
+		{
+			set_column(&rows, STORE_RETIRED_EPOCH, Int64GetDatum(epoch));
+			gi_rows_update(&rows);
+		}
+		invalidate(DatumGetObjectId(rows.values[STORE_TABLE]));
+	}
+	gi_rows_end(&rows);
+}
+
+int64
+gi_retired_epoch(Oid indexoid)
+{
+	GiRows rows;
+	int64 epoch = 0;
 
 	gi_rows_begin(&rows, GI_REL_STORE, indexoid, AccessShareLock);
 	if (gi_rows_next(&rows))
-		invalidate(DatumGetObjectId(rows.values[STORE_TABLE]));
+		epoch = DatumGetInt64(rows.values[STORE_RETIRED_EPOCH]);
 	gi_rows_end(&rows);
-	CommandCounterIncrement();
+	return epoch;
 }
 
 List *

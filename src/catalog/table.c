@@ -115,11 +115,10 @@ gi_member_source(const GiMember *member)
 	return digest(&parts);
 }
 
-/* The shard's name for a column of the root table */
+/* The shard's name for a column, by postgres_fdw's rules */
 static char *
-remote_column(Oid relid, Form_pg_attribute column)
+remote_column(Oid relid, char *name)
 {
-	char *name = NameStr(column->attname);
 	HeapTuple tuple = SearchSysCacheAttName(relid, name);
 
 	if (HeapTupleIsValid(tuple))
@@ -132,30 +131,57 @@ remote_column(Oid relid, Form_pg_attribute column)
 	return name;
 }
 
-/* Fill in where a foreign partition points, by postgres_fdw's rules */
-static bool
-load_foreign(GiPartition *partition, MemoryContext context)
+char *
+gi_remote_column(Oid relid, AttrNumber attnum)
 {
-	HeapTuple tuple = SearchSysCacheCopy1(FOREIGNTABLEREL,
-										  ObjectIdGetDatum(partition->relid));
-	char *schema = get_namespace_name(get_rel_namespace(partition->relid));
-	TupleDesc desc = partition->table->desc;
-	ForeignServer *server;
-	StringInfoData address;
-	List *options;
-	char *name;
+	return remote_column(relid, get_attname(relid, attnum, false));
+}
 
-	if (!HeapTupleIsValid(tuple) || schema == NULL)
-		return false;
-	partition->serverid = ((Form_pg_foreign_table) GETSTRUCT(tuple))->ftserver;
-	server = GetForeignServerExtended(partition->serverid, FSV_MISSING_OK);
-	if (server == NULL)
-		return false;
+/* The same for a table.  Returns its server, or NULL if it has vanished. */
+static ForeignServer *
+remote_table(Oid relid, char **schema, char **name)
+{
+	HeapTuple tuple =
+		SearchSysCacheCopy1(FOREIGNTABLEREL, ObjectIdGetDatum(relid));
+	List *options;
+
+	*schema = get_namespace_name(get_rel_namespace(relid));
+	*name = get_rel_name(relid);
+	if (!HeapTupleIsValid(tuple) || *schema == NULL || *name == NULL)
+		return NULL;
 
 	options =
 		options_in(FOREIGNTABLEREL, tuple, Anum_pg_foreign_table_ftoptions);
-	schema = option_value(options, "schema_name", schema);
-	name = option_value(options, "table_name", partition->name);
+	*schema = option_value(options, "schema_name", *schema);
+	*name = option_value(options, "table_name", *name);
+	return GetForeignServerExtended(
+		((Form_pg_foreign_table) GETSTRUCT(tuple))->ftserver, FSV_MISSING_OK);
+}
+
+char *
+gi_remote_table(Oid relid)
+{
+	char *schema;
+	char *name;
+
+	if (remote_table(relid, &schema, &name) == NULL)
+		elog(ERROR, "cache lookup failed for foreign table %u", relid);
+	return quote_qualified_identifier(schema, name);
+}
+
+/* Fill in where a foreign partition points */
+static bool
+load_foreign(GiPartition *partition, MemoryContext context)
+{
+	TupleDesc desc = partition->table->desc;
+	char *schema;
+	char *name;
+	ForeignServer *server = remote_table(partition->relid, &schema, &name);
+	StringInfoData address;
+
+	if (server == NULL)
+		return false;
+	partition->serverid = server->serverid;
 	partition->remote_table =
 		MemoryContextStrdup(context, quote_qualified_identifier(schema, name));
 
@@ -173,7 +199,8 @@ load_foreign(GiPartition *partition, MemoryContext context)
 		if (!TupleDescAttr(desc, i)->attisdropped)
 			partition->remote_columns[i] = MemoryContextStrdup(
 				context,
-				remote_column(partition->relid, TupleDescAttr(desc, i)));
+				remote_column(partition->relid,
+							  NameStr(TupleDescAttr(desc, i)->attname)));
 	return true;
 }
 
