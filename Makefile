@@ -52,10 +52,30 @@ $(OBJS) $(OBJS:.o=.bc): | $(EMBEDDED)
 
 export PG_CONFIG
 
-.PHONY: test format lint clean-sandboxes
+.PHONY: test sanitize soak demo bench dist deb distcheck format lint clean-sandboxes
 
 test:
 	@$(top)test/run $(TESTS)
+
+sanitize:
+	@$(top)test/run --sanitize $(TESTS)
+
+soak: FAULTS = 500
+soak:
+	@GLOBAL_INDEX_FAULTS=$(FAULTS) GLOBAL_INDEX_TEST_TIMEOUT=0 $(top)test/run test/t/crash.pl
+
+demo:
+	@$(top)test/demo/run $(if $(PSQL),--psql)
+
+bench:
+	@$(top)test/bench/run $(if $(PUBLISH),--publish) $(if $(ROWS),--rows=$(ROWS)) \
+		$(if $(PACE),--pace=$(PACE)) $(SECTIONS)
+
+dist deb:
+	@$(top)test/package $@
+
+distcheck:
+	@$(top)test/distcheck
 
 format:
 	clang-format -i $(call files,src/*.[ch] src/*/*.[ch])

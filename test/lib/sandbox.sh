@@ -5,51 +5,64 @@
 #
 #   install/    the server's bin, lib and share folders, and the extension
 #   source/     a copy of the checkout, with the object files
-#   template/   a fresh data directory, to copy instead of running initdb
-#   run.*/      the data directories and logs of one run
+#   template/   a fresh data directory
 #
-# It lives in the temporary folder, because servers refuse to run as root and
-# the user that stands in for root may not be able to read the checkout.
+# It lives in the temporary folder, because the user that stands in for root may
+# not be able to read the checkout.
 
-checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+# shellcheck source=test/lib/servers.sh
+source "$(dirname "${BASH_SOURCE[0]}")/servers.sh"
+# shellcheck source=test/lib/packages.sh
+source "$(dirname "${BASH_SOURCE[0]}")/packages.sh"
 
-die() {
-	echo "${0##*/}: $*" >&2
-	exit 1
-}
-
-# Runs a command as the user that owns the servers.
-unprivileged() {
-	if ((EUID == 0)); then
-		setpriv --reuid=nobody --regid="$(id -g nobody)" --clear-groups \
-			env HOME="$sandbox" USER=nobody LOGNAME=nobody "$@"
-	else
-		"$@"
-	fi
-}
-
-# Hands a folder to that user.
-give_away() {
-	((EUID != 0)) || chown "nobody:$(id -g nobody)" "$@"
-}
-
-# Makes an empty sandbox and prints its path.
-sandbox_create() {
+# Prints the absolute path of a program.
+locate_program() {
 	local path
-	path=$(mktemp -d "${TMPDIR:-/tmp}/global_index.XXXXXX")
-	chmod 755 "$path"
-	echo "$path"
+	path=$(command -v "$1") || die "found no $1"
+	realpath -s "$path"
 }
 
-# Prints the path of the sandbox that this checkout keeps for an installation.
-# Builds with different flags need different values of the second argument.
+major_version() {
+	"$1" --version | sed -E 's/^[^0-9]*([0-9]+).*/\1/'
+}
+
+# Lists the project's files under the current folder, without what a build makes.
+source_files() {
+	find . -regextype posix-extended -type f \
+		-regex '\./((\.ci|docs|expected|sql|src|test)/.*|[^/]*\.(md|control)|Makefile|LICENSE|\.(clang|perl)[^/]*|\.gitignore)' \
+		! -regex '.*\.(o|d|bc|inc)' -printf '%P\n' | LC_ALL=C sort
+}
+
+checksums() {
+	(cd "$1" && source_files | xargs -r -d '\n' sha1sum)
+}
+
+# Prints the lines that only the first of two lists of checksums has, as file names.
+only_in_first() {
+	grep -vxFf <(echo "$2") <<<"$1" | cut -s -d' ' -f3- || true
+}
+
+# Only files that differ are copied and get a new time, so the build is incremental.
+copy_source() {
+	local target=$1 new old
+	mkdir -p "$target"
+	new=$(checksums "$checkout")
+	old=$(checksums "$target")
+	only_in_first "$old" "$new" | (cd "$target" && xargs -r -d '\n' rm)
+	only_in_first "$new" "$old" | (cd "$checkout" && xargs -r -d '\n' cp --parents -t "$target")
+	chmod -R a+rX "$target"
+}
+
+# Prints the path of the sandbox that this checkout keeps for an installation
+# and for the compiler flags in COPT.
 sandbox_cached() {
 	local link
-	link=$checkout/.sandbox/$({ "$1" && echo "$checkout" "${2-plain}"; } | cksum | cut -d' ' -f1)
-	if [[ ! -d $link || ! -O $link ]]; then
-		mkdir -p "$checkout/.sandbox"
-		ln -sfn "$(sandbox_create)" "$link"
-	fi
+	link=$checkout/.sandbox/$({ "$1" && echo "$checkout $EUID ${COPT-}"; } | cksum | cut -d' ' -f1)
+	mkdir -p "$checkout/.sandbox"
+	(
+		flock 9
+		[[ -d $link && -O $link ]] || ln -sfn "$(temporary_folder)" "$link"
+	) 9<"$checkout/.sandbox"
 	readlink "$link"
 }
 
@@ -77,93 +90,48 @@ copy_installation() {
 	mv "$root.new" "$root"
 }
 
-# sandbox_install PG_CONFIG SANDBOX [MAKE ARGUMENT...]
+# build PG_CONFIG FOLDER [MAKE ARGUMENT...]
+build() {
+	local pg_config=$1 folder=$2 path compiler
+	shift 2
+
+	# A binary distribution may name a compiler that it does not ship.
+	path=$PATH:$("$pg_config" --bindir)
+	compiler=$("$pg_config" --cc)
+	PATH=$path command -v "${compiler%% *}" >/dev/null || compiler=gcc
+	env -u MAKEFLAGS -u MAKELEVEL PATH="$path" make -s -C "$folder" -j"$(nproc)" \
+		PG_CONFIG="$pg_config" CC="$compiler" "$@"
+}
+
+# sandbox_install PG_CONFIG SANDBOX
 #
 # Brings a sandbox up to date with the checkout.
 sandbox_install() (
-	local pg_config=$1 path=$2 compiler
-	shift 2
+	local config=$1 path=$2
 	umask 022
+	mkdir -p "$path"
+	chmod 755 "$path"
 	exec 9>"$path/lock"
 	flock 9
-	[[ -d $path/install ]] || copy_installation "$pg_config" "$path/install"
+	[[ -d $path/install ]] || copy_installation "$config" "$path/install"
+	copy_source "$path/source"
 
-	# Only files that differ get a new time, so the build is incremental.
-	rsync -rlp --checksum --delete --chmod=a+rX --exclude=/.git \
-		--exclude-from="$checkout/.gitignore" "$checkout/" "$path/source"
-
-	# A binary distribution may name a compiler that it does not ship.
-	PATH=$PATH:$("$pg_config" --bindir)
-	compiler=$("$pg_config" --cc)
-	command -v "${compiler%% *}" >/dev/null || compiler=gcc
-	env -u MAKEFLAGS -u MAKELEVEL make -s -C "$path/source" -j"$(nproc)" install \
-		PG_CONFIG="$pg_config" DESTDIR="$path/install" CC="$compiler" with_llvm=no "$@"
+	# Another run may be using the library, so it is not replaced for nothing.
+	if [[ ! -f $path/installed || $(checksums "$path/source") != "$(<"$path/installed")" ]]; then
+		rm -f "$path/installed"
+		build "$config" "$path/source" install DESTDIR="$path/install" with_llvm=no
+		checksums "$path/source" >"$path/installed"
+	fi
 )
 
 # sandbox_enter PG_CONFIG SANDBOX
 #
-# Puts the sandbox's programs on PATH, with nothing in the environment that
-# could lead them to another server, and changes to its copy of the checkout.
+# Puts the sandbox's programs on PATH, and changes to its copy of the checkout.
 sandbox_enter() {
-	local name
-	sandbox=$2
-	bindir=$sandbox/install$("$1" --bindir)
-	pgxs_tests=$sandbox/install$("$1" --pkglibdir)/pgxs/src/test
-	for name in $(compgen -e PG); do
-		[[ $name == PG_* ]] || unset "$name"
-	done
-	export PATH=$bindir:$PATH LC_ALL=C INITDB_TEMPLATE=$sandbox/template
+	bindir=$2/install$("$1" --bindir)
+	pgxs_tests=$2/install$("$1" --pkglibdir)/pgxs/src/test
+	export PATH=$bindir:$PATH INITDB_TEMPLATE=$2/template
 	export PG_REGRESS=$pgxs_tests/regress/pg_regress
-	cd "$sandbox/source" || exit
-	(flock 9 && make_template) 9>"$sandbox/lock"
-}
-
-# The socket is in a private folder and trusts; TCP asks for a password.
-make_template() {
-	local new=$INITDB_TEMPLATE.new
-	[[ ! -d $INITDB_TEMPLATE ]] || return 0
-	rm -rf "$new"
-	mkdir "$new"
-	give_away "$new"
-	unprivileged initdb -D "$new" --no-sync --no-locale --encoding=UTF8 \
-		--auth-local=trust --auth-host=scram-sha-256 >/dev/null
-	mv "$new" "$INITDB_TEMPLATE"
-}
-
-# Makes the folder $run for this run's servers, which end with the script.
-run_begin() {
-	run=$(mktemp -d "$sandbox/run.XXXXXX")
-	give_away "$run"
-	trap run_end EXIT
-	trap 'exit 130' INT TERM HUP
-}
-
-run_end() {
-	local pidfile
-	while IFS= read -r pidfile; do
-		unprivileged pg_ctl stop -s -m immediate -D "${pidfile%/*}" 2>/dev/null || true
-	done < <(find "$run" -maxdepth 5 -name postmaster.pid)
-	rm -rf "$run"
-}
-
-# server_start NAME [SETTING...]
-#
-# Starts a new server in $run on a free port, and points PGHOST and PGPORT at it.
-server_start() {
-	local data=$run/$1 _
-	shift
-	cp -a "$INITDB_TEMPLATE" "$data"
-	printf '%s\n' "listen_addresses = '127.0.0.1'" "unix_socket_directories = '$run'" \
-		"log_line_prefix = '%m [%p] %q%d %a '" "$@" >>"$data/postgresql.conf"
-
-	# Only binding a port shows that it is free.
-	for _ in {1..20}; do
-		export PGHOST=$run PGPORT=$((10200 + RANDOM % 22000))
-		echo "port = $PGPORT" >>"$data/postgresql.conf"
-		rm -f "$data.log"
-		unprivileged pg_ctl start -s -D "$data" -l "$data.log" 2>/dev/null && return
-		grep -qE 'already in use|lock file' "$data.log" || break
-	done
-	cat "$data.log" >&2
-	die "could not start a server in $data"
+	cd "$2/source" || exit
+	(flock 9 && make_template) 9>"$2/lock"
 }
