@@ -93,4 +93,15 @@
 	index_beginscan(heap, index, snapshot, nkeys, 0)
 #endif
 
+#if PG_VERSION_NUM >= 160000
+#define gi_check_permissions(stmt)                                            \
+	ExecCheckPermissions((stmt)->rtable, (stmt)->permInfos, true)
+#define gi_attrmap_if_required(from, to)                                      \
+	build_attrmap_by_name_if_req(from, to, false)
+#else
+#define gi_check_permissions(stmt) ExecCheckRTPerms((stmt)->rtable, true)
+#define gi_attrmap_if_required build_attrmap_by_name_if_req
+#define EXEC_FLAG_EXPLAIN_GENERIC 0
+#endif
+
 #endif /* GI_COMPAT_H */

@@ -1,0 +1,75 @@
+/*
+ * internal.h
+ *	  What the files of this folder offer each other.
+ */
+#ifndef GI_MODIFY_INTERNAL_H
+#define GI_MODIFY_INTERNAL_H
+
+#include "executor/execdesc.h"
+#include "nodes/extensible.h"
+#include "nodes/pathnodes.h"
+#include "optimizer/planner.h"
+
+#include "route/route.h"
+
+/* What an index said about one use of its table in a statement */
+typedef struct GiProbe
+{
+	const GiIndex *index;
+	List *relids;	/* the partitions to ask and their ancestors, sorted */
+	int nasked;		/* the partitions among those */
+	List *distrust; /* why some are asked whatever the entries say */
+} GiProbe;
+
+/* One run of the planner over a statement that writes or locks rows */
+typedef struct GiPlanning
+{
+	QueryDesc *execution; /* NULL unless the statement is about to run */
+	bool generic;		  /* the parameters have no values */
+	List *probes;
+	List *levels; /* private to narrow.c */
+} GiPlanning;
+
+/* narrow.c: call it for each relation that the planner looks up */
+extern void gi_narrow(GiPlanning *planning, PlannerInfo *root,
+					  RelOptInfo *rel);
+
+/* probe.c */
+
+/* The conditions on a base relation that can be evaluated ahead of the plan */
+extern List *gi_early_conditions(PlannerInfo *root, const RelOptInfo *rel);
+/* NULL if no index helps.  Names no partition unless the statement runs. */
+extern GiProbe *gi_probe(const GiPlanning *planning, GiTable *table, int varno,
+						 List *conditions);
+
+/* report.c: put a node on top of a started statement, for EXPLAIN to show */
+extern void gi_report_probes(QueryDesc *query, List *probes);
+
+/* arbiter.c: planning ON CONFLICT */
+
+/*
+ * Find the global arbiters of each data-modifying part of a query, and take
+ * them out of its ON CONFLICT clause.  Returns NIL if there is nothing to do,
+ * else what gi_arbiters_attach() needs to complete the plan.
+ */
+extern List *gi_arbiters_extract(Query *query, ParamListInfo params);
+extern void gi_arbiters_attach(PlannedStmt *stmt, List *inserts);
+
+/* conflict.c: executing it */
+
+/* A node to put between a ModifyTable and its source of rows */
+extern Plan *gi_conflict_plan(Plan *source, List *index_oids);
+/* Tell those nodes of a started statement which ModifyTable each belongs to */
+extern void gi_conflict_start(QueryDesc *query);
+
+/* reserve.c: keys that are claimed ahead of their rows */
+typedef struct GiReservations GiReservations;
+
+extern GiReservations *gi_reservations_begin(List *indexes);
+/* Reserve all keys of a row of the root table, or none if one is taken */
+extern bool gi_reserve(GiReservations *reservations, TupleTableSlot *row);
+/* Keep the last row's keys to the end, or give them up now */
+extern void gi_reservations_settle(GiReservations *reservations, bool keep);
+extern void gi_reservations_end(GiReservations *reservations);
+
+#endif /* GI_MODIFY_INTERNAL_H */

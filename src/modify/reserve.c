@@ -1,0 +1,183 @@
+/*
+ * reserve.c
+ *	  Claiming unique keys before their rows are inserted.
+ *
+ * Maintenance claims keys at the end of a statement, which is too late to skip
+ * a row.  So ON CONFLICT first claims each key with a placeholder: an entry of
+ * a member that does not exist.  Readers ignore it, and other writers wait for
+ * it as for any uncommitted entry.  The placeholders are removed before the
+ * real entries are written, so none is ever committed.
+ */
+#include "postgres.h"
+
+#include "common/pg_prng.h"
+#include "executor/tuptable.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "modify/internal.h"
+#include "write/write.h"
+
+/* How many placeholders are removed at a time */
+#define RELEASE_CHUNK 1000
+
+typedef struct Arbiter
+{
+	GiIndex *index;
+	GiDeriver *deriver;
+	GiStore *store;
+	GiEntry *last; /* the placeholder of the row being inserted, if any */
+	GiSpool *kept; /* those of the rows before it */
+} Arbiter;
+
+struct GiReservations
+{
+	List *arbiters;
+	MemoryContext row_context;
+	int32 member; /* of the last placeholders */
+};
+
+GiReservations *
+gi_reservations_begin(List *indexes)
+{
+	GiReservations *reservations = palloc0(sizeof(GiReservations));
+	ListCell *cell;
+
+	reservations->row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "global_index reservation",
+							  ALLOCSET_DEFAULT_SIZES);
+	reservations->member =
+		pg_prng_int32p(&pg_global_prng_state) | PG_INT32_MIN;
+
+	foreach (cell, indexes)
+	{
+		Arbiter *arbiter = palloc0(sizeof(Arbiter));
+
+		arbiter->index = lfirst(cell);
+		arbiter->deriver = gi_deriver_create(arbiter->index);
+		arbiter->store = gi_store_open(arbiter->index, gi_write_timeout());
+		arbiter->kept =
+			gi_spool_begin(arbiter->index, GI_SPOOL_AS_PUT, work_mem);
+		reservations->arbiters = lappend(reservations->arbiters, arbiter);
+	}
+	return reservations;
+}
+
+static bool
+has_row_key(const GiIndex *index, TupleTableSlot *row)
+{
+	for (int i = index->row_key; i < index->ncolumns; i++)
+		if (slot_attisnull(row, index->columns[i].attnum))
+			return false;
+	return true;
+}
+
+static bool
+reserve_key(Arbiter *arbiter, int32 member, TupleTableSlot *row)
+{
+	GiEntry *entry;
+
+	/* A constraint refuses such a row, unless a shard's trigger completes it */
+	if (!has_row_key(arbiter->index, row))
+		return true;
+
+	entry = gi_derive(arbiter->deriver, member, 0, row);
+	if (entry == NULL || !gi_entry_claims_key(arbiter->index, entry))
+		return true;
+
+	entry = gi_entry_copy(arbiter->index, entry);
+	if (!gi_write_try_claim(arbiter->store, arbiter->index, entry))
+		return false;
+	arbiter->last = entry;
+	return true;
+}
+
+bool
+gi_reserve(GiReservations *reservations, TupleTableSlot *row)
+{
+	MemoryContext caller = MemoryContextSwitchTo(reservations->row_context);
+	bool reserved = true;
+	ListCell *cell;
+
+	/*
+	 * An entry replaces any other of the same member and row key, and two rows
+	 * that are offered may well share a row key.  So each gets its own member.
+	 */
+	reservations->member = (reservations->member + 1) | PG_INT32_MIN;
+
+	foreach (cell, reservations->arbiters)
+		reserved =
+			reserved && reserve_key(lfirst(cell), reservations->member, row);
+	MemoryContextSwitchTo(caller);
+
+	if (!reserved)
+		gi_reservations_settle(reservations, false);
+	return reserved;
+}
+
+void
+gi_reservations_settle(GiReservations *reservations, bool keep)
+{
+	MemoryContext caller = MemoryContextSwitchTo(reservations->row_context);
+	ListCell *cell;
+
+	foreach (cell, reservations->arbiters)
+	{
+		Arbiter *arbiter = lfirst(cell);
+
+		if (arbiter->last == NULL)
+			continue;
+		if (keep)
+			gi_spool_put(arbiter->kept, arbiter->last, 0);
+		else
+			gi_store_apply(arbiter->store, list_make1(arbiter->last), NIL,
+						   false);
+		arbiter->last = NULL;
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(reservations->row_context);
+}
+
+/* Remove some of the placeholders; returns whether there may be more */
+static bool
+release_chunk(Arbiter *arbiter, MemoryContext context)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	List *chunk = NIL;
+	GiEntry *entry;
+	int32 tag;
+	bool full = false;
+
+	while (!full && (entry = gi_spool_next(arbiter->kept, &tag)) != NULL)
+	{
+		MemoryContextSwitchTo(context);
+		chunk = lappend(chunk, gi_entry_copy(arbiter->index, entry));
+		full = list_length(chunk) == RELEASE_CHUNK;
+		MemoryContextSwitchTo(caller);
+	}
+
+	MemoryContextSwitchTo(context);
+	if (chunk != NIL)
+		gi_store_apply(arbiter->store, chunk, NIL, false);
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(context);
+	return full;
+}
+
+void
+gi_reservations_end(GiReservations *reservations)
+{
+	ListCell *cell;
+
+	foreach (cell, reservations->arbiters)
+	{
+		Arbiter *arbiter = lfirst(cell);
+
+		while (release_chunk(arbiter, reservations->row_context))
+			CHECK_FOR_INTERRUPTS();
+		gi_spool_end(arbiter->kept);
+		gi_store_close(arbiter->store);
+		gi_deriver_free(arbiter->deriver);
+	}
+	MemoryContextDelete(reservations->row_context);
+}
