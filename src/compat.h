@@ -25,6 +25,8 @@
 #endif
 
 #if PG_VERSION_NUM < 170000
+#include "storage/latch.h"
+
 #define CreateWaitEventSet(owner, nevents) CreateWaitEventSet(CurrentMemoryContext, nevents)
 #define WaitEventExtensionNew(name) PG_WAIT_EXTENSION
 #endif
