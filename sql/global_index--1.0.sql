@@ -19,9 +19,11 @@ CREATE OPERATOR CLASS any_ops DEFAULT FOR TYPE anyelement USING global AS STORAG
 
 CREATE FUNCTION capture_row() RETURNS trigger
     AS 'MODULE_PATHNAME', 'gi_capture_row' LANGUAGE c;
+CREATE FUNCTION capture_truncate() RETURNS trigger
+    AS 'MODULE_PATHNAME', 'gi_capture_truncate' LANGUAGE c;
 CREATE FUNCTION guard() RETURNS trigger
     AS 'MODULE_PATHNAME', 'gi_guard' LANGUAGE c;
-REVOKE ALL ON FUNCTION capture_row(), guard() FROM PUBLIC;
+REVOKE ALL ON FUNCTION capture_row(), capture_truncate(), guard() FROM PUBLIC;
 
 --
 -- The catalog.  None of it is dumped.  Every table has a replica identity, so

@@ -1,0 +1,246 @@
+/*
+ * converge.c
+ *	  Bringing the extension's catalog in line with what a statement did.
+ *
+ * Only relations that the statement itself changed, and so has locked, are
+ * touched.  Other commands may be at work on other branches of the same tree.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/relation.h"
+#include "access/xact.h"
+#include "catalog/dependency.h"
+#include "catalog/index.h"
+#include "commands/defrem.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+#include "ddl/private.h"
+#include "entries/entries.h"
+#include "worker/worker.h"
+
+static bool
+relation_exists(Oid relid)
+{
+	return SearchSysCacheExists1(RELOID, ObjectIdGetDatum(relid));
+}
+
+/* Core gives each new local partition a copy of each of its parent's indexes */
+static void
+drop_clones(List *created)
+{
+	ListCell *cell;
+
+	foreach (cell, created)
+	{
+		Oid indexoid = lfirst_oid(cell);
+		ObjectAddress address;
+		Relation clone;
+
+		if (!gi_is_global_index(indexoid) || !get_rel_relispartition(indexoid))
+			continue;
+
+		clone = index_open(indexoid, AccessExclusiveLock);
+		IndexSetParentIndex(clone, InvalidOid);
+		index_close(clone, NoLock);
+		CommandCounterIncrement();
+
+		ObjectAddressSet(address, RelationRelationId, indexoid);
+		performDeletion(&address, DROP_RESTRICT, PERFORM_DELETION_INTERNAL);
+	}
+}
+
+/* Any index that is gone will do, also one that went outside any statement */
+static void
+forget_dropped_indexes(void)
+{
+	ListCell *cell;
+
+	foreach (cell, gi_index_rows(InvalidOid))
+	{
+		GiIndexRow *row = lfirst(cell);
+		int32 store;
+
+		/* The list may be newer than this backend's caches */
+		if (relation_exists(row->indexoid))
+			continue;
+		LockRelationOid(row->relid, ShareUpdateExclusiveLock);
+		if (relation_exists(row->indexoid))
+			continue;
+
+		store = gi_index_unregister(row->indexoid);
+		if (store != 0)
+			gi_store_drop(store);
+		if (relation_exists(row->relid) &&
+			gi_global_indexes(gi_root_of(row->relid)) == NIL)
+			gi_triggers_remove(row->relid);
+	}
+	gi_worker_wake_at_end();
+}
+
+/* ALTER COLUMN TYPE drops an index and creates it again, past the utility hook
+ */
+static void
+adopt_recreated_indexes(List *created)
+{
+	ListCell *cell;
+
+	foreach (cell, created)
+	{
+		Oid indexoid = lfirst_oid(cell);
+
+		if (!gi_is_global_index(indexoid))
+			continue;
+
+		/* The split keys were values of the old type */
+		gi_ddl_store_option(indexoid, "splits", NULL);
+		gi_adopt_index(indexoid,
+					   gi_is_copy(IndexGetRelation(indexoid, false)) ?
+						   GI_ORIGIN_RESTORE :
+						   GI_ORIGIN_BUILD);
+	}
+}
+
+static void
+follow_placement(GiCommand *command, const GiPlacement *placement)
+{
+	Oid relid = placement->relid;
+	Oid root = placement->root;
+
+	if (!relation_exists(relid))
+		gi_remove_partitions(root, relid);
+	else if (gi_root_of(relid) == root)
+		gi_add_partitions(root, relid);
+	else
+	{
+		gi_remove_partitions(root, relid);
+		gi_triggers_remove(relid);
+		gi_note_leftovers(command, relid, root);
+	}
+}
+
+/* Core announces a truncation before it has the lock, and may then think again
+ */
+static bool
+was_truncated(Oid relid)
+{
+	Relation relation = try_relation_open(relid, AccessShareLock);
+	bool locked;
+
+	if (relation == NULL)
+		return false;
+	locked = CheckRelationLockedByMe(relation, AccessExclusiveLock, false);
+	relation_close(relation, AccessShareLock);
+	return locked;
+}
+
+static void
+follow_truncations(List *truncated)
+{
+	GiTable *table = NULL;
+	ListCell *cell;
+
+	list_sort(truncated, list_oid_cmp);
+	list_deduplicate_oid(truncated);
+	foreach (cell, truncated)
+	{
+		Oid relid = lfirst_oid(cell);
+		GiPartition *partition = NULL;
+
+		/* Looking the table up for each partition would load it each time */
+		if (table == NULL || gi_partition_get(table, relid) == NULL)
+			table = gi_table_of(relid);
+		if (table != NULL)
+			partition = gi_partition_get(table, relid);
+		if (partition != NULL && was_truncated(relid))
+			gi_truncate_partition(partition);
+	}
+}
+
+static void
+follow_alteration(Oid relid, bool changed_owner)
+{
+	GiTable *table = gi_table_of(relid);
+
+	if (table == NULL)
+		return;
+	if (gi_partition_get(table, relid) != NULL)
+		gi_check_partition(relid);
+	if (changed_owner && relid == table->relid)
+		gi_check_owner(table);
+	gi_triggers_ensure(relid);
+	gi_note_moves(table);
+}
+
+static void
+follow_address_change(void)
+{
+	ListCell *cell;
+
+	foreach (cell, gi_indexed_tables())
+	{
+		GiTable *table = gi_table_of(lfirst_oid(cell));
+
+		if (table != NULL)
+			gi_note_moves(table);
+	}
+}
+
+static void
+converge(GiCommand *command)
+{
+	ListCell *cell;
+
+	drop_clones(command->created);
+	/* In this order, so that the old index can still say if it was passive */
+	adopt_recreated_indexes(command->created);
+	if (command->dropped_index)
+		forget_dropped_indexes();
+	foreach (cell, command->placements)
+		follow_placement(command, lfirst(cell));
+	follow_truncations(command->truncated);
+	foreach (cell, command->altered)
+		follow_alteration(lfirst_oid(cell), command->changed_owner);
+	if (command->changed_address)
+		follow_address_change();
+
+	foreach (cell, command->leftovers)
+	{
+		GiLeftover *leftover = lfirst(cell);
+
+		gi_leftover_add(leftover->serverid, leftover->roleid);
+	}
+}
+
+/* Act on what has been noted in the command so far, and forget it */
+void
+gi_converge(GiCommand *command)
+{
+	GiCommand noted = *command;
+
+	if (IsBinaryUpgrade || (noted.created == NIL && noted.placements == NIL &&
+							noted.truncated == NIL && noted.altered == NIL &&
+							!noted.changed_address && !noted.dropped_index))
+		return;
+
+	command->created = command->placements = command->truncated = NIL;
+	command->altered = command->leftovers = NIL;
+	command->changed_owner = command->changed_address = false;
+	command->dropped_index = false;
+
+	CommandCounterIncrement();
+	if (!gi_catalog_exists())
+		return;
+
+	/* A statement that committed on its way has left no snapshot */
+	gi_observed = NULL;
+	PushActiveSnapshot(GetTransactionSnapshot());
+	converge(&noted);
+	PopActiveSnapshot();
+	CommandCounterIncrement();
+	gi_observed = command;
+}

@@ -1,0 +1,202 @@
+/*
+ * drop.c
+ *	  DROP INDEX CONCURRENTLY and DROP EXTENSION.
+ *
+ * Every other way of dropping an index is core's, and gi_converge() tidies up.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/dependency.h"
+#include "catalog/index.h"
+#include "catalog/namespace.h"
+#include "commands/event_trigger.h"
+#include "commands/tablecmds.h"
+#include "foreign/foreign.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+
+#include "capture/capture.h"
+#include "ddl/private.h"
+#include "entries/entries.h"
+#include "trust/trust.h"
+
+/* Commit a new state of the index, and wait out those who knew the old one */
+static void
+publish_state(Oid indexoid, Oid relid, IndexStateFlagsAction action)
+{
+	index_set_state_flags(indexoid, action);
+	CacheInvalidateRelcacheByRelid(relid);
+	gi_commit();
+	StartTransactionCommand();
+	gi_wait_for_lockers(list_make1_oid(relid), AccessExclusiveLock);
+	PushActiveSnapshot(GetTransactionSnapshot());
+}
+
+/*
+ * Core's steps for an ordinary index: readers stop using it, then writers stop
+ * maintaining it, then it goes.  Whoever uses a global index has the table
+ * locked, also when only a partition was named.
+ */
+static void
+drop_concurrently(GiCommand *command, Oid indexoid)
+{
+	Oid relid = gi_lock_index(indexoid, ShareUpdateExclusiveLock);
+	ObjectAddress address;
+
+	/* Somebody else has dropped it, which is for core to report */
+	if (!OidIsValid(relid))
+	{
+		RemoveRelations((DropStmt *) command->pstmt->utilityStmt);
+		return;
+	}
+
+	gi_lock_for_session(relid, true);
+	publish_state(indexoid, relid, INDEX_DROP_CLEAR_VALID);
+	publish_state(indexoid, relid, INDEX_DROP_SET_DEAD);
+
+	gi_lock_index(indexoid, ShareUpdateExclusiveLock);
+	ObjectAddressSet(address, RelationRelationId, indexoid);
+	performDeletion(&address, DROP_RESTRICT, PERFORM_DELETION_CONCURRENT_LOCK);
+	PopActiveSnapshot();
+	gi_lock_for_session(relid, false);
+}
+
+static void
+drop_index_concurrently(GiCommand *command, DropStmt *stmt, Oid indexoid)
+{
+	bool has_event_triggers;
+
+	gi_prevent_if_read_only("DROP INDEX");
+	PreventInTransactionBlock(command->context == PROCESS_UTILITY_TOPLEVEL,
+							  "DROP INDEX CONCURRENTLY");
+	if (!gi_owns_relation(indexoid, GetUserId()))
+		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_INDEX,
+					   get_rel_name(indexoid));
+
+	has_event_triggers = EventTriggerBeginCompleteQuery();
+	PG_TRY();
+	{
+		EventTriggerDDLCommandStart((Node *) stmt);
+		drop_concurrently(command, indexoid);
+		EventTriggerSQLDrop((Node *) stmt);
+		EventTriggerDDLCommandEnd((Node *) stmt);
+	}
+	PG_FINALLY();
+	{
+		if (has_event_triggers)
+			EventTriggerEndCompleteQuery();
+	}
+	PG_END_TRY();
+}
+
+/* The shards lose their captures at once, even if this transaction aborts */
+static void
+drop_for_extension(Oid indexoid)
+{
+	ObjectAddress address;
+	GiIndex *index;
+
+	if (!OidIsValid(gi_lock_index(indexoid, AccessExclusiveLock)))
+		return;
+	index = gi_index_get(indexoid, true);
+	for (int i = 0; index != NULL && i < index->table->npartitions; i++)
+	{
+		if (index->table->partitions[i].is_foreign)
+			gi_trust_withdraw(&index->members[i]);
+	}
+
+	ObjectAddressSet(address, RelationRelationId, indexoid);
+	ereport(NOTICE, (errmsg("drop cascades to %s",
+							getObjectDescription(&address, false))));
+	performDeletion(&address, DROP_CASCADE, 0);
+}
+
+static void
+sweep_server(void *arg)
+{
+	GiLeftover *leftover = arg;
+
+	gi_capture_sweep(leftover->serverid, leftover->roleid);
+	gi_store_sweep_server(leftover->serverid, leftover->roleid);
+}
+
+/*
+ * No janitor comes after DROP EXTENSION, so clear the other servers now, while
+ * the catalog still says which objects there are this coordinator's.
+ */
+static void
+prepare_extension_drop(GiCommand *command, const DropStmt *stmt)
+{
+	List *rows = gi_index_rows(InvalidOid);
+	List *leftovers = gi_leftovers();
+	ListCell *cell;
+
+	/* Core is about to refuse */
+	if (!superuser() || XactReadOnly ||
+		(rows != NIL && stmt->behavior != DROP_CASCADE))
+		return;
+
+	foreach (cell, rows)
+		drop_for_extension(((GiIndexRow *) lfirst(cell))->indexoid);
+	foreach (cell, leftovers)
+	{
+		GiLeftover *leftover = lfirst(cell);
+
+		gi_note_leftover(command, leftover->serverid, leftover->roleid);
+	}
+	leftovers = command->leftovers;
+	gi_converge(command);
+
+	foreach (cell, leftovers)
+	{
+		GiLeftover *leftover = lfirst(cell);
+		ErrorData *error = gi_attempt(sweep_server, leftover);
+
+		if (error != NULL)
+			ereport(
+				WARNING,
+				(errcode(error->sqlerrcode),
+				 errmsg(
+					 "could not remove the objects of global indexes from server \"%s\"",
+					 GetForeignServer(leftover->serverid)->servername),
+				 errdetail_internal("%s", error->message),
+				 errhint(
+					 "Once no coordinator uses them, drop schema %s there, with CASCADE.",
+					 GI_REMOTE_SCHEMA)));
+	}
+}
+
+/* The global index that DROP INDEX CONCURRENTLY names, in a form that core
+ * allows */
+static Oid
+concurrent_target(const DropStmt *stmt)
+{
+	Oid indexoid;
+
+	if (!stmt->concurrent || list_length(stmt->objects) != 1 ||
+		stmt->behavior == DROP_CASCADE)
+		return InvalidOid;
+	indexoid = RangeVarGetRelid(
+		makeRangeVarFromNameList(linitial(stmt->objects)), NoLock, true);
+	return gi_is_global_index(indexoid) ? indexoid : InvalidOid;
+}
+
+void
+gi_drop(GiCommand *command, DropStmt *stmt)
+{
+	Oid indexoid = concurrent_target(stmt);
+
+	if (OidIsValid(indexoid))
+	{
+		drop_index_concurrently(command, stmt, indexoid);
+		return;
+	}
+	if (stmt->removeType == OBJECT_EXTENSION &&
+		list_member(stmt->objects, makeString(GI_EXTENSION)))
+		prepare_extension_drop(command, stmt);
+	gi_run_in_core(command, NULL);
+}

@@ -1,0 +1,286 @@
+/*
+ * members.c
+ *	  Giving indexes and partitions their entry tables, members and entries.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/index.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
+#include "utils/lsyscache.h"
+
+#include "ddl/private.h"
+#include "reconcile/reconcile.h"
+#include "worker/worker.h"
+#include "write/write.h"
+
+/* The members of an index for some of its partitions */
+static List *
+members_of(GiIndex *index, List *leaves)
+{
+	List *members = NIL;
+	ListCell *cell;
+
+	foreach (cell, leaves)
+	{
+		GiPartition *partition =
+			gi_partition_get(index->table, lfirst_oid(cell));
+
+		if (partition != NULL)
+			members = lappend(members, &index->members[partition->position]);
+	}
+	return members;
+}
+
+/* Build those members of these partitions that were just made to be built */
+static void
+build_members(Oid indexoid, List *leaves, bool missing_ok)
+{
+	GiIndex *index = gi_index_get(indexoid, false);
+	List *members = members_of(index, leaves);
+	ListCell *cell;
+
+	foreach (cell, members)
+	{
+		if (((GiMember *) lfirst(cell))->state != GI_MEMBER_BUILDING)
+			members = foreach_delete_current(members, cell);
+	}
+	if (members == NIL)
+		return;
+
+	/* The check for duplicates concerns every partition */
+	if (index->unique)
+		gi_lock_out_writers(index->table->relid);
+	gi_build(index, members, missing_ok);
+}
+
+/* Give a tree its triggers, if these indexes can cover it at all */
+static void
+prepare_tree(Oid relid, List *indexes)
+{
+	ListCell *leaf;
+	ListCell *cell;
+
+	foreach (leaf, gi_leaves_of(relid))
+	{
+		gi_check_partition(lfirst_oid(leaf));
+		foreach (cell, indexes)
+			gi_check_placement(lfirst_oid(leaf), lfirst_oid(cell));
+	}
+	foreach (cell, gi_tree_of(relid, ShareRowExclusiveLock))
+		gi_triggers_ensure(lfirst_oid(cell));
+}
+
+/* Make a global index of one that core has just created */
+void
+gi_adopt_index(Oid indexoid, GiOrigin origin)
+{
+	Oid relid = IndexGetRelation(indexoid, false);
+	GiIndex *index;
+
+	gi_check_index(indexoid);
+	gi_lock_out_writers(relid);
+	gi_record_dependencies(indexoid);
+	prepare_tree(relid, list_make1_oid(indexoid));
+
+	gi_index_register(indexoid, relid);
+	index = gi_index_get(indexoid, false);
+	for (int i = 0; i < index->table->npartitions; i++)
+	{
+		GiMember *member = &index->members[i];
+		bool passive =
+			origin == GI_ORIGIN_RESTORE && member->partition->is_foreign;
+
+		gi_member_replace(
+			member, passive ? GI_MEMBER_PASSIVE : GI_MEMBER_BUILDING, 1, NULL);
+	}
+	gi_store_create(gi_index_get(indexoid, false));
+	gi_worker_wake_at_end();
+
+	if (origin != GI_ORIGIN_CONCURRENT)
+	{
+		build_members(indexoid, gi_leaves_of(relid), false);
+		gi_mark_valid(indexoid);
+	}
+}
+
+/*
+ * Build an index again, into new entry tables, so that nothing depends on the
+ * state of the old ones.  The caller keeps readers out.
+ */
+void
+gi_replace_store(Oid indexoid)
+{
+	GiIndex *old = gi_index_get(indexoid, false);
+	GiTable *table = old->table;
+	GiIndex *index;
+	ListCell *cell;
+
+	gi_lock_out_writers(table->relid);
+	gi_store_drop(gi_index_unregister(indexoid));
+	foreach (cell, old->servers)
+		gi_leftover_add(lfirst_oid(cell), table->owner);
+
+	gi_index_register(indexoid, table->relid);
+	index = gi_index_get(indexoid, false);
+	for (int i = 0; i < table->npartitions; i++)
+	{
+		GiMember *member = &old->members[i];
+
+		gi_member_replace(&index->members[i],
+						  member->state == GI_MEMBER_PASSIVE ?
+							  GI_MEMBER_PASSIVE :
+							  GI_MEMBER_BUILDING,
+						  Max(member->epoch, 1), NULL);
+	}
+	gi_store_create(gi_index_get(indexoid, false));
+	build_members(indexoid, gi_leaves_of(table->relid), false);
+	gi_mark_valid(indexoid);
+	gi_worker_wake_at_end();
+}
+
+/* Is this a local partition without a single page? */
+static bool
+is_empty(const GiPartition *partition)
+{
+	Relation relation;
+	bool empty;
+
+	if (partition->is_foreign)
+		return false;
+	relation = table_open(partition->relid, AccessShareLock);
+	empty = RelationGetNumberOfBlocks(relation) == 0;
+	table_close(relation, NoLock);
+	return empty;
+}
+
+/* Does the table have shards, none of which are this coordinator's? */
+bool
+gi_is_copy(Oid root)
+{
+	bool passive = false;
+	ListCell *index;
+	ListCell *cell;
+
+	foreach (index, gi_index_rows(root))
+	{
+		foreach (cell,
+				 gi_member_rows(((GiIndexRow *) lfirst(index))->indexoid))
+		{
+			GiMemberRow *member = lfirst(cell);
+
+			if (get_rel_relkind(member->partition) != RELKIND_FOREIGN_TABLE)
+				continue;
+			if (member->state != GI_MEMBER_PASSIVE)
+				return false;
+			passive = true;
+		}
+	}
+	return passive;
+}
+
+/*
+ * Give leaves new members in each of the table's indexes, and build them.  The
+ * caller has locked the leaves.  An empty one needs no build, and so no lock
+ * on the others.
+ */
+void
+gi_fill_partitions(Oid root, List *leaves)
+{
+	GiTable *table = gi_table_of(root);
+	bool passive = gi_is_copy(root);
+	ListCell *each;
+	ListCell *cell;
+
+	if (table == NULL)
+		return;
+
+	foreach (each, table->indexes)
+	{
+		GiIndex *index = lfirst(each);
+
+		/* The new partition may hold the rows of one that was detached */
+		int64 first_epoch = gi_retired_epoch(index->oid) + 1;
+
+		foreach (cell, members_of(index, leaves))
+		{
+			GiMember *member = lfirst(cell);
+			GiMemberState state = GI_MEMBER_BUILDING;
+
+			if (is_empty(member->partition))
+				state = GI_MEMBER_BUILT;
+			else if (passive && member->partition->is_foreign)
+				state = GI_MEMBER_PASSIVE;
+			gi_member_replace(member, state,
+							  member->id != 0 ? member->epoch : first_epoch,
+							  NULL);
+		}
+		build_members(index->oid, leaves, true);
+	}
+	gi_worker_wake_at_end();
+}
+
+/* A table has been created as a partition, or attached */
+void
+gi_add_partitions(Oid root, Oid relid)
+{
+	prepare_tree(relid, gi_global_indexes(root));
+	gi_fill_partitions(root, gi_leaves_of(relid));
+}
+
+/* A partition has been detached or dropped.  Nothing is asked of its shard. */
+void
+gi_remove_partitions(Oid root, Oid relid)
+{
+	List *leaves = gi_leaves_of(relid);
+	ListCell *index;
+	ListCell *leaf;
+
+	foreach (index, gi_global_indexes(root))
+	{
+		foreach (leaf, leaves)
+			gi_member_retire(lfirst_oid(index), lfirst_oid(leaf));
+	}
+	gi_worker_wake_at_end();
+}
+
+void
+gi_truncate_partition(GiPartition *partition)
+{
+	/* An AFTER TRUNCATE trigger may have put rows in again */
+	if (partition->is_foreign || is_empty(partition))
+		gi_write_truncated(partition, GetUserId());
+	else
+		gi_fill_partitions(partition->table->relid,
+						   list_make1_oid(partition->relid));
+	gi_worker_wake_at_end();
+}
+
+/*
+ * Have the partitions that now point somewhere else reconciled.  The worker
+ * would notice by itself, but not a move that is undone before it looks.
+ */
+void
+gi_note_moves(const GiTable *table)
+{
+	ListCell *cell;
+
+	foreach (cell, table->indexes)
+	{
+		GiIndex *index = lfirst(cell);
+
+		for (int i = 0; i < table->npartitions; i++)
+		{
+			GiMember *member = &index->members[i];
+
+			if (!member->moved || member->state == GI_MEMBER_PASSIVE)
+				continue;
+			gi_member_update(member, GI_MEMBER_BUILDING, member->epoch + 1,
+							 NULL);
+			gi_leftover_add(member->partition->serverid, table->owner);
+		}
+	}
+	gi_worker_wake_at_end();
+}

@@ -1,0 +1,236 @@
+/*
+ * observe.c
+ *	  The object access hook, which notes what a statement does to indexed
+ *	  tables, however indirectly.
+ *
+ * The catalogs are half changed when the hook runs, so acting on what it sees
+ * is left to gi_converge().
+ */
+#include "postgres.h"
+
+#include "catalog/index.h"
+#include "catalog/objectaccess.h"
+#include "catalog/pg_foreign_server.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_namespace.h"
+#include "catalog/pg_trigger.h"
+#include "foreign/foreign.h"
+#include "utils/lsyscache.h"
+
+#include "ddl/private.h"
+
+GiCommand *gi_observed;
+
+static object_access_hook_type next_access_hook;
+
+static void
+note_oid(GiCommand *command, List **list, Oid oid)
+{
+	MemoryContext caller = MemoryContextSwitchTo(command->memory);
+
+	*list = lappend_oid(*list, oid);
+	MemoryContextSwitchTo(caller);
+}
+
+void
+gi_note_altered(GiCommand *command, Oid relid)
+{
+	note_oid(command, &command->altered, relid);
+}
+
+void
+gi_note_leftover(GiCommand *command, Oid serverid, Oid roleid)
+{
+	MemoryContext caller;
+	GiLeftover *leftover;
+	ListCell *cell;
+
+	foreach (cell, command->leftovers)
+	{
+		leftover = lfirst(cell);
+		if (leftover->serverid == serverid && leftover->roleid == roleid)
+			return;
+	}
+
+	caller = MemoryContextSwitchTo(command->memory);
+	leftover = palloc(sizeof(GiLeftover));
+	leftover->serverid = serverid;
+	leftover->roleid = roleid;
+	command->leftovers = lappend(command->leftovers, leftover);
+	MemoryContextSwitchTo(caller);
+}
+
+/* The shards at or below a relation may now hold something that is not used */
+void
+gi_note_leftovers(GiCommand *command, Oid relid, Oid root)
+{
+	ListCell *cell;
+
+	foreach (cell, gi_leaves_of(relid))
+	{
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
+			gi_note_leftover(command,
+							 GetForeignTable(lfirst_oid(cell))->serverid,
+							 gi_relation_owner(root));
+	}
+}
+
+/* A relation joins or leaves the tree that "relative" is part of */
+static void
+note_placement(GiCommand *command, Oid relid, Oid relative)
+{
+	Oid root = gi_root_of(relative);
+	MemoryContext caller;
+	GiPlacement *placement;
+
+	if (gi_global_indexes(root) == NIL)
+		return;
+
+	caller = MemoryContextSwitchTo(command->memory);
+	placement = palloc(sizeof(GiPlacement));
+	placement->relid = relid;
+	placement->root = root;
+	command->placements = lappend(command->placements, placement);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+observe_index_drop(GiCommand *command, Oid indexoid)
+{
+	Oid root = IndexGetRelation(indexoid, false);
+	ListCell *cell;
+
+	command->dropped_index = true;
+	gi_note_leftovers(command, root, root);
+	foreach (cell, gi_options_of(indexoid)->servers)
+	{
+		Oid serverid = get_foreign_server_oid(lfirst(cell), true);
+
+		if (OidIsValid(serverid))
+			gi_note_leftover(command, serverid, gi_relation_owner(root));
+	}
+}
+
+/*
+ * When a whole table is dropped, its index and its partitions go in any order.
+ * Whichever goes first still sees the other, and notes the shard.
+ */
+static void
+observe_drop(GiCommand *command, Oid relid)
+{
+	char relkind = get_rel_relkind(relid);
+
+	if (!get_rel_relispartition(relid))
+	{
+		if (relkind == RELKIND_PARTITIONED_INDEX && gi_is_global_index(relid))
+			observe_index_drop(command, relid);
+	}
+	else if (relkind == RELKIND_RELATION || relkind == RELKIND_FOREIGN_TABLE)
+	{
+		Oid root = gi_root_of(relid);
+
+		note_placement(command, relid, root);
+		if (gi_global_indexes(root) != NIL)
+			gi_note_leftovers(command, relid, root);
+	}
+}
+
+/* Runs for ATTACH before core clones any index, and for DETACH */
+static void
+observe_inheritance(GiCommand *command, Oid child, Oid parent)
+{
+	List *indexes = gi_global_indexes(child);
+
+	if (indexes != NIL)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			 errmsg("cannot attach table \"%s\", which has a global index",
+					get_rel_name(child)),
+			 errhint(
+				 "Drop index \"%s\" first, and create it on the top of the partition tree.",
+				 get_rel_name(linitial_oid(indexes)))));
+	note_placement(command, child, parent);
+}
+
+/*
+ * Options follow a rename at once, since an event trigger may look the index
+ * up before the statement ends.  Names also say where a foreign table points.
+ */
+static void
+observe_rename(GiCommand *command, Oid classid, Oid objectid, int subid,
+			   const RenameStmt *stmt)
+{
+	if (classid == ForeignServerRelationId)
+		gi_follow_server_rename(stmt);
+	else if (classid == NamespaceRelationId)
+		command->changed_address = true;
+	else if (classid == RelationRelationId)
+	{
+		if (subid > 0)
+			gi_follow_column_rename(objectid, stmt);
+		gi_note_altered(command, objectid);
+	}
+}
+
+static void
+observe_alter(GiCommand *command, Oid classid, Oid objectid, int subid,
+			  const ObjectAccessPostAlter *alter)
+{
+	Node *statement = command->pstmt->utilityStmt;
+
+	if (classid == InheritsRelationId)
+		observe_inheritance(command, objectid, alter->auxiliary_id);
+	else if (IsA(statement, RenameStmt))
+		observe_rename(command, classid, objectid, subid,
+					   (RenameStmt *) statement);
+	else if (IsA(statement, AlterForeignServerStmt))
+		command->changed_address = true;
+	else if (classid == RelationRelationId &&
+			 IsA(statement, AlterObjectSchemaStmt))
+		gi_note_altered(command, objectid);
+	else if (classid == RelationRelationId &&
+			 IsA(statement, ReassignOwnedStmt))
+	{
+		gi_note_altered(command, objectid);
+		command->changed_owner = true;
+	}
+}
+
+static void
+observe(GiCommand *command, ObjectAccessType access, Oid classid, Oid objectid,
+		int subid, void *arg)
+{
+	Node *statement = command->pstmt->utilityStmt;
+	bool is_relation = classid == RelationRelationId && subid == 0;
+
+	if (access == OAT_POST_ALTER)
+		observe_alter(command, classid, objectid, subid, arg);
+	else if (access == OAT_POST_CREATE && is_relation)
+		note_oid(command, &command->created, objectid);
+	else if (access == OAT_DROP && is_relation)
+		observe_drop(command, objectid);
+	else if (access == OAT_TRUNCATE && get_rel_relispartition(objectid))
+		note_oid(command, &command->truncated, objectid);
+	else if (access == OAT_DROP && classid == TriggerRelationId &&
+			 IsA(statement, DropStmt) &&
+			 ((DropStmt *) statement)->removeType == OBJECT_TRIGGER)
+		gi_triggers_protect(objectid);
+}
+
+static void
+access_hook(ObjectAccessType access, Oid classid, Oid objectid, int subid,
+			void *arg)
+{
+	if (next_access_hook)
+		next_access_hook(access, classid, objectid, subid, arg);
+	if (gi_observed != NULL)
+		observe(gi_observed, access, classid, objectid, subid, arg);
+}
+
+void
+gi_observe_init(void)
+{
+	next_access_hook = object_access_hook;
+	object_access_hook = access_hook;
+}

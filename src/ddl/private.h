@@ -1,0 +1,134 @@
+/*
+ * private.h
+ *	  What the files of this folder offer each other.
+ *
+ * Core runs each utility statement as if a global index were any other index
+ * of a partitioned table.  Meanwhile observe.c notes what the statement does,
+ * and afterwards converge.c brings members, entry tables and triggers in line.
+ * Only what core would refuse or skip has a command of its own here.
+ */
+#ifndef GI_DDL_PRIVATE_H
+#define GI_DDL_PRIVATE_H
+
+#include "catalog/pg_class.h"
+#include "storage/lockdefs.h"
+#include "tcop/utility.h"
+
+#include "catalog/options.h"
+#include "ddl/ddl.h"
+
+#define GI_ACCESS_METHOD "global"
+
+/* A relation, and the indexed table that it is or was a part of */
+typedef struct GiPlacement
+{
+	Oid relid;
+	Oid root;
+} GiPlacement;
+
+/* A utility statement that is running, and what it has done so far */
+typedef struct GiCommand
+{
+	PlannedStmt *pstmt;
+	const char *text;
+	bool read_only_tree;
+	ProcessUtilityContext context;
+	ParamListInfo params;
+	QueryEnvironment *environment;
+	DestReceiver *dest;
+	QueryCompletion *completion;
+
+	MemoryContext memory; /* outlives the statement's transactions */
+	List *created;		  /* OIDs of relations of any kind */
+	List *placements;	  /* of GiPlacement: attached, detached or dropped */
+	List *truncated;	  /* OIDs of partitions */
+	List *leftovers;	  /* of GiLeftover */
+	List *altered;		  /* OIDs of relations of any kind */
+	bool changed_owner;	  /* of those relations */
+	bool changed_address; /* of a server or a schema */
+	bool dropped_index;
+} GiCommand;
+
+/* Where the entries of a new index come from */
+typedef enum GiOrigin
+{
+	GI_ORIGIN_BUILD,	  /* built in this transaction */
+	GI_ORIGIN_CONCURRENT, /* the caller builds them after committing */
+	GI_ORIGIN_RESTORE	  /* built, but foreign partitions stay passive */
+} GiOrigin;
+
+/* utility.c */
+extern void gi_run_in_core(GiCommand *command, Node *statement);
+extern void gi_prevent_if_read_only(const char *name);
+extern DefElem *gi_find_option(List *options, const char *name);
+
+/* observe.c.  Changes are noted in gi_observed, unless it is NULL. */
+extern GiCommand *gi_observed;
+extern void gi_observe_init(void);
+extern void gi_note_altered(GiCommand *command, Oid relid);
+extern void gi_note_leftover(GiCommand *command, Oid serverid, Oid roleid);
+extern void gi_note_leftovers(GiCommand *command, Oid relid, Oid root);
+
+/* converge.c */
+extern void gi_converge(GiCommand *command);
+
+/* members.c */
+extern void gi_adopt_index(Oid indexoid, GiOrigin origin);
+extern void gi_replace_store(Oid indexoid);
+extern bool gi_is_copy(Oid root);
+extern void gi_fill_partitions(Oid root, List *leaves);
+extern void gi_add_partitions(Oid root, Oid relid);
+extern void gi_remove_partitions(Oid root, Oid relid);
+extern void gi_truncate_partition(GiPartition *partition);
+extern void gi_note_moves(const GiTable *table);
+
+/* tree.c: the system catalogs' view of an indexed table */
+extern bool gi_is_global_index(Oid relid);
+extern List *gi_global_indexes(Oid relid);
+extern Oid gi_root_of(Oid relid);
+extern List *gi_tree_of(Oid relid, LOCKMODE mode);
+extern List *gi_leaves_of(Oid relid);
+extern Oid gi_relation_owner(Oid relid);
+extern void gi_mark_valid(Oid indexoid);
+
+/* locks.c */
+extern void gi_lock_out_writers(Oid relid);
+extern void gi_lock_without_queueing(List *relids, LOCKMODE mode);
+extern Oid gi_lock_index(Oid indexoid, LOCKMODE table_mode);
+extern void gi_wait_for_lockers(List *relids, LOCKMODE mode);
+extern void gi_lock_for_session(Oid relid, bool lock);
+
+/* check.c */
+extern void gi_check_table(Oid relid);
+extern void gi_check_partition(Oid relid);
+extern void gi_check_placement(Oid relid, Oid indexoid);
+extern void gi_check_owner(const GiTable *table);
+extern void gi_check_index(Oid indexoid);
+
+/* row_key.c */
+extern List *gi_find_row_key(Oid relid);
+
+/* triggers.c */
+extern void gi_triggers_ensure(Oid relid);
+extern void gi_triggers_remove(Oid relid);
+extern void gi_triggers_protect(Oid triggeroid);
+
+/* create.c */
+extern void gi_create_index(GiCommand *command, IndexStmt *stmt);
+extern void gi_record_dependencies(Oid indexoid);
+
+/* alter.c */
+extern void gi_alter_table(GiCommand *command, AlterTableStmt *stmt);
+extern void gi_rename_enum_value(GiCommand *command);
+extern void gi_follow_column_rename(Oid relid, const RenameStmt *stmt);
+extern void gi_follow_server_rename(const RenameStmt *stmt);
+
+/* rebuild.c */
+extern void gi_commit(void);
+extern void gi_reindex(GiCommand *command, ReindexStmt *stmt);
+extern void gi_build_concurrently(Oid indexoid, Oid relid);
+
+/* drop.c */
+extern void gi_drop(GiCommand *command, DropStmt *stmt);
+
+#endif /* GI_DDL_PRIVATE_H */

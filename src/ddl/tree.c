@@ -1,0 +1,140 @@
+/*
+ * tree.c
+ *	  Partition trees and their global indexes, as the system catalogs have
+ *them.
+ *
+ * In the middle of a statement the extension's own catalog lags behind, so
+ * nothing here consults it, and nothing opens a user's relation.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/index.h"
+#include "catalog/partition.h"
+#include "catalog/pg_index.h"
+#include "catalog/pg_inherits.h"
+#include "commands/defrem.h"
+#include "storage/lmgr.h"
+#include "utils/fmgroids.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "ddl/private.h"
+
+/* Is this a global index, or a clone of one? */
+bool
+gi_is_global_index(Oid relid)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	Oid am;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	am = ((Form_pg_class) GETSTRUCT(tuple))->relam;
+	ReleaseSysCache(tuple);
+
+	return OidIsValid(am) && am == get_am_oid(GI_ACCESS_METHOD, true);
+}
+
+/* The OIDs of a table's global indexes, in order */
+List *
+gi_global_indexes(Oid relid)
+{
+	List *indexes = NIL;
+	Relation catalog;
+	SysScanDesc scan;
+	ScanKeyData key;
+	HeapTuple tuple;
+
+	if (get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE)
+		return NIL;
+
+	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+	catalog = table_open(IndexRelationId, AccessShareLock);
+	scan =
+		systable_beginscan(catalog, IndexIndrelidIndexId, true, NULL, 1, &key);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		Oid indexoid = ((Form_pg_index) GETSTRUCT(tuple))->indexrelid;
+
+		if (gi_is_global_index(indexoid))
+			indexes = lappend_oid(indexes, indexoid);
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+
+	list_sort(indexes, list_oid_cmp);
+	return indexes;
+}
+
+/* The top of a relation's tree, which may be the relation itself */
+Oid
+gi_root_of(Oid relid)
+{
+	while (get_rel_relispartition(relid))
+		relid = get_partition_parent(relid, true);
+	return relid;
+}
+
+/*
+ * Like find_all_inheritors(), but with the partitions that are being detached,
+ * which are maintained until they are gone.
+ */
+List *
+gi_tree_of(Oid relid, LOCKMODE mode)
+{
+	List *tree = list_make1_oid(relid);
+	ListCell *cell;
+
+	if (mode != NoLock)
+		LockRelationOid(relid, mode);
+	foreach (cell, tree)
+		tree =
+			list_concat(tree, find_inheritance_children_extended(
+								  lfirst_oid(cell), false, mode, NULL, NULL));
+	return tree;
+}
+
+/* The OIDs of the leaves at or below a relation */
+List *
+gi_leaves_of(Oid relid)
+{
+	List *tree = gi_tree_of(relid, NoLock);
+	ListCell *cell;
+
+	foreach (cell, tree)
+	{
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_PARTITIONED_TABLE)
+			tree = foreach_delete_current(tree, cell);
+	}
+	return tree;
+}
+
+Oid
+gi_relation_owner(Oid relid)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	Oid owner;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for relation %u", relid);
+	owner = ((Form_pg_class) GETSTRUCT(tuple))->relowner;
+	ReleaseSysCache(tuple);
+	return owner;
+}
+
+/* Core would wait for an index on each partition, which never comes */
+void
+gi_mark_valid(Oid indexoid)
+{
+	if (get_index_isvalid(indexoid))
+		return;
+	index_set_state_flags(indexoid, INDEX_CREATE_SET_VALID);
+	CacheInvalidateRelcacheByRelid(IndexGetRelation(indexoid, false));
+	CommandCounterIncrement();
+}

@@ -1,0 +1,225 @@
+/*
+ * utility.c
+ *	  The utility hook, which hands each statement to whatever deals with it.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_database.h"
+#include "commands/dbcommands.h"
+#include "commands/defrem.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/syscache.h"
+
+#include "ddl/private.h"
+#include "trust/trust.h"
+#include "worker/worker.h"
+#include "write/write.h"
+
+static ProcessUtility_hook_type next_utility_hook;
+
+/* Run the command's statement, or else the one given in its place */
+void
+gi_run_in_core(GiCommand *command, Node *statement)
+{
+	PlannedStmt *pstmt = command->pstmt;
+
+	if (statement != NULL)
+	{
+		pstmt = makeNode(PlannedStmt);
+		*pstmt = *command->pstmt;
+		pstmt->utilityStmt = statement;
+	}
+	next_utility_hook(pstmt, command->text, command->read_only_tree,
+					  command->context, command->params, command->environment,
+					  command->dest, command->completion);
+}
+
+/* Core's own checks, for commands that act before it has had its turn */
+void
+gi_prevent_if_read_only(const char *name)
+{
+	PreventCommandIfReadOnly(name);
+	PreventCommandIfParallelMode(name);
+	PreventCommandDuringRecovery(name);
+}
+
+static void
+copy(GiCommand *command, const CopyStmt *stmt)
+{
+	Oid relid = InvalidOid;
+
+	if (stmt->is_from && gi_catalog_exists())
+		relid = RangeVarGetRelid(stmt->relation, RowExclusiveLock, true);
+	if (!OidIsValid(relid) || gi_table_of(relid) == NULL)
+	{
+		gi_run_in_core(command, NULL);
+		return;
+	}
+	gi_write_begin_copy(relid);
+	gi_run_in_core(command, NULL);
+	gi_write_end_copy(relid);
+}
+
+DefElem *
+gi_find_option(List *options, const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, options)
+	{
+		if (strcmp(lfirst_node(DefElem, cell)->defname, name) == 0)
+			return lfirst(cell);
+	}
+	return NULL;
+}
+
+/*
+ * Core refuses some commands on a database that anybody is connected to.  Only
+ * a role that may run the command gets to stop the database's worker.
+ */
+static Oid
+evict_worker(const char *name, bool as_template)
+{
+	Oid dbid = get_database_oid(name, true);
+	HeapTuple tuple = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(dbid));
+	bool is_template;
+
+	if (!HeapTupleIsValid(tuple))
+		return InvalidOid;
+	is_template = ((Form_pg_database) GETSTRUCT(tuple))->datistemplate;
+	ReleaseSysCache(tuple);
+
+	if ((as_template && is_template) || gi_owns_database(dbid, GetUserId()))
+		gi_worker_evict(dbid);
+	return dbid;
+}
+
+static void
+drop_database(GiCommand *command, const DropdbStmt *stmt)
+{
+	Oid dbid = evict_worker(stmt->dbname, false);
+
+	gi_run_in_core(command, NULL);
+	if (OidIsValid(dbid))
+		gi_trust_forget_database(dbid);
+}
+
+/* Do what must precede a statement that core then runs as it is */
+static void
+prepare_for(Node *statement)
+{
+	if (IsA(statement, CreatedbStmt))
+	{
+		DefElem *source =
+			gi_find_option(((CreatedbStmt *) statement)->options, "template");
+
+		evict_worker(
+			source && source->arg ? defGetString(source) : "template1", true);
+	}
+	else if (IsA(statement, AlterDatabaseStmt))
+	{
+		AlterDatabaseStmt *stmt = (AlterDatabaseStmt *) statement;
+
+		if (gi_find_option(stmt->options, "tablespace"))
+			evict_worker(stmt->dbname, false);
+	}
+	else if (IsA(statement, RenameStmt))
+	{
+		RenameStmt *stmt = (RenameStmt *) statement;
+
+		if (stmt->renameType == OBJECT_DATABASE)
+			evict_worker(stmt->subname, false);
+	}
+	else if (IsA(statement, VariableSetStmt))
+	{
+		VariableSetStmt *stmt = (VariableSetStmt *) statement;
+
+		if (stmt->kind == VAR_SET_MULTI &&
+			strcmp(stmt->name, "TRANSACTION SNAPSHOT") == 0)
+			gi_trust_snapshot_imported();
+	}
+}
+
+static bool
+creates_global_index(Node *statement)
+{
+	return IsA(statement, IndexStmt) &&
+		   strcmp(((IndexStmt *) statement)->accessMethod, GI_ACCESS_METHOD) ==
+			   0 &&
+		   gi_catalog_exists();
+}
+
+static void
+dispatch(GiCommand *command, Node *statement)
+{
+	if (creates_global_index(statement))
+		gi_create_index(command, (IndexStmt *) statement);
+	else if (IsBinaryUpgrade)
+		gi_run_in_core(command, NULL);
+	else if (IsA(statement, CopyStmt))
+		copy(command, (CopyStmt *) statement);
+	else if (IsA(statement, AlterTableStmt) && gi_catalog_exists())
+		gi_alter_table(command, (AlterTableStmt *) statement);
+	else if (IsA(statement, AlterEnumStmt) &&
+			 ((AlterEnumStmt *) statement)->oldVal && gi_catalog_exists())
+		gi_rename_enum_value(command);
+	else if (IsA(statement, ReindexStmt) && gi_catalog_exists())
+		gi_reindex(command, (ReindexStmt *) statement);
+	else if (IsA(statement, DropStmt) && gi_catalog_exists())
+		gi_drop(command, (DropStmt *) statement);
+	else if (IsA(statement, DropdbStmt))
+		drop_database(command, (DropdbStmt *) statement);
+	else
+	{
+		prepare_for(statement);
+		gi_run_in_core(command, NULL);
+	}
+}
+
+/*
+ * A statement that runs inside another converges by itself, and leaves alone
+ * what the outer one has half done.
+ */
+static void
+utility_hook(PlannedStmt *pstmt, const char *text, bool read_only_tree,
+			 ProcessUtilityContext context, ParamListInfo params,
+			 QueryEnvironment *environment, DestReceiver *dest,
+			 QueryCompletion *completion)
+{
+	GiCommand *outer = gi_observed;
+	GiCommand command = {
+		.pstmt = pstmt,
+		.text = text,
+		.read_only_tree = read_only_tree,
+		.context = context,
+		.params = params,
+		.environment = environment,
+		.dest = dest,
+		.completion = completion,
+		.memory = CurrentMemoryContext,
+	};
+
+	gi_observed = &command;
+	PG_TRY();
+	{
+		dispatch(&command, pstmt->utilityStmt);
+		gi_converge(&command);
+	}
+	PG_FINALLY();
+	{
+		gi_observed = outer;
+	}
+	PG_END_TRY();
+}
+
+void
+gi_ddl_init(void)
+{
+	next_utility_hook =
+		ProcessUtility_hook ? ProcessUtility_hook : standard_ProcessUtility;
+	ProcessUtility_hook = utility_hook;
+	gi_observe_init();
+}
