@@ -166,6 +166,12 @@ extern void gi_store_load(GiStore *store, GiSpool *entries, bool empty);
 /* Delete up to "limit" entries of a retired member; returns how many */
 extern int64 gi_store_sweep(GiStore *store, int32 member, int64 limit);
 
+/*
+ * Make sure that the index servers still hold this transaction's changes and
+ * locks.  Call it last thing before the shards commit.
+ */
+extern void gi_store_confirm(void);
+
 /* Reading entries */
 
 #define GI_IS_NULL (BTMaxStrategyNumber + 1)
@@ -174,12 +180,10 @@ extern int64 gi_store_sweep(GiStore *store, int32 member, int64 limit);
 /* "column operator value", whichever way the column is ordered */
 typedef struct GiCondition
 {
-	/* A key column, or for a row comparison the next in index order */
-	int column;
-	StrategyNumber strategy;  /* a B-tree's, GI_IS_NULL or GI_IS_NOT_NULL */
-	Oid type;				  /* the operator's right input type */
-	Datum value;			  /* not null */
-	struct GiCondition *next; /* the rest of a row comparison */
+	int column; /* in index->columns: of the key or of the row key */
+	StrategyNumber strategy; /* a B-tree's, GI_IS_NULL or GI_IS_NOT_NULL */
+	Oid type;				 /* the operator's right input type */
+	Datum value;			 /* not null */
 } GiCondition;
 
 typedef struct GiCursor GiCursor;

@@ -23,65 +23,31 @@ typedef struct LocalStream
 	MemoryContext scratch; /* holds what lasts as long as the entry */
 } LocalStream;
 
-/* The B-tree's member for "column strategy value", or its comparison function */
-static void
-init_comparison(ScanKey key, const GiIndex *index, int position,
-				const GiCondition *condition, StrategyNumber strategy,
-				int flags)
-{
-	const GiColumn *column =
-		&index->columns[gi_ordered_column(index, position)];
-	Oid type =
-		condition->type == column->type ? column->opcintype : condition->type;
-	RegProcedure function =
-		(flags & SK_ROW_MEMBER) != 0 ?
-			get_opfamily_proc(column->opfamily, column->opcintype, type,
-							  BTORDER_PROC) :
-			get_opcode(gi_column_operator(column, type, strategy));
-
-	ScanKeyEntryInitialize(key, flags, (AttrNumber) (position + 1), strategy,
-						   type, column->collation, function,
-						   condition->value);
-}
-
-static void
-init_row_comparison(ScanKey key, const GiIndex *index,
-					const GiCondition *first)
-{
-	ScanKey members =
-		palloc((GI_NORDERED(index) - first->column) * sizeof(ScanKeyData));
-	int n = 0;
-
-	for (const GiCondition *condition = first; condition != NULL;
-		 condition = condition->next, n++)
-		init_comparison(&members[n], index, first->column + n, condition,
-						first->strategy,
-						condition->next != NULL ? SK_ROW_MEMBER :
-												  SK_ROW_MEMBER | SK_ROW_END);
-
-	memset(key, 0, sizeof(ScanKeyData));
-	key->sk_flags = SK_ROW_HEADER;
-	key->sk_attno = members[0].sk_attno;
-	key->sk_strategy = first->strategy;
-	key->sk_argument = PointerGetDatum(members);
-}
-
 static void
 init_key(ScanKey key, const GiIndex *index, const GiCondition *condition)
 {
+	const GiColumn *column = &index->columns[condition->column];
+	AttrNumber attno = (AttrNumber) (condition->column + 1);
+	Oid type =
+		condition->type == column->type ? column->opcintype : condition->type;
+
+	/* The B-tree leaves out the included columns */
+	if (condition->column >= index->row_key)
+		attno -= index->row_key - index->nkeys;
+
 	if (condition->strategy == GI_IS_NULL ||
 		condition->strategy == GI_IS_NOT_NULL)
-		ScanKeyEntryInitialize(
-			key,
-			SK_ISNULL | (condition->strategy == GI_IS_NULL ? SK_SEARCHNULL :
-															 SK_SEARCHNOTNULL),
-			(AttrNumber) (condition->column + 1), InvalidStrategy, InvalidOid,
-			InvalidOid, InvalidOid, (Datum) 0);
-	else if (condition->next != NULL)
-		init_row_comparison(key, index, condition);
+		ScanKeyEntryInitialize(key,
+							   SK_ISNULL | (condition->strategy == GI_IS_NULL ?
+												SK_SEARCHNULL :
+												SK_SEARCHNOTNULL),
+							   attno, InvalidStrategy, InvalidOid, InvalidOid,
+							   InvalidOid, (Datum) 0);
 	else
-		init_comparison(key, index, condition->column, condition,
-						condition->strategy, 0);
+		ScanKeyEntryInitialize(
+			key, 0, attno, condition->strategy, type, column->collation,
+			get_opcode(gi_column_operator(column, type, condition->strategy)),
+			condition->value);
 }
 
 /* A B-tree wants its keys in order of column */

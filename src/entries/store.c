@@ -55,8 +55,16 @@ push_error_context(ErrorContextCallback *callback, GiStore *store)
 bool
 gi_member_counts(GiIndex *index, int32 member)
 {
-	return gi_member_get(index, member) != NULL ||
-		   !list_member_int(gi_retired_members(index), member);
+	ListCell *cell;
+
+	if (member < 0 || gi_member_get(index, member) != NULL)
+		return true;
+	foreach (cell, gi_member_rows(index->oid))
+	{
+		if (((GiMemberRow *) lfirst(cell))->id == member)
+			return true;
+	}
+	return false;
 }
 
 GiStore *
@@ -152,4 +160,9 @@ int
 gi_store_sweep_server(Oid serverid, Oid roleid)
 {
 	return 0;
+}
+
+void
+gi_store_confirm(void)
+{
 }
