@@ -1,0 +1,180 @@
+# The benchmark's connection to the coordinator, and the tables that it makes.
+package Bench::Database;
+
+use strict;
+use warnings FATAL => 'all';
+
+use DBI;
+use Time::HiRes qw(time);
+
+# Parameters: rows (the size of a table), pace (a factor on the time spent
+# measuring) and folder (of the servers).
+sub new
+{
+	my ($class, %params) = @_;
+	my $self = bless {%params}, $class;
+
+	$self->reconnect;
+	return $self;
+}
+
+sub rows { my ($self) = @_; return $self->{rows} }
+sub pace { my ($self) = @_; return $self->{pace} }
+sub folder { my ($self) = @_; return $self->{folder} }
+sub handle { my ($self) = @_; return $self->{handle} }
+
+sub reconnect
+{
+	my ($self) = @_;
+
+	$self->{handle} = DBI->connect('dbi:Pg:', undef, undef, { RaiseError => 1, PrintError => 0 });
+	$self->run('SET client_min_messages = warning');
+	return;
+}
+
+sub run
+{
+	my ($self, @statements) = @_;
+	$self->{handle}->do($_) for @statements;
+	return;
+}
+
+sub value
+{
+	my ($self, $query) = @_;
+	return scalar $self->{handle}->selectrow_array($query);
+}
+
+sub column
+{
+	my ($self, $query) = @_;
+	return @{ $self->{handle}->selectcol_arrayref($query) };
+}
+
+# How many seconds a statement takes.
+sub timed
+{
+	my ($self, $statement) = @_;
+	my $started = time;
+
+	$self->run($statement);
+	return time - $started;
+}
+
+# A query for the listings with ids from $low up to but not including $high.
+sub listings
+{
+	my ($self, $low, $high) = @_;
+	return $self->value("SELECT listings($low, $high)");
+}
+
+# Makes a table of listings over shards.  Parameters: rows, and shards (32).
+sub make_sharded
+{
+	my ($self, $name, %params) = @_;
+
+	$self->run(sprintf "CALL make_listings('%s', %d, %d)",
+		$name, $params{rows} // $self->rows, $params{shards} // 32);
+	return;
+}
+
+# Makes the same as one ordinary table.
+sub make_plain
+{
+	my ($self, $name, $rows) = @_;
+
+	$self->run(
+		"CREATE TABLE $name (" . $self->value('SELECT listing_columns()') . ')',
+		"INSERT INTO $name " . $self->listings(0, $rows // $self->rows),
+		"VACUUM ANALYZE $name");
+	return;
+}
+
+# Makes <table>_by_vin, which maps the alternate key to the primary key.
+sub make_lookup_table
+{
+	my ($self, $table) = @_;
+
+	$self->run(
+		"CREATE TABLE ${table}_by_vin AS SELECT vin, dealer_id, id FROM $table",
+		"ALTER TABLE ${table}_by_vin ADD PRIMARY KEY (vin)",
+		"VACUUM ANALYZE ${table}_by_vin");
+	return;
+}
+
+# The same query's answers from one database on each of the other servers.
+sub _on_each_server
+{
+	my ($self, $query) = @_;
+
+	return $self->column(<<~"SQL");
+		SELECT ask_shard(name, \$query\$$query\$query\$)
+		FROM shards WHERE name ~ '^(shard[1-4]|ix0)\$'
+		SQL
+}
+
+# How many connections the other servers have accepted and still hold.
+sub connections
+{
+	my ($self) = @_;
+	my $count = 0;
+
+	$count += $_ for $self->_on_each_server(
+		q{SELECT count(*) FROM pg_stat_activity WHERE client_addr IS NOT NULL});
+	return $count;
+}
+
+# Finishes what loading has left to do, so that no measurement pays for it.
+sub settle
+{
+	my ($self) = @_;
+
+	$self->run('CALL wait_ready()');
+	$self->run("VACUUM ANALYZE $_") for $self->column(
+		'SELECT entry_table FROM global_index.index_partitions WHERE server_name IS NULL');
+	$self->run('CHECKPOINT',
+		q{SELECT on_shard(name, 'CHECKPOINT') FROM shards WHERE name ~ '^(shard[1-4]|ix0)$'});
+	return;
+}
+
+# Drops what a section has made, here and on the shards.
+sub drop_tables
+{
+	my ($self) = @_;
+	my $reset = 'DROP SCHEMA public CASCADE; CREATE SCHEMA public';
+
+	$self->run($reset);
+	$self->run(
+		q{SELECT global_index.cleanup(name) FROM shards},
+		"SELECT on_shard(name, 'SET client_min_messages = warning; $reset') FROM shards");
+
+	# This session's connections to the shards go with it.
+	$self->reconnect;
+	return;
+}
+
+# One sentence on what the figures were measured on.
+sub describe
+{
+	my ($self) = @_;
+	my @models = map { /^model name\s*: (.*)/ } lines_of('/proc/cpuinfo');
+	my ($memory) = map { /^MemTotal:\s*(\d+)/ } lines_of('/proc/meminfo');
+	my ($cores) = qx{nproc} =~ /(\d+)/;
+
+	return sprintf 'PostgreSQL %s, %s rows, on %d cores (%s) with %.0f GiB of memory.',
+	  $self->value(q{SELECT split_part(current_setting('server_version'), ' ', 1)}),
+	  $self->value("SELECT to_char($self->{rows}, 'FM999,999,999')"),
+	  $cores, $models[0] // 'unknown model', $memory / 1024**2;
+}
+
+sub lines_of
+{
+	my ($path) = @_;
+
+	open my $file, '<', $path or die "cannot read $path: $!\n";
+	my @lines = <$file>;
+	close $file;
+	return @lines;
+}
+
+1;

@@ -1,0 +1,148 @@
+# One pgbench process that can be paused, so that it keeps its connections and
+# their caches while other work is measured.
+package Bench::Pgbench;
+
+use strict;
+use warnings FATAL => 'all';
+
+use Bench::Database;
+use POSIX qw(WNOHANG _exit);
+use Time::HiRes qw(sleep time);
+
+my $serial = 0;
+
+# Parameters: script, clients (1), unprepared, and rows (the database's).
+#
+# A script can use :id, :dealer and :vin of a random listing, and :new_id,
+# :new_dealer and :new_vin, which no listing has had.  It writes text as ':vin'.
+sub start
+{
+	my ($class, $db, %params) = @_;
+	my $prefix = $db->folder . '/pgbench' . ++$serial;
+	my $clients = $params{clients} // 1;
+	my $script = _variables($params{script}, $params{rows} // $db->rows) . $params{script};
+
+	# A parameter takes no quotes.
+	$script =~ s/'(:\w+)'/$1/g unless $params{unprepared};
+	open my $file, '>', "$prefix.sql" or die "cannot write $prefix.sql: $!\n";
+	print $file $script;
+	close $file;
+
+	my $pid = fork // die "cannot fork: $!\n";
+	if ($pid == 0)
+	{
+		open STDOUT, '>', "$prefix.out" or _exit(1);
+		open STDERR, '>&', \*STDOUT or _exit(1);
+		exec('pgbench', '--no-vacuum', '--time=86400', "--client=$clients", "--file=$prefix.sql",
+			'--protocol=' . ($params{unprepared} ? 'simple' : 'prepared'),
+			'--log', "--log-prefix=$prefix", '--define=count=0',
+			'--define=first=' . (1_100_000_000 + $serial * 25_000_000)) or _exit(1);
+	}
+	return bless { pid => $pid, prefix => $prefix, windows => [] }, $class;
+}
+
+# These follow marketplace.sql.  Only what a script uses is computed.
+sub _variables
+{
+	my ($script, $rows) = @_;
+	my $vin = sub { my ($id) = @_; "10000000000000000 + $id * 2654435761 % 9999999967" };
+	my $variables = <<~"SCRIPT";
+		\\set id random(0, $rows - 1)
+		\\set dealer :id % 1024
+		\\set vin ${\ $vin->(':id')}
+		SCRIPT
+
+	return $variables if $script !~ /:new_/;
+	return $variables . <<~"SCRIPT";
+		\\set count :count + 1
+		\\set new_id :first + :count * 8 + :client_id
+		\\set new_dealer random(0, 1023)
+		\\set new_vin ${\ $vin->(':new_id')}
+		SCRIPT
+}
+
+sub pause
+{
+	my ($self) = @_;
+
+	$self->_fail if waitpid($self->{pid}, WNOHANG) != 0;
+	kill 'STOP', $self->{pid};
+	return;
+}
+
+sub resume
+{
+	my ($self) = @_;
+	kill 'CONT', $self->{pid};
+	return;
+}
+
+# Lets it run for some seconds that do not count.
+sub warm_up
+{
+	my ($self, $seconds) = @_;
+
+	$self->resume;
+	sleep $seconds;
+	$self->pause;
+	return;
+}
+
+# Lets it run for one round.
+sub measure
+{
+	my ($self, $seconds) = @_;
+	my $from = time;
+
+	$self->warm_up($seconds);
+	push @{ $self->{windows} }, { from => $from, to => time, latencies => [] };
+	return;
+}
+
+# Ends it.  Returns for each round its length in seconds, and the latencies of
+# the transactions that began and ended within it.
+sub finish
+{
+	my ($self) = @_;
+	my $pid = $self->{pid};
+
+	# To pgbench an alarm means that its time is up.
+	kill $_, $pid for qw(ALRM CONT);
+	waitpid $pid, 0;
+	$self->_fail if $?;
+	delete $self->{pid};
+
+	for my $line (Bench::Database::lines_of("$self->{prefix}.$pid"))
+	{
+		my (undef, undef, $microseconds, undef, $seconds, $fraction) = split ' ', $line;
+		die "a transaction of pgbench failed: $line" if $microseconds !~ /^\d+$/;
+		my ($latency, $end) = ($microseconds / 1e6, $seconds + $fraction / 1e6);
+
+		push @{ $_->{latencies} }, $latency
+		  for grep { $end - $latency >= $_->{from} && $end <= $_->{to} } @{ $self->{windows} };
+	}
+	unlink "$self->{prefix}.$pid";
+	return map { { seconds => $_->{to} - $_->{from}, latencies => $_->{latencies} } }
+	  @{ $self->{windows} };
+}
+
+sub _fail
+{
+	my ($self) = @_;
+
+	delete $self->{pid};
+	die "pgbench failed:\n", map { Bench::Database::lines_of("$self->{prefix}.$_") } qw(sql out);
+}
+
+sub DESTROY
+{
+	my ($self) = @_;
+
+	return unless $self->{pid};
+	local $? = 0;
+	kill 'KILL', $self->{pid};
+	waitpid $self->{pid}, 0;
+	return;
+}
+
+1;

@@ -1,0 +1,40 @@
+-- Makes shards and index servers on the servers that fleet.sh has started.
+
+SET search_path = regress;
+
+CREATE TABLE fleet AS SELECT string_to_array(:'ports', ' ') AS ports, :'password'::text AS password;
+
+-- Makes a database on the given server of the fleet, and a foreign server for it.
+CREATE PROCEDURE add_database(name text, server int) LANGUAGE plpgsql AS $$
+DECLARE
+	socket text := current_setting('unix_socket_directories');
+	port text := ports[server] FROM regress.fleet;
+BEGIN
+	IF EXISTS (SELECT FROM pg_foreign_server WHERE srvname = name) THEN
+		RETURN;
+	END IF;
+	PERFORM regress.dblink_exec(
+		format('host=%L port=%L dbname=postgres user=%L', socket, port, current_user),
+		format('CREATE DATABASE %I', name));
+	PERFORM regress.add_server(name, socket, port, name);
+	EXECUTE format($f$ALTER SERVER %I OPTIONS (SET host '127.0.0.1', ADD batch_size '1000')$f$, name);
+	EXECUTE format('ALTER USER MAPPING FOR CURRENT_USER SERVER %I OPTIONS (ADD password %L)',
+				   name, (SELECT password FROM regress.fleet));
+END $$;
+
+-- Sees to it that the foreign servers shard1 to shard<count> exist.
+CREATE PROCEDURE need_shards(count int) LANGUAGE plpgsql AS $$
+BEGIN
+	FOR n IN 1..count LOOP
+		CALL regress.add_database('shard' || n, 1 + (n - 1) % 4);
+	END LOOP;
+END $$;
+
+-- The same for ix0 and ix1.
+CREATE PROCEDURE need_index_servers() LANGUAGE plpgsql AS $$
+BEGIN
+	CALL regress.add_database('ix0', 5);
+	CALL regress.add_database('ix1', 5);
+END $$;
+
+RESET search_path;
