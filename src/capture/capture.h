@@ -85,7 +85,7 @@ extern void gi_log_send_take(GiConn *conn, const GiPartition *partition);
 extern PGresult *gi_log_taken(GiConn *conn, const GiPartition *partition);
 
 /* The row keys of all committed records that wait in the log, as GiEntries */
-extern List *gi_log_pending_rows(GiConn *conn, const GiMember *member);
+extern List *gi_log_pending_rows(GiConn *conn, const GiMember *member, bool *everything);
 
 /*
  * Wait until no transaction whose commit failed on the coordinator is still

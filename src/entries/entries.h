@@ -159,6 +159,8 @@ extern List *gi_store_find_rows(GiStore *store, List *rows);
 extern bool gi_store_delete(GiStore *store, const GiEntry *entry);
 /* Is an entry that was read still the latest version?  Waits. */
 extern bool gi_store_unchanged(GiStore *store, const GiEntry *entry);
+/* The index partition that an entry belongs in */
+extern int gi_entry_partition(const GiIndex *index, const GiEntry *entry);
 /* Is an entry that was read in the index partition where reads look for it? */
 extern bool gi_store_well_placed(const GiIndex *index, const GiEntry *entry);
 /* Add entries of new members, in bulk; "empty" if the store has no others */

@@ -77,7 +77,6 @@ extern void gi_placement_end_read(const GiIndex *index);
 extern bool gi_placement_visible(const GiIndex *index, Snapshot snapshot);
 extern Bitmapset *gi_all_partitions(const GiIndex *index);
 extern int gi_split_ways(const GiIndex *index, const GiEntry *entry);
-extern int gi_entry_partition(const GiIndex *index, const GiEntry *entry);
 extern Bitmapset *gi_range_partitions(const GiIndex *index, List *range);
 
 /* tables.c: the tables on the coordinator */

@@ -7,13 +7,15 @@
 #ifndef GI_RECONCILE_H
 #define GI_RECONCILE_H
 
+#include "storage/lockdefs.h"
+
 #include "entries/entries.h"
 #include "remote/remote.h"
 
 /*
- * Fill new members (a list of GiMember, in state BUILDING, with no entries), in
- * this transaction.  The caller's locks keep out the coordinator's writers of
- * those partitions, and for a unique index of all partitions.  Installs the
+ * Fill new members (a list of GiMember, in state BUILDING, with no entries),
+ * in this transaction.  The caller's locks keep out the coordinator's writers
+ * of those partitions, and for a unique index of all partitions.  Installs the
  * captures, refuses duplicates, and marks the members built and trusted.  A
  * member becomes passive if another coordinator owns its shard, and with
  * "missing_ok" stays as it is if the remote table does not exist.
@@ -24,12 +26,13 @@ extern void gi_build(GiIndex *index, List *members, bool missing_ok);
  * Bring a committed member in state BUILDING to BUILT, while writers carry on.
  * Installs the capture, records its signature, compares and repairs the whole
  * partition, and marks the member built unless its epoch went up meanwhile.
- * Call it outside any transaction: it runs several.  With "strict", a duplicate
- * key is an error instead of a report.
+ * Call it outside any transaction: it runs several.  With "strict", a
+ * duplicate key is an error instead of a report.
  */
 extern void gi_rebuild_member(Oid indexoid, int32 id, bool strict);
 
-/* Compare and repair a whole index, throttled; call it outside any transaction */
+/* Compare and repair a whole index, throttled; call it outside any transaction
+ */
 extern void gi_reconcile_in_background(Oid indexoid);
 
 /*
@@ -44,7 +47,69 @@ extern void gi_reconcile_in_background(Oid indexoid);
  * gi_repair_release() after.  Several calls may share that transaction.
  */
 extern List *gi_repair_rows(const GiMember *member, GiConn *conn, List *rows);
-extern void	 gi_repair_confirm(GiConn *conn);
-extern void	 gi_repair_release(GiConn *conn);
+extern void gi_repair_confirm(GiConn *conn);
+extern void gi_repair_release(GiConn *conn);
+
+/* Take GI_LOCK_REPAIR on a member, waiting for it */
+extern void gi_member_lock(const GiMember *member, LOCKMODE mode);
+
+/*
+ * Does an entry's base row, as last committed, have the entry's key?  conn is
+ * NULL for a local partition.
+ */
+extern bool gi_row_has_key(const GiMember *member, GiConn *conn,
+						   GiEntry *entry);
+
+/* The access method's ambuildphasename */
+extern char *gi_phase_name(int64 phase);
+
+/* Row keys from "from" up to but not including "to"; each may be a prefix */
+typedef struct GiRowRange
+{
+	int nfrom; /* 0 for no bound */
+	Datum *from;
+	int nto;
+	Datum *to;
+} GiRowRange;
+
+typedef enum GiProblem
+{
+	GI_SOUND,
+	GI_MISSING,	  /* the row has no entry */
+	GI_ORPHAN,	  /* no row gives the entry */
+	GI_STALE,	  /* the row gives another entry */
+	GI_MISROUTED, /* the entry names another partition, or is in the wrong
+					 index partition */
+	GI_DUPLICATE  /* another row has the same unique key */
+} GiProblem;
+
+typedef struct GiFault
+{
+	GiProblem problem;
+	const GiMember *member;
+	GiEntry *expected; /* derived from the base row, or NULL */
+	GiEntry *actual;   /* the stored entry, or NULL; never both */
+	bool repaired;
+} GiFault;
+
+typedef struct GiVerifyRequest
+{
+	GiIndex *index;
+	GiPartition *only; /* NULL for all partitions */
+	GiRowRange range;
+	bool repair;
+	void (*report)(const GiFault *fault, void *arg);
+	void *arg;
+} GiVerifyRequest;
+
+/* Compare entries with base rows in this transaction, while writers carry on */
+extern void gi_verify(const GiVerifyRequest *request);
+
+/* Pass on a cursor, or raise an error if it could not be opened */
+extern GiCursor *gi_cursor_required(const GiIndex *index, GiCursor *cursor);
+
+/* The range, for gi_cursor_open(), of the entries with these n leading values */
+extern List *gi_key_range(const GiIndex *index, const Datum *values,
+						  const bool *isnull, int n);
 
 #endif /* GI_RECONCILE_H */

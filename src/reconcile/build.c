@@ -1,0 +1,372 @@
+/*
+ * build.c
+ *	  Filling new members in one transaction, while writers are locked out.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "foreign/foreign.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "capture/capture.h"
+#include "reconcile/internal.h"
+#include "trust/trust.h"
+#include "worker/worker.h"
+
+typedef enum Role
+{
+	ROLE_NONE,	 /* its entries say which keys it has */
+	ROLE_NEW,	 /* being filled */
+	ROLE_WITNESS /* not trusted, so its rows must say which keys it has */
+} Role;
+
+typedef struct Share
+{
+	Role role;
+	bool check_row_key;
+	bool old_snapshot; /* it is read through postgres_fdw's transaction */
+	int64 version;
+	char *signature;
+} Share;
+
+typedef struct Build
+{
+	GiIndex *index;
+	Share *shares; /* by partition position */
+	GiSpool *entries;
+	GiSpool *row_keys;
+	int64 nentries;
+} Build;
+
+static Share *
+share_of(const Build *build, const GiMember *member)
+{
+	return &build->shares[member->partition->position];
+}
+
+void
+gi_member_passivate(const GiMember *member, int64 epoch)
+{
+	const GiPartition *partition = member->partition;
+
+	ereport(
+		WARNING,
+		(errmsg("global index \"%s\" is passive for partition \"%s\"",
+				member->index->name, partition->name),
+		 errdetail("Another coordinator owns table %s on server \"%s\".",
+				   partition->remote_table,
+				   GetForeignServer(partition->serverid)->servername),
+		 errhint(
+			 "To make this coordinator the owner, call global_index.take_over().")));
+	gi_member_update(member, GI_MEMBER_PASSIVE, epoch, NULL);
+}
+
+/* Make a shard record its changes.  Returns whether to fill its member. */
+static bool
+prepare_shard(const GiMember *member, Share *share, bool missing_ok)
+{
+	const GiPartition *partition = member->partition;
+	GiConn *conn = gi_capture_connection(partition);
+	PGresult *result;
+
+	switch (gi_capture_install(conn, partition, GI_INSTALL_EXTEND,
+							   &share->signature))
+	{
+		case GI_INSTALLED:
+			break;
+		case GI_INSTALL_NO_TABLE:
+			if (!missing_ok)
+				gi_remote_table_missing(partition);
+			return false;
+		case GI_INSTALL_NOT_OURS:
+			gi_member_passivate(member, member->epoch);
+			return false;
+	}
+
+	result = gi_query(
+		conn, psprintf("SELECT %s", gi_capture_next_version(partition)), 0,
+		NULL);
+	share->version = pg_strtoint64(PQgetvalue(result, 0, 0));
+	gi_clear(result);
+	share->check_row_key = !gi_row_key_is_proven(member, conn);
+	share->old_snapshot = gi_wrote_to_shard(partition);
+	return true;
+}
+
+/* Returns the members that are to be filled */
+static List *
+prepare(Build *build, List *members, bool missing_ok)
+{
+	List *filled = NIL;
+	ListCell *cell;
+
+	foreach (cell, members)
+	{
+		GiMember *member = lfirst(cell);
+		Share *share = share_of(build, member);
+
+		if (!member->partition->is_foreign)
+			share->check_row_key = !gi_row_key_is_proven(member, NULL);
+		else if (!prepare_shard(member, share, missing_ok))
+			continue;
+		share->role = ROLE_NEW;
+		filled = lappend(filled, member);
+	}
+	return filled;
+}
+
+static void
+collect_row(const GiMember *member, GiEntry *entry, TupleTableSlot *row,
+			void *arg)
+{
+	Build *build = arg;
+	const Share *share = share_of(build, member);
+
+	/* Rows outside the predicate count too: they may enter it later. */
+	if (share->check_row_key)
+		gi_spool_put(build->row_keys,
+					 gi_derive_row_key(build->index, member->id, row), 0);
+	if (entry == NULL)
+		return;
+	entry->version = share->version;
+	gi_spool_put(build->entries, entry, share->role);
+	build->nentries++;
+}
+
+static void
+collect(Build *build, List *members)
+{
+	GiBaseScan scan = {
+		.index = build->index, .visit = collect_row, .arg = build};
+
+	scan.snapshot = RegisterSnapshot(GetLatestSnapshot());
+	gi_scan_base(&scan, members);
+	UnregisterSnapshot(scan.snapshot);
+}
+
+static bool
+remote_table_exists(const GiPartition *partition)
+{
+	const char *name = partition->remote_table;
+	PGresult *result = gi_query(gi_capture_connection(partition),
+								"SELECT pg_catalog.to_regclass($1)", 1, &name);
+	bool exists = !PQgetisnull(result, 0, 0);
+
+	gi_clear(result);
+	return exists;
+}
+
+/* The other members, if their entries cannot show that a key is free */
+static List *
+choose_witnesses(Build *build)
+{
+	const GiKeySet all_keys = {.everything = true};
+	List *witnesses = NIL;
+
+	for (int i = 0; i < build->index->table->npartitions; i++)
+	{
+		GiMember *member = &build->index->members[i];
+		const GiPartition *partition = member->partition;
+
+		if (build->shares[i].role == ROLE_NEW || member->id == 0)
+			continue;
+
+		/* A dump is being restored, which must not depend on the shards. */
+		if (member->state == GI_MEMBER_PASSIVE && !build->index->valid)
+			continue;
+		if (member->state == GI_MEMBER_BUILT &&
+			(!partition->is_foreign ||
+			 gi_trust_check_claim(member, &all_keys, gi_clock()) ==
+				 GI_TRUSTED))
+			continue;
+		if (partition->is_foreign && !remote_table_exists(partition))
+			continue;
+		if (partition->is_foreign && member->signature != NULL)
+			gi_log_await_orphans(gi_connect_owner(partition), partition);
+		build->shares[i].role = ROLE_WITNESS;
+		witnesses = lappend(witnesses, member);
+	}
+	return witnesses;
+}
+
+static void
+check_row_keys(Build *build)
+{
+	GiIndex *index = build->index;
+	MemoryContext scratch = AllocSetContextCreate(
+		CurrentMemoryContext, "global_index row key", ALLOCSET_DEFAULT_SIZES);
+	GiEntry *previous = NULL;
+	GiEntry *row;
+	int32 tag;
+
+	while ((row = gi_spool_next(build->row_keys, &tag)) != NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(scratch);
+
+		if (previous != NULL && gi_compare_rows(index, previous, row) == 0)
+			gi_row_key_repeated(gi_member_get(index, row->member), row);
+		MemoryContextReset(scratch);
+		previous = gi_entry_copy(index, row);
+		MemoryContextSwitchTo(caller);
+		CHECK_FOR_INTERRUPTS();
+	}
+	MemoryContextDelete(scratch);
+	gi_spool_end(build->row_keys);
+}
+
+/*
+ * Does an entry stand for a row?  A stored one may be of a row that a direct
+ * write has changed since.
+ */
+static bool
+is_backed(const Build *build, const GiMember *member, GiEntry *entry)
+{
+	if (!ItemPointerIsValid(&entry->tid))
+		return true;
+	if (share_of(build, member)->role == ROLE_WITNESS)
+		return false;
+	return gi_wrote_to_shard(member->partition) ||
+		   gi_row_has_key(member, gi_member_connect(member), entry);
+}
+
+/* A duplicate among the old members alone is not this build's concern */
+static void
+judge_clash(List *entries, void *arg)
+{
+	const Build *build = arg;
+	GiEntry *ours = NULL;
+	int nrows = 0;
+	ListCell *cell;
+
+	foreach (cell, entries)
+	{
+		GiEntry *entry = lfirst(cell);
+		const GiMember *member = gi_member_get(build->index, entry->member);
+
+		if (member == NULL)
+			continue;
+		if (share_of(build, member)->role == ROLE_NEW)
+			ours = entry;
+		if (is_backed(build, member, entry))
+			nrows++;
+		if (ours != NULL && nrows > 1)
+			gi_refuse_duplicate(build->index, ours);
+	}
+}
+
+/* A spool can be read only once, so this puts another in its place. */
+static void
+check_keys(Build *build, bool probe)
+{
+	GiClashFinder *finder =
+		gi_clashes_begin(build->index, probe, judge_clash, build);
+	GiSpool *checked = gi_spool_begin(build->index, GI_SPOOL_AS_PUT,
+									  Max(maintenance_work_mem / 4, 64));
+	GiEntry *entry;
+	int32 role;
+
+	while ((entry = gi_spool_next(build->entries, &role)) != NULL)
+	{
+		gi_clashes_put(finder, entry);
+		if (role == ROLE_NEW)
+			gi_spool_put(checked, entry, role);
+	}
+	gi_clashes_end(finder);
+	gi_spool_end(build->entries);
+	build->entries = checked;
+}
+
+static void
+load(Build *build, bool empty)
+{
+	GiStore *store = gi_store_open(build->index, 0);
+
+	gi_store_load(store, build->entries, empty);
+	gi_store_close(store);
+	gi_spool_end(build->entries);
+}
+
+static void
+publish(const Build *build, List *members, TimestampTz as_of)
+{
+	GiIndex *index;
+	ListCell *cell;
+
+	/*
+	 * postgres_fdw's snapshot may be older than the capture, and what was
+	 * committed between the two is neither in the entries nor in the log. Such
+	 * a member is left for the janitor to compare once more.
+	 */
+	foreach (cell, members)
+	{
+		const GiMember *member = lfirst(cell);
+		const Share *share = share_of(build, member);
+
+		gi_member_update(
+			member, share->old_snapshot ? GI_MEMBER_BUILDING : GI_MEMBER_BUILT,
+			member->epoch, share->signature);
+	}
+
+	index = gi_index_get(build->index->oid, false);
+	foreach (cell, members)
+	{
+		const GiMember *member =
+			gi_member_get(index, ((GiMember *) lfirst(cell))->id);
+
+		if (member->partition->is_foreign && member->state == GI_MEMBER_BUILT)
+			gi_trust_vouch(member, as_of);
+	}
+}
+
+static void
+fill(Build *build, List *members, bool alone)
+{
+	GiIndex *index = build->index;
+	int memory = Max(maintenance_work_mem / 4, 64);
+	TimestampTz as_of = gi_clock();
+
+	build->entries = gi_spool_begin(index, GI_SPOOL_BY_KEY, 3 * memory);
+	build->row_keys = gi_spool_begin(index, GI_SPOOL_BY_ROW, memory);
+
+	gi_progress_phase(GI_PHASE_SCAN);
+	gi_progress_partitions(0, list_length(members));
+	gi_test_point("build_scan");
+	collect(build, members);
+	gi_progress_partitions(list_length(members), list_length(members));
+	if (index->unique && !alone && build->nentries > 0)
+		collect(build, choose_witnesses(build));
+
+	gi_progress_phase(GI_PHASE_SORT);
+	gi_test_point("build_sort");
+	check_row_keys(build);
+	if (index->unique)
+		check_keys(build, !alone);
+
+	gi_progress_phase(GI_PHASE_LOAD);
+	gi_test_point("build_load");
+	load(build, alone && gi_retired_members(index) == NIL);
+	publish(build, members, as_of);
+}
+
+void
+gi_build(GiIndex *index, List *members, bool missing_ok)
+{
+	int npartitions = index->table->npartitions;
+	Build build = {.index = index,
+				   .shares = palloc0(npartitions * sizeof(Share))};
+	bool reporting = gi_progress_begin(index);
+	List *filled;
+
+	gi_worker_wake_at_end();
+	gi_progress_phase(GI_PHASE_INSTALL);
+	CommandCounterIncrement();
+	filled = prepare(&build, members, missing_ok);
+	if (filled != NIL)
+		fill(&build, filled, list_length(filled) == npartitions);
+	if (reporting)
+		pgstat_progress_end_command();
+}

@@ -1,0 +1,374 @@
+/*
+ * duplicates.c
+ *	  Finding keys that more than one row of a unique index has.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/relcache.h"
+#include "utils/snapmgr.h"
+
+#include "reconcile/internal.h"
+
+/* So that memory is bounded, further rows with the same key are ignored */
+#define MAX_CLASH_ROWS 1000
+
+struct GiClashFinder
+{
+	GiIndex *index;
+	bool probe;
+	GiClashHandler handler;
+	void *arg;
+
+	MemoryContext context; /* holds the groups */
+	List *groups;		   /* for each key, a list of entries */
+	int nentries;
+};
+
+typedef struct Search
+{
+	GiIndex *index;
+	void (*report)(const GiFault *fault, void *arg);
+	void *arg;
+	bool patient; /* wait out writes in flight, instead of passing over the key
+				   */
+	List *holders; /* of GiFault: the rows that have the key in question */
+	bool settled;
+} Search;
+
+GiClashFinder *
+gi_clashes_begin(GiIndex *index, bool probe, GiClashHandler handler, void *arg)
+{
+	GiClashFinder *finder = palloc0(sizeof(GiClashFinder));
+
+	finder->index = index;
+	finder->probe = probe;
+	finder->handler = handler;
+	finder->arg = arg;
+	finder->context = AllocSetContextCreate(
+		CurrentMemoryContext, "global_index clashes", ALLOCSET_DEFAULT_SIZES);
+	return finder;
+}
+
+/* Returns whether the entry was added, being of a row that is new to the group
+ */
+static bool
+join_group(const GiIndex *index, List *group, const GiEntry *entry)
+{
+	ListCell *cell;
+
+	if (list_length(group) >= MAX_CLASH_ROWS)
+		return false;
+	foreach (cell, group)
+		if (gi_compare_rows(index, lfirst(cell), entry) == 0)
+			return false;
+	return lappend(group, gi_entry_copy(index, entry)) != NIL;
+}
+
+static void
+probe_entries(GiClashFinder *finder)
+{
+	GiIndex *index = finder->index;
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	List *ranges = NIL;
+	ListCell *cell;
+	GiCursor *cursor;
+	GiEntry *entry;
+
+	foreach (cell, finder->groups)
+	{
+		const GiEntry *key = linitial((List *) lfirst(cell));
+
+		ranges = lappend(ranges, gi_key_range(index, key->values, key->isnull,
+											  index->nkeys));
+	}
+
+	/* The ranges are read in the order of the groups. */
+	cursor = gi_cursor_required(
+		index,
+		gi_cursor_open(index, ranges, ForwardScanDirection, snapshot, 0));
+	cell = list_head(finder->groups);
+	while ((entry = gi_cursor_next(cursor)) != NULL)
+	{
+		while (gi_compare_keys(index, linitial((List *) lfirst(cell)),
+							   entry) != 0)
+			cell = lnext(finder->groups, cell);
+		join_group(index, lfirst(cell), entry);
+	}
+	gi_cursor_close(cursor);
+	UnregisterSnapshot(snapshot);
+}
+
+static void
+flush_groups(GiClashFinder *finder)
+{
+	MemoryContext caller = MemoryContextSwitchTo(finder->context);
+	ListCell *cell;
+
+	if (finder->probe && finder->groups != NIL)
+		probe_entries(finder);
+	foreach (cell, finder->groups)
+		if (list_length(lfirst(cell)) > 1)
+			finder->handler(lfirst(cell), finder->arg);
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(finder->context);
+	finder->groups = NIL;
+	finder->nentries = 0;
+}
+
+void
+gi_clashes_put(GiClashFinder *finder, const GiEntry *entry)
+{
+	const GiIndex *index = finder->index;
+	List *last = finder->groups != NIL ? llast(finder->groups) : NIL;
+	MemoryContext caller;
+
+	CHECK_FOR_INTERRUPTS();
+	if (!gi_entry_claims_key(index, entry))
+		return;
+
+	caller = MemoryContextSwitchTo(finder->context);
+	if (last != NIL && gi_compare_keys(index, linitial(last), entry) == 0)
+		finder->nentries += join_group(index, last, entry);
+	else
+	{
+		if (finder->nentries >= GI_BATCH_ROWS)
+			flush_groups(finder);
+		finder->groups =
+			lappend(finder->groups, list_make1(gi_entry_copy(index, entry)));
+		finder->nentries++;
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+void
+gi_clashes_end(GiClashFinder *finder)
+{
+	flush_groups(finder);
+	MemoryContextDelete(finder->context);
+}
+
+List *
+gi_key_range(const GiIndex *index, const Datum *values, const bool *isnull,
+			 int n)
+{
+	List *range = NIL;
+
+	for (int i = 0; i < n; i++)
+	{
+		GiCondition *condition = palloc0(sizeof(GiCondition));
+
+		condition->column = i;
+		condition->strategy = isnull[i] ? GI_IS_NULL : BTEqualStrategyNumber;
+		condition->type = index->columns[i].opcintype;
+		condition->value = values[i];
+		range = lappend(range, condition);
+	}
+	return range;
+}
+
+/* Waits for the transactions that are changing the holders' entries */
+static void
+check_settled(void *arg)
+{
+	Search *search = arg;
+	GiStore *store = gi_store_open(search->index, GI_BRIEF_WAIT);
+	bool settled = true;
+	ListCell *cell;
+
+	foreach (cell, search->holders)
+	{
+		const GiFault *holder = lfirst(cell);
+
+		if (holder->actual != NULL &&
+			!gi_store_unchanged(store, holder->actual))
+			settled = false;
+	}
+	gi_store_close(store);
+	search->settled = settled;
+}
+
+/* The duplicate that an entry's row would be, or NULL if it lacks the key */
+static GiFault *
+read_holder(GiIndex *index, GiEntry *entry)
+{
+	const GiMember *member = gi_member_get(index, entry->member);
+	GiStore *store;
+	GiLook *look;
+	GiFault *holder;
+
+	if (member == NULL || member->state == GI_MEMBER_PASSIVE ||
+		(member->partition->is_foreign && RecoveryInProgress()))
+		return NULL;
+
+	look = gi_look_begin(member, gi_member_connect(member), list_make1(entry));
+	store = gi_store_open(index, GI_BRIEF_WAIT);
+	gi_look_at_entries(look, store);
+	gi_store_close(store);
+	gi_look_at_base(look, GI_LOOK_READ);
+	gi_test_point("duplicate_row_read");
+	if (look->rows->expected == NULL ||
+		gi_compare_keys(index, look->rows->expected, entry) != 0)
+		return NULL;
+
+	holder = palloc0(sizeof(GiFault));
+	holder->problem = GI_DUPLICATE;
+	holder->member = member;
+	holder->expected = look->rows->expected;
+	holder->actual =
+		look->rows->entries != NIL ? linitial(look->rows->entries) : NULL;
+	return holder;
+}
+
+/*
+ * Find the rows that have a key, all at one time.  Returns false if writes in
+ * flight leave that open.
+ *
+ * The rows are read one after the other, and shards commit one after the
+ * other, so a key that moves can be seen twice.  But a writer that moves it
+ * changes the first row's entry, and a direct write changes the row itself.
+ */
+static bool
+find_holders(Search *search, List *entries)
+{
+	ErrorData *error;
+	ListCell *cell;
+
+	search->holders = NIL;
+	foreach (cell, entries)
+	{
+		GiFault *holder = read_holder(search->index, lfirst(cell));
+
+		if (holder != NULL)
+			search->holders = lappend(search->holders, holder);
+	}
+	if (list_length(search->holders) < 2)
+		return true;
+
+	error = gi_attempt(check_settled, search);
+	if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+		ReThrowError(error);
+	if (error != NULL || !search->settled)
+		return false;
+
+	foreach (cell, search->holders)
+	{
+		const GiFault *holder = lfirst(cell);
+
+		if (!gi_row_has_key(holder->member, gi_member_connect(holder->member),
+							holder->expected))
+			return false;
+	}
+	return true;
+}
+
+static void
+confirm_clash(List *entries, void *arg)
+{
+	Search *search = arg;
+	ListCell *cell;
+
+	while (!find_holders(search, entries))
+	{
+		if (!search->patient)
+			return;
+		gi_pause(GI_RETRY_PAUSE);
+	}
+	if (list_length(search->holders) > 1)
+		foreach (cell, search->holders)
+			search->report(lfirst(cell), search->arg);
+}
+
+/* Consumes the spool */
+static void
+search_keys(Search *search, GiSpool *keys)
+{
+	GiClashFinder *finder =
+		gi_clashes_begin(search->index, true, confirm_clash, search);
+	GiEntry *entry;
+
+	while ((entry = gi_spool_next(keys, NULL)) != NULL)
+		gi_clashes_put(finder, entry);
+	gi_clashes_end(finder);
+	gi_spool_end(keys);
+}
+
+static void
+note_clash(List *entries, void *arg)
+{
+	gi_spool_put(arg, linitial(entries), 0);
+}
+
+/* Put into "keys" each key that several entries have */
+static void
+walk_entries(GiIndex *index, GiSpool *keys)
+{
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	GiCursor *cursor = gi_cursor_required(
+		index, gi_cursor_open(index, list_make1(NIL), ForwardScanDirection,
+							  snapshot, 0));
+	GiClashFinder *finder = gi_clashes_begin(index, false, note_clash, keys);
+	GiEntry *entry;
+
+	while ((entry = gi_cursor_next(cursor)) != NULL)
+		gi_clashes_put(finder, entry);
+	gi_clashes_end(finder);
+	gi_cursor_close(cursor);
+	UnregisterSnapshot(snapshot);
+}
+
+void
+gi_find_duplicates(GiIndex *index, GiSpool *keys, bool whole,
+				   void (*report)(const GiFault *fault, void *arg), void *arg)
+{
+	Search search = {.index = index, .report = report, .arg = arg};
+
+	gi_progress_phase(GI_PHASE_DUPLICATES);
+	if (whole)
+		walk_entries(index, keys);
+	search_keys(&search, keys);
+}
+
+void
+gi_refuse_duplicate(const GiIndex *index, const GiEntry *entry)
+{
+	char *key = gi_describe_key(index, entry);
+	Relation table = table_open(index->table->relid, NoLock);
+
+	ereport(ERROR,
+			(errcode(ERRCODE_UNIQUE_VIOLATION),
+			 errmsg("could not create unique index \"%s\"", index->name),
+			 key != NULL ? errdetail("Key %s is duplicated.", key) :
+						   errdetail("Duplicate keys exist."),
+			 errtableconstraint(table, index->name)));
+}
+
+static void
+refuse_holder(const GiFault *fault, void *arg)
+{
+	gi_refuse_duplicate(fault->member->index, fault->expected);
+}
+
+void
+gi_refuse_duplicates_of(const GiMember *member)
+{
+	GiIndex *index = member->index;
+	Search search = {.index = index, .report = refuse_holder, .patient = true};
+	GiSpool *keys =
+		gi_spool_begin(index, GI_SPOOL_BY_KEY, maintenance_work_mem);
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	GiCursor *cursor =
+		gi_cursor_required(index, gi_cursor_open_member(member, snapshot));
+	GiEntry *entry;
+
+	gi_progress_phase(GI_PHASE_DUPLICATES);
+	while ((entry = gi_cursor_next(cursor)) != NULL)
+		gi_spool_put(keys, entry, 0);
+	gi_cursor_close(cursor);
+	UnregisterSnapshot(snapshot);
+	search_keys(&search, keys);
+}

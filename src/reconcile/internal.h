@@ -1,0 +1,189 @@
+/*
+ * internal.h
+ *	  What the files of this part share.
+ *
+ * Every comparison has two passes.  The first reads a whole partition and all
+ * of its entries with no lock, and so can only name suspects.  The second
+ * looks at those rows again, a batch at a time, and alone reports or repairs.
+ */
+#ifndef GI_RECONCILE_INTERNAL_H
+#define GI_RECONCILE_INTERNAL_H
+
+#include "storage/lock.h"
+#include "utils/tuplestore.h"
+
+#include "reconcile/reconcile.h"
+
+/* Rows that are looked at, or repaired, together */
+#define GI_BATCH_ROWS 1000
+
+/* How long to wait for an entry, in milliseconds, while holding row locks */
+#define GI_BRIEF_WAIT 100
+
+/* How long to rest, in milliseconds, before coming back to locked rows */
+#define GI_RETRY_PAUSE 50
+
+/* progress.c */
+
+typedef enum GiPhase
+{
+	GI_PHASE_INSTALL = 2, /* core uses 1 for "initializing" */
+	GI_PHASE_WRITERS,
+	GI_PHASE_SCAN,
+	GI_PHASE_SORT,
+	GI_PHASE_LOAD,
+	GI_PHASE_COMPARE,
+	GI_PHASE_RECHECK,
+	GI_PHASE_DUPLICATES
+} GiPhase;
+
+/* Returns false if a command is reporting already, and so will end the report */
+extern bool gi_progress_begin(const GiIndex *index);
+extern void gi_progress_phase(GiPhase phase);
+extern void gi_progress_rows(int64 done);
+extern void gi_progress_partitions(int done, int total);
+extern void gi_pause(long milliseconds);
+
+/* base.c: reading whole partitions */
+
+typedef struct GiBaseScan
+{
+	GiIndex *index;
+	GiRowRange range;  /* rows outside it may be passed on too */
+	Snapshot snapshot; /* for local partitions */
+
+	/* The entry is NULL if the predicate excludes the row.  Neither lasts. */
+	void (*visit)(const GiMember *member, GiEntry *entry, TupleTableSlot *row,
+				  void *arg);
+	void *arg;
+} GiBaseScan;
+
+/* Read the members' partitions, as this transaction's writes have left them */
+extern void gi_scan_base(const GiBaseScan *scan, List *members);
+/* Has this transaction written to the shard behind a partition? */
+extern bool gi_wrote_to_shard(const GiPartition *partition);
+/* Raise the error for a shard that lacks the table */
+extern void gi_remote_table_missing(const GiPartition *partition);
+
+/* build.c */
+
+/* Another coordinator owns the member's shard: record that, and say so */
+extern void gi_member_passivate(const GiMember *member, int64 epoch);
+
+/* row_key.c */
+
+/* Does a unique index prove the row key unique?  conn is NULL if it is local. */
+extern bool gi_row_key_is_proven(const GiMember *member, GiConn *conn);
+/* Raise the error for a row key that two rows have */
+extern void gi_row_key_repeated(const GiMember *member, const GiEntry *row);
+
+/* look.c: the latest state of some rows and of their entries */
+
+typedef struct GiRowState
+{
+	GiEntry row;	   /* only the member and the row key count */
+	List *entries;	   /* read before the base row was */
+	bool present;	   /* the base row was read */
+	GiEntry *expected; /* what it gives, or NULL */
+	bool busy;		   /* it is being changed, so nothing is known */
+} GiRowState;
+
+typedef struct GiLook
+{
+	const GiMember *member;
+	GiConn *conn; /* NULL for a local partition */
+	int nrows;
+	GiRowState *rows; /* in order of row key, without repeats */
+} GiLook;
+
+typedef enum GiLookMode
+{
+	GI_LOOK_READ,	 /* change nothing on the shard */
+	GI_LOOK_VERSION, /* draw a version for each row */
+	GI_LOOK_LOCK	 /* lock each row, then draw its version */
+} GiLookMode;
+
+extern GiLook *gi_look_begin(const GiMember *member, GiConn *conn, List *rows);
+extern GiRowState *gi_look_find(const GiLook *look, const GiEntry *row);
+extern void gi_look_at_entries(GiLook *look, GiStore *store);
+extern void gi_look_at_base(GiLook *look, GiLookMode mode);
+/* What is wrong with a row's entries?  "actual" may be NULL. */
+extern GiProblem gi_row_problem(const GiIndex *index, const GiRowState *state,
+								GiEntry **actual);
+/* The owner's connection to a member's shard, or NULL if it is local */
+extern GiConn *gi_member_connect(const GiMember *member);
+
+/* compare.c: the first pass */
+
+/* Row keys, in bounded memory; they outlive the transaction if asked to */
+typedef struct GiRowList
+{
+	Tuplestorestate *store;
+	int64 length; /* rows that have not been taken */
+} GiRowList;
+
+extern void gi_row_list_begin(GiRowList *list, bool lasting);
+extern void gi_row_list_add(GiRowList *list, const GiIndex *index, List *rows);
+extern void gi_row_list_clear(GiRowList *list);
+/* Remove a batch of rows from the front, and return them as GiEntries */
+extern List *gi_row_list_take(GiRowList *list, const GiMember *member);
+
+typedef struct GiComparison
+{
+	GiRowRange range;
+	bool throttled;
+	GiRowList *suspects; /* gets the rows whose entries seem wrong */
+	GiSpool *keys;		 /* if not NULL, gets what each base row gives */
+} GiComparison;
+
+extern void gi_compare_member(const GiMember *member,
+							  const GiComparison *comparison);
+/* Lock a member's partition; returns the member as it is by then, or NULL */
+extern GiMember *gi_member_open(Oid indexoid, int32 id);
+
+/* repair.c */
+
+extern void gi_member_unlock(const GiMember *member, LOCKMODE mode);
+
+/*
+ * Repair rows that have drifted, leaving no lock on the shard.  Returns those
+ * that are locked, or whose entries are.
+ */
+extern List *gi_try_repair(const GiMember *member, List *rows);
+
+/* verify.c */
+
+/* The second pass: the GiFaults among suspects that no write in flight
+ * explains */
+extern List *gi_confirm_faults(const GiMember *member, List *suspects);
+/* The rows of a list of GiFaults */
+extern List *gi_faulty_rows(List *faults);
+/* Should the member's entries agree with its rows?  If not, reports why. */
+extern bool gi_member_comparable(const GiMember *member, int elevel);
+
+/* duplicates.c */
+
+/* Gets the entries, of at least two different rows, that claim one key */
+typedef void (*GiClashHandler)(List *entries, void *arg);
+typedef struct GiClashFinder GiClashFinder;
+
+/* With "probe", each key that is put is also looked up among the entries */
+extern GiClashFinder *gi_clashes_begin(GiIndex *index, bool probe,
+									   GiClashHandler handler, void *arg);
+/* In order of key */
+extern void gi_clashes_put(GiClashFinder *finder, const GiEntry *entry);
+extern void gi_clashes_end(GiClashFinder *finder);
+
+/*
+ * Report the rows that share a key with another, among those that have a key
+ * in "keys" (a spool in key order) and, if "whole", among all entries.
+ */
+extern void gi_find_duplicates(GiIndex *index, GiSpool *keys, bool whole,
+							   void (*report)(const GiFault *fault, void *arg),
+							   void *arg);
+/* Raise the error for a key that keeps a unique index from being built */
+extern void gi_refuse_duplicate(const GiIndex *index, const GiEntry *entry);
+/* Raise that error if another row has the key of one of the member's entries */
+extern void gi_refuse_duplicates_of(const GiMember *member);
+
+#endif /* GI_RECONCILE_INTERNAL_H */

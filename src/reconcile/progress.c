@@ -1,0 +1,90 @@
+/*
+ * progress.c
+ *	  Showing builds and comparisons in pg_stat_progress_create_index.
+ */
+#include "postgres.h"
+
+#include "commands/defrem.h"
+#include "commands/progress.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/latch.h"
+
+#include "reconcile/internal.h"
+
+char *
+gi_phase_name(int64 phase)
+{
+	switch (phase)
+	{
+		case PROGRESS_CREATEIDX_SUBPHASE_INITIALIZE:
+			return "initializing";
+		case GI_PHASE_INSTALL:
+			return "preparing shards";
+		case GI_PHASE_WRITERS:
+			return "waiting for writers";
+		case GI_PHASE_SCAN:
+			return "scanning partitions";
+		case GI_PHASE_SORT:
+			return "sorting entries";
+		case GI_PHASE_LOAD:
+			return "loading entries";
+		case GI_PHASE_COMPARE:
+			return "comparing entries with rows";
+		case GI_PHASE_RECHECK:
+			return "rechecking differences";
+		case GI_PHASE_DUPLICATES:
+			return "looking for duplicates";
+		default:
+			return NULL;
+	}
+}
+
+bool
+gi_progress_begin(const GiIndex *index)
+{
+	bool ours = MyBEEntry->st_progress_command == PROGRESS_COMMAND_INVALID;
+
+	if (ours)
+		pgstat_progress_start_command(PROGRESS_COMMAND_CREATE_INDEX,
+									  index->table->relid);
+	pgstat_progress_update_param(PROGRESS_CREATEIDX_INDEX_OID, index->oid);
+	pgstat_progress_update_param(PROGRESS_CREATEIDX_ACCESS_METHOD_OID,
+								 get_index_am_oid("global", false));
+	return ours;
+}
+
+void
+gi_progress_phase(GiPhase phase)
+{
+	const int params[] = {PROGRESS_CREATEIDX_PHASE,
+						  PROGRESS_CREATEIDX_SUBPHASE};
+	const int64 values[] = {PROGRESS_CREATEIDX_PHASE_BUILD, phase};
+
+	pgstat_progress_update_multi_param(lengthof(params), params, values);
+}
+
+void
+gi_progress_rows(int64 done)
+{
+	pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_DONE, done);
+}
+
+void
+gi_progress_partitions(int done, int total)
+{
+	const int params[] = {PROGRESS_CREATEIDX_PARTITIONS_DONE,
+						  PROGRESS_CREATEIDX_PARTITIONS_TOTAL};
+	const int64 values[] = {done, total};
+
+	pgstat_progress_update_multi_param(lengthof(params), params, values);
+}
+
+void
+gi_pause(long milliseconds)
+{
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					 milliseconds, PG_WAIT_EXTENSION);
+	ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
+}

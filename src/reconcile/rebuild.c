@@ -1,0 +1,346 @@
+/*
+ * rebuild.c
+ *	  Comparisons that run in transactions of their own: rebuilding a member,
+ *	  and scheduled reconciliation.
+ *
+ * Each batch of repairs is committed at once, so that writers never wait long.
+ * Nothing from the catalog is kept from one transaction to the next.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/lmgr.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "capture/capture.h"
+#include "reconcile/internal.h"
+#include "trust/trust.h"
+#include "worker/worker.h"
+
+/* Background work comes back to locked rows this often before it gives up */
+#define MAX_ROUNDS 20
+
+typedef enum Purpose
+{
+	FOR_COMMAND,  /* a user waits for the rebuild, however long it takes */
+	FOR_RECOVERY, /* the janitor rebuilds, and can come back later */
+	FOR_SCHEDULE  /* the member is built, and only drift is repaired */
+} Purpose;
+
+typedef struct Job
+{
+	Purpose purpose;
+	Oid indexoid;
+	int32 id;
+	Oid partition;
+	int64 epoch;	  /* once set, the job is void if the member has another */
+	GiRowList rows;	  /* to deal with in this round */
+	GiRowList locked; /* and in the next */
+	int64 nrepaired;
+	bool reporting; /* the job began the progress report */
+} Job;
+
+/* Each of these runs in a transaction, and returns whether the job goes on */
+typedef bool (*Step)(Job *job, GiMember *member);
+
+static void
+begin_transaction(void)
+{
+	if (IsBackgroundWorker)
+		SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	XactIsoLevel = XACT_READ_COMMITTED;
+}
+
+/* Is there nothing left for the job to do, or would it do harm? */
+static bool
+is_void(const Job *job, const GiMember *member)
+{
+	return member == NULL || member->state == GI_MEMBER_PASSIVE ||
+		   (job->epoch != 0 && (member->moved || member->epoch != job->epoch));
+}
+
+static bool
+run_step(Job *job, Step step)
+{
+	GiMember *member;
+	bool goes_on;
+
+	begin_transaction();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	member = gi_member_open(job->indexoid, job->id);
+	goes_on = !is_void(job, member) && step(job, member);
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+	return goes_on;
+}
+
+/* From this commit on, every change of the partition reaches the entries */
+static bool
+install_capture(Job *job, GiMember *member)
+{
+	const GiPartition *partition = member->partition;
+	GiInstallResult result;
+	char *signature = NULL;
+
+	if (member->state != GI_MEMBER_BUILDING)
+		return false;
+	job->partition = partition->relid;
+	job->epoch = member->epoch + (member->moved ? 1 : 0);
+	job->reporting |= gi_progress_begin(member->index);
+	if (!partition->is_foreign)
+		return true;
+
+	gi_progress_phase(GI_PHASE_INSTALL);
+	result = gi_capture_install(gi_connect_owner(partition), partition,
+								GI_INSTALL_EXTEND, &signature);
+	if (result == GI_INSTALL_NO_TABLE)
+		gi_remote_table_missing(partition);
+	gi_trust_withdraw(member);
+	gi_worker_wake_at_end();
+	if (result == GI_INSTALLED)
+		return gi_member_update(member, GI_MEMBER_BUILDING, job->epoch,
+								signature);
+	gi_member_passivate(member, job->epoch);
+	return false;
+}
+
+/*
+ * Writers that did not know the member will not maintain it.  Others may hold
+ * entries that we cannot see yet, for rows that the shard has lost since.  We
+ * wait without a lock on the table, which such a writer may go on to alter.
+ */
+static void
+await_writers(const Job *job)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, job->partition);
+	begin_transaction();
+	gi_progress_phase(GI_PHASE_WRITERS);
+	WaitForLockers(tag, ShareLock, false);
+	CommitTransactionCommand();
+}
+
+static bool
+compare(Job *job, GiMember *member)
+{
+	GiComparison comparison = {.throttled = job->purpose == FOR_SCHEDULE,
+							   .suspects = &job->rows};
+
+	if (job->purpose == FOR_SCHEDULE && !gi_member_comparable(member, DEBUG1))
+		return false;
+	job->epoch = member->epoch;
+	job->reporting |= gi_progress_begin(member->index);
+	gi_compare_member(member, &comparison);
+	return true;
+}
+
+static bool
+repair_batch(Job *job, GiMember *member)
+{
+	List *rows = gi_row_list_take(&job->rows, member);
+	List *locked;
+
+	if (job->purpose == FOR_SCHEDULE)
+		rows = gi_faulty_rows(gi_confirm_faults(member, rows));
+	locked = gi_try_repair(member, rows);
+	gi_row_list_add(&job->locked, member->index, locked);
+	job->nrepaired += list_length(rows) - list_length(locked);
+	return true;
+}
+
+static bool
+give_up(Job *job, GiMember *member)
+{
+	ereport(
+		job->purpose == FOR_SCHEDULE ? LOG : ERROR,
+		(errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+		 errmsg(
+			 "could not repair all entries of global index \"%s\" for partition \"%s\"",
+			 member->index->name, member->partition->name),
+		 errdetail("Other transactions keep rows or entries locked."),
+		 errhint("The repair will be tried again.")));
+	return false;
+}
+
+/* Repair the suspects, coming back to those that were locked */
+static bool
+repair_all(Job *job)
+{
+	for (int round = 1;; round++)
+	{
+		GiRowList emptied;
+
+		while (job->rows.length > 0)
+		{
+			if (!run_step(job, repair_batch))
+				return false;
+			if (job->purpose == FOR_SCHEDULE)
+				gi_pause(GI_RETRY_PAUSE);
+		}
+		if (job->locked.length == 0)
+			return true;
+		if (job->purpose != FOR_COMMAND && round == MAX_ROUNDS)
+			return run_step(job, give_up);
+
+		emptied = job->rows;
+		gi_row_list_clear(&emptied);
+		job->rows = job->locked;
+		job->locked = emptied;
+		gi_pause(GI_RETRY_PAUSE);
+	}
+}
+
+static bool
+mark_built(Job *job, GiMember *member)
+{
+	gi_test_point("rebuild_done");
+	gi_worker_wake_at_end();
+	return gi_member_update(member, GI_MEMBER_BUILT, job->epoch,
+							member->signature);
+}
+
+static bool
+is_building(Job *job, GiMember *member)
+{
+	return member->state == GI_MEMBER_BUILDING;
+}
+
+static bool
+refuse_duplicates(Job *job, GiMember *member)
+{
+	if (member->index->unique)
+	{
+		job->reporting |= gi_progress_begin(member->index);
+		gi_refuse_duplicates_of(member);
+	}
+	return true;
+}
+
+static void
+rebuild(Job *job)
+{
+	do
+	{
+		gi_row_list_clear(&job->rows);
+		gi_row_list_clear(&job->locked);
+		if (run_step(job, install_capture))
+		{
+			await_writers(job);
+			if (run_step(job, compare) && repair_all(job))
+				run_step(job, mark_built);
+		}
+		job->epoch = 0;
+	} while (job->purpose == FOR_COMMAND && run_step(job, is_building));
+
+	/* Also if the janitor got to the member first, since it refuses nothing */
+	if (job->purpose == FOR_COMMAND)
+		run_step(job, refuse_duplicates);
+}
+
+static bool
+log_repairs(Job *job, GiMember *member)
+{
+	ereport(
+		LOG,
+		(errmsg(
+			"repaired the entries of %lld rows of partition \"%s\" in global index \"%s\"",
+			(long long) job->nrepaired, member->partition->name,
+			member->index->name)));
+	return true;
+}
+
+static void
+reconcile(Job *job)
+{
+	if (run_step(job, compare))
+		repair_all(job);
+	if (job->nrepaired > 0)
+		run_step(job, log_repairs);
+}
+
+/* No abort frees the lock, the lists or their files, so this has to. */
+static void
+run_job(Purpose purpose, Oid indexoid, int32 id)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext context = AllocSetContextCreate(
+		TopMemoryContext, "global_index job", ALLOCSET_DEFAULT_SIZES);
+	Job *job = MemoryContextAllocZero(context, sizeof(Job));
+	volatile bool locked = false;
+	LOCKTAG tag;
+
+	*job = (Job){.purpose = purpose, .indexoid = indexoid, .id = id};
+	GI_SET_LOCKTAG(tag, GI_LOCK_REBUILD, indexoid, id);
+	MemoryContextSwitchTo(context);
+	gi_row_list_begin(&job->rows, true);
+	gi_row_list_begin(&job->locked, true);
+	MemoryContextSwitchTo(caller);
+
+	PG_TRY();
+	{
+		if (purpose == FOR_SCHEDULE)
+			reconcile(job);
+		else
+		{
+			begin_transaction();
+			locked = LockAcquire(&tag, ExclusiveLock, true, false) !=
+					 LOCKACQUIRE_NOT_AVAIL;
+			CommitTransactionCommand();
+			rebuild(job);
+		}
+		if (job->reporting)
+			pgstat_progress_end_command();
+	}
+	PG_FINALLY();
+	{
+		MemoryContextSwitchTo(caller);
+		if (locked)
+			LockRelease(&tag, ExclusiveLock, true);
+		tuplestore_end(job->rows.store);
+		tuplestore_end(job->locked.store);
+		MemoryContextDelete(context);
+	}
+	PG_END_TRY();
+}
+
+void
+gi_rebuild_member(Oid indexoid, int32 id, bool strict)
+{
+	run_job(strict ? FOR_COMMAND : FOR_RECOVERY, indexoid, id);
+}
+
+/* The lowest id above "after" of a member whose shard answers, or 0 */
+static int32
+next_member(Oid indexoid, int32 after)
+{
+	GiIndex *index;
+	int32 id = 0;
+
+	begin_transaction();
+	index = gi_index_get(indexoid, true);
+	for (int i = 0; index != NULL && i < index->table->npartitions && id == 0;
+		 i++)
+	{
+		GiStatus status;
+
+		if (index->by_id[i]->id <= after)
+			continue;
+		gi_trust_status(index->by_id[i], NULL, &status);
+		if (status.last_error == NULL)
+			id = index->by_id[i]->id;
+	}
+	CommitTransactionCommand();
+	return id;
+}
+
+void
+gi_reconcile_in_background(Oid indexoid)
+{
+	for (int32 id = 0; (id = next_member(indexoid, id)) != 0;)
+		run_job(FOR_SCHEDULE, indexoid, id);
+}

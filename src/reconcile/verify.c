@@ -1,0 +1,376 @@
+/*
+ * verify.c
+ *	  The second pass of a comparison, and verify() and reconcile() as a whole.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/lmgr.h"
+#include "utils/memutils.h"
+
+#include "capture/capture.h"
+#include "reconcile/internal.h"
+#include "trust/trust.h"
+#include "write/write.h"
+
+/* reconcile() comes back to locked rows this often */
+#define REPAIR_ATTEMPTS 10
+
+typedef struct Verification
+{
+	const GiVerifyRequest *request;
+	bool whole;			/* neither a partition nor a range was given */
+	GiSpool *unmatched; /* missing and orphaned entries */
+
+	/*
+	 * For a unique index, the keys to check for duplicates.  The whole index
+	 * is checked among its entries, so then these are only the keys that they
+	 * lack.
+	 */
+	GiSpool *keys;
+} Verification;
+
+static bool
+same_entries(List *a, List *b)
+{
+	ListCell *cell_a;
+	ListCell *cell_b;
+
+	forboth (cell_a, a, cell_b, b)
+	{
+		GiEntry *before = lfirst(cell_a);
+		GiEntry *after = lfirst(cell_b);
+
+		if (before->xmin != after->xmin ||
+			!ItemPointerEquals(&before->tid, &after->tid))
+			return false;
+	}
+	return list_length(a) == list_length(b);
+}
+
+/* Mark the differing rows whose records wait in the log, or whose entries have
+ * changed */
+static void
+excuse_writes(GiLook *look, GiStore *store)
+{
+	const GiMember *member = look->member;
+	List *differing = NIL;
+	bool everything = false;
+	GiLook *again;
+	ListCell *cell;
+
+	for (int i = 0; i < look->nrows; i++)
+		if (gi_row_problem(member->index, &look->rows[i], NULL) != GI_SOUND)
+			differing = lappend(differing, &look->rows[i].row);
+	if (differing == NIL)
+		return;
+
+	if (look->conn != NULL)
+		foreach (cell, gi_log_pending_rows(look->conn, member, &everything))
+		{
+			GiRowState *state = gi_look_find(look, lfirst(cell));
+
+			if (state != NULL &&
+				gi_row_problem(member->index, state, NULL) != GI_SOUND)
+				state->busy = true;
+		}
+
+	again = gi_look_begin(member, look->conn, differing);
+	gi_look_at_entries(again, store);
+	for (int i = 0; i < again->nrows; i++)
+	{
+		GiRowState *state = gi_look_find(look, &again->rows[i].row);
+
+		if (everything ||
+			!same_entries(state->entries, again->rows[i].entries))
+			state->busy = true;
+	}
+}
+
+/*
+ * Every change that the shard has committed is either in the entries or still
+ * in the log.  The lock keeps the worker from moving one from the log to the
+ * entries between our reads, and the log is read last so that it has all that
+ * the base rows showed.
+ */
+static GiLook *
+second_look(const GiMember *member, List *suspects)
+{
+	GiLook *look = gi_look_begin(member, gi_member_connect(member), suspects);
+	GiStore *store = gi_store_open(member->index, GI_BRIEF_WAIT);
+
+	gi_member_lock(member, ShareLock);
+	gi_look_at_entries(look, store);
+	gi_test_point("verify_entries_read");
+	gi_look_at_base(look, GI_LOOK_READ);
+	gi_test_point("verify_rows_read");
+	excuse_writes(look, store);
+	gi_member_unlock(member, ShareLock);
+	gi_store_close(store);
+	return look;
+}
+
+List *
+gi_confirm_faults(const GiMember *member, List *suspects)
+{
+	GiLook *look = second_look(member, suspects);
+	const GiMember *latest = gi_member_open(member->index->oid, member->id);
+	List *faults = NIL;
+
+	/* The worker may have emptied the log in favour of a rebuild. */
+	if (latest == NULL || latest->epoch != member->epoch ||
+		latest->state != GI_MEMBER_BUILT)
+		return NIL;
+
+	for (int i = 0; i < look->nrows; i++)
+	{
+		GiFault *fault = palloc0(sizeof(GiFault));
+
+		fault->member = member;
+		fault->expected = look->rows[i].expected;
+		fault->problem =
+			gi_row_problem(member->index, &look->rows[i], &fault->actual);
+		if (fault->problem != GI_SOUND && !look->rows[i].busy)
+			faults = lappend(faults, fault);
+	}
+	return faults;
+}
+
+static GiEntry *
+row_of(const GiFault *fault)
+{
+	return fault->expected != NULL ? fault->expected : fault->actual;
+}
+
+List *
+gi_faulty_rows(List *faults)
+{
+	List *rows = NIL;
+	ListCell *cell;
+
+	foreach (cell, faults)
+		rows = lappend(rows, row_of(lfirst(cell)));
+	return rows;
+}
+
+static void
+repair_faults(const GiMember *member, List *faults)
+{
+	List *left = gi_try_repair(member, gi_faulty_rows(faults));
+	GiLook *unrepaired;
+	ListCell *cell;
+
+	for (int attempt = 1; attempt < REPAIR_ATTEMPTS && left != NIL; attempt++)
+	{
+		gi_test_point("repair_retry");
+		gi_pause(GI_RETRY_PAUSE);
+		left = gi_try_repair(member, left);
+	}
+
+	unrepaired = gi_look_begin(member, NULL, left);
+	foreach (cell, faults)
+	{
+		GiFault *fault = lfirst(cell);
+
+		fault->repaired = gi_look_find(unrepaired, row_of(fault)) == NULL;
+	}
+}
+
+/* Why a member's entries cannot be expected to agree with its rows, or NULL */
+static const char *
+obstacle(const GiMember *member)
+{
+	GiStatus status;
+
+	if (member->partition->is_foreign && RecoveryInProgress())
+		return _("A standby's entries lag behind the shards.");
+	gi_trust_status(member, NULL, &status);
+	if (strcmp(status.state, "passive") == 0)
+		return _("Another coordinator owns its shard.");
+	if (member->state != GI_MEMBER_BUILT)
+		return _("Its entries are being built.");
+	return NULL;
+}
+
+bool
+gi_member_comparable(const GiMember *member, int elevel)
+{
+	const char *reason = obstacle(member);
+
+	if (reason != NULL)
+		ereport(elevel,
+				(errmsg("skipping partition \"%s\" of global index \"%s\"",
+						member->partition->name, member->index->name),
+				 errdetail_internal("%s", reason)));
+	return reason == NULL;
+}
+
+static void
+note_fault(Verification *verification, const GiFault *fault)
+{
+	const GiVerifyRequest *request = verification->request;
+
+	if (fault->problem == GI_MISSING || fault->problem == GI_ORPHAN)
+		gi_spool_put(verification->unmatched, row_of(fault),
+					 (int32) fault->problem * 2 + fault->repaired);
+	else
+		request->report(fault, request->arg);
+
+	/* The entries cannot show that such a key is a duplicate. */
+	if (verification->whole && verification->keys != NULL &&
+		fault->expected != NULL && !fault->repaired)
+		gi_spool_put(verification->keys, fault->expected, 0);
+}
+
+static void
+verify_member(Verification *verification, const GiMember *member)
+{
+	const GiVerifyRequest *request = verification->request;
+	MemoryContext batch = AllocSetContextCreate(
+		CurrentMemoryContext, "global_index batch", ALLOCSET_DEFAULT_SIZES);
+	GiRowList suspects;
+	GiComparison comparison = {
+		.range = request->range,
+		.suspects = &suspects,
+		.keys = verification->whole ? NULL : verification->keys};
+
+	gi_row_list_begin(&suspects, false);
+	gi_compare_member(member, &comparison);
+	while (suspects.length > 0)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(batch);
+		List *faults =
+			gi_confirm_faults(member, gi_row_list_take(&suspects, member));
+		ListCell *cell;
+
+		if (request->repair)
+			repair_faults(member, faults);
+		foreach (cell, faults)
+			note_fault(verification, lfirst(cell));
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(batch);
+	}
+	tuplestore_end(suspects.store);
+	MemoryContextDelete(batch);
+}
+
+/* The next fault that note_fault() put aside; false at the end */
+static bool
+next_unmatched(GiIndex *index, GiSpool *unmatched, GiFault *fault)
+{
+	int32 tag;
+	GiEntry *entry;
+
+	do
+		entry = gi_spool_next(unmatched, &tag);
+	while (entry != NULL && gi_member_get(index, entry->member) == NULL);
+	if (entry == NULL)
+		return false;
+	*fault = (GiFault){.problem = (GiProblem) (tag / 2),
+					   .member = gi_member_get(index, entry->member),
+					   .repaired = tag % 2 != 0};
+	if (fault->problem == GI_MISSING)
+		fault->expected = entry;
+	else
+		fault->actual = entry;
+	return true;
+}
+
+/*
+ * An entry that one partition lacks and another has no row for is one fault:
+ * it names the wrong partition.  In index order the two are neighbours.
+ */
+static void
+report_unmatched(GiIndex *index, const Verification *verification)
+{
+	const GiVerifyRequest *request = verification->request;
+	MemoryContext scratch = AllocSetContextCreate(
+		CurrentMemoryContext, "global_index fault", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	GiFault next;
+	bool more = next_unmatched(index, verification->unmatched, &next);
+
+	while (more)
+	{
+		GiFault fault = next;
+		GiEntry *entry = gi_entry_copy(index, row_of(&fault));
+
+		*(fault.problem == GI_MISSING ? &fault.expected : &fault.actual) =
+			entry;
+		more = next_unmatched(index, verification->unmatched, &next);
+		if (more && next.problem != fault.problem &&
+			gi_entry_identical(index, entry, row_of(&next)))
+		{
+			const GiFault *missing =
+				fault.problem == GI_MISSING ? &fault : &next;
+			const GiFault *orphan =
+				fault.problem == GI_MISSING ? &next : &fault;
+			GiFault both = {GI_MISROUTED, missing->member, missing->expected,
+							orphan->actual, fault.repaired && next.repaired};
+
+			request->report(&both, request->arg);
+			more = next_unmatched(index, verification->unmatched, &next);
+		}
+		else
+			request->report(&fault, request->arg);
+		MemoryContextReset(scratch);
+		CHECK_FOR_INTERRUPTS();
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+	gi_spool_end(verification->unmatched);
+}
+
+/* Lock a member's partition.  Returns the member that it has by then, if any. */
+static const GiMember *
+open_partition(const GiMember *member)
+{
+	GiIndex *index;
+	GiPartition *partition;
+
+	LockRelationOid(member->partition->relid, AccessShareLock);
+	index = gi_index_get(member->index->oid, false);
+	partition = gi_partition_get(index->table, member->partition->relid);
+	return partition != NULL ? &index->members[partition->position] : NULL;
+}
+
+void
+gi_verify(const GiVerifyRequest *request)
+{
+	GiIndex *index = request->index;
+	int first = request->only != NULL ? request->only->position : 0;
+	int count = request->only != NULL ? 1 : index->table->npartitions;
+	int memory = Max(maintenance_work_mem / 8, 64);
+	Verification verification = {.request = request};
+	bool reporting = gi_progress_begin(index);
+
+	verification.whole = request->only == NULL && request->range.nfrom == 0 &&
+						 request->range.nto == 0;
+	verification.unmatched = gi_spool_begin(index, GI_SPOOL_BY_KEY, memory);
+	if (index->unique)
+		verification.keys = gi_spool_begin(index, GI_SPOOL_BY_KEY, memory);
+
+	gi_write_flush(index->table);
+	CommandCounterIncrement();
+	for (int i = 0; i < count; i++)
+	{
+		const GiMember *member = open_partition(&index->members[first + i]);
+
+		gi_progress_partitions(i, count);
+		if (member != NULL && gi_member_comparable(member, NOTICE))
+			verify_member(&verification, member);
+	}
+	gi_progress_partitions(count, count);
+
+	/* A member that has been replaced meanwhile has no faults any more. */
+	index = gi_index_get(index->oid, false);
+	report_unmatched(index, &verification);
+	if (index->unique)
+		gi_find_duplicates(index, verification.keys, verification.whole,
+						   request->report, request->arg);
+	if (reporting)
+		pgstat_progress_end_command();
+}
