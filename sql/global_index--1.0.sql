@@ -70,3 +70,89 @@ CREATE TABLE leftover (
     roleid oid NOT NULL
 );
 ALTER TABLE leftover REPLICA IDENTITY FULL;
+
+--
+-- Functions.  Each checks privileges itself.
+--
+
+CREATE FUNCTION locate(index regclass, VARIADIC key "any")
+    RETURNS TABLE (index_partition integer, partition_name text, server_name text,
+                   row_key jsonb, base_version bigint, owner_epoch bigint)
+    AS 'MODULE_PATHNAME', 'gi_sql_locate' LANGUAGE c ROWS 10;
+COMMENT ON FUNCTION locate(regclass, "any") IS 'the entries of a key';
+
+-- A parameter that a driver sends without a type cannot be passed as "any".
+CREATE FUNCTION locate(index regclass, VARIADIC key text[])
+    RETURNS TABLE (index_partition integer, partition_name text, server_name text,
+                   row_key jsonb, base_version bigint, owner_epoch bigint)
+    AS 'MODULE_PATHNAME', 'gi_sql_locate' LANGUAGE c ROWS 10;
+COMMENT ON FUNCTION locate(regclass, text[]) IS 'the entries of a key given as text';
+
+CREATE FUNCTION verify(index regclass, only_partition regclass DEFAULT NULL,
+                       from_row jsonb DEFAULT NULL, to_row jsonb DEFAULT NULL)
+    RETURNS TABLE (problem text, partition_name text, row_key jsonb,
+                   expected jsonb, actual jsonb)
+    AS 'MODULE_PATHNAME', 'gi_sql_verify' LANGUAGE c ROWS 10;
+COMMENT ON FUNCTION verify IS 'compare entries with base rows';
+
+CREATE FUNCTION reconcile(index regclass, only_partition regclass DEFAULT NULL,
+                          from_row jsonb DEFAULT NULL, to_row jsonb DEFAULT NULL)
+    RETURNS TABLE (problem text, partition_name text, row_key jsonb,
+                   expected jsonb, actual jsonb, repaired boolean)
+    AS 'MODULE_PATHNAME', 'gi_sql_reconcile' LANGUAGE c ROWS 10;
+COMMENT ON FUNCTION reconcile IS 'compare entries with base rows, and repair them';
+
+CREATE FUNCTION watermark(index regclass) RETURNS timestamptz
+    AS 'MODULE_PATHNAME', 'gi_sql_watermark' LANGUAGE c STRICT;
+COMMENT ON FUNCTION watermark IS 'a time up to which every commit is in the index';
+
+CREATE FUNCTION token() RETURNS text
+    AS 'MODULE_PATHNAME', 'gi_sql_token' LANGUAGE c;
+COMMENT ON FUNCTION token IS 'text that stands for everything committed so far';
+
+CREATE FUNCTION wait_for(index regclass, token text, timeout interval DEFAULT '10s')
+    RETURNS boolean
+    AS 'MODULE_PATHNAME', 'gi_sql_wait_for' LANGUAGE c STRICT;
+COMMENT ON FUNCTION wait_for IS 'wait until the index reflects a token';
+
+CREATE FUNCTION take_over(index regclass) RETURNS void
+    AS 'MODULE_PATHNAME', 'gi_sql_take_over' LANGUAGE c STRICT;
+COMMENT ON FUNCTION take_over IS 'make this coordinator the owner of the table''s shards';
+
+CREATE FUNCTION cleanup(server text) RETURNS integer
+    AS 'MODULE_PATHNAME', 'gi_sql_cleanup' LANGUAGE c STRICT;
+COMMENT ON FUNCTION cleanup IS 'remove from a server what no index uses any more';
+
+--
+-- Views.  Their functions leave out the indexes that the caller may not see.
+--
+
+CREATE FUNCTION list_indexes()
+    RETURNS TABLE (schema_name text, table_name text, index_name text, indexrelid oid,
+                   mode text, is_unique boolean, state text,
+                   routed_reads bigint, partitions_skipped bigint, fallbacks bigint,
+                   direct_writes bigint, duplicates bigint, repairs bigint)
+    AS 'MODULE_PATHNAME', 'gi_sql_list_indexes' LANGUAGE c ROWS 10;
+
+-- Stable, so that it is not called unless its column is wanted
+CREATE FUNCTION index_size(index regclass) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'gi_sql_index_size' LANGUAGE c STRICT STABLE;
+
+CREATE VIEW indexes AS
+    SELECT schema_name, table_name, index_name, indexrelid, mode, is_unique, state,
+           index_size(indexrelid) AS size_bytes,
+           routed_reads, partitions_skipped, fallbacks, direct_writes, duplicates, repairs
+    FROM list_indexes();
+COMMENT ON VIEW indexes IS 'the state, size and counters of each global index';
+
+CREATE FUNCTION list_watermarks()
+    RETURNS TABLE (schema_name text, table_name text, index_name text, indexrelid oid,
+                   partition_name text, partition_relid oid, server_name text, state text,
+                   watermark timestamptz, lag interval, backlog bigint,
+                   owner_epoch bigint, last_error text)
+    AS 'MODULE_PATHNAME', 'gi_sql_list_watermarks' LANGUAGE c ROWS 100;
+
+CREATE VIEW watermarks AS SELECT * FROM list_watermarks();
+COMMENT ON VIEW watermarks IS 'how current each global index is for each partition';
+
+GRANT SELECT ON indexes, watermarks TO PUBLIC;

@@ -1,0 +1,103 @@
+/*
+ * ownership.c
+ *	  take_over() and cleanup(): what this coordinator owns on other servers.
+ *
+ * Both change those servers at once, whatever becomes of the transaction.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_foreign_server.h"
+#include "foreign/foreign.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "tcop/utility.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+
+#include "api/api.h"
+#include "capture/capture.h"
+#include "entries/entries.h"
+#include "trust/trust.h"
+#include "worker/worker.h"
+
+PG_FUNCTION_INFO_V1(gi_sql_take_over);
+PG_FUNCTION_INFO_V1(gi_sql_cleanup);
+
+/* Unless the shard was ours all along, the entries have missed its changes. */
+static void
+adopt_member(const GiMember *member, const char *signature)
+{
+	GiStatus status;
+
+	gi_trust_status(member, NULL, &status);
+	if (strcmp(status.state, "passive") != 0 && !member->moved &&
+		signature != NULL && member->signature != NULL &&
+		strcmp(signature, member->signature) == 0)
+		return;
+	gi_trust_withdraw(member);
+	gi_member_update(member, GI_MEMBER_BUILDING, member->epoch + 1, signature);
+}
+
+static void
+take_partition(const GiPartition *partition)
+{
+	char *signature = NULL;
+	ListCell *cell;
+
+	gi_capture_install(gi_capture_connection(partition), partition,
+					   GI_INSTALL_TAKE_OVER, &signature);
+	foreach (cell, partition->table->indexes)
+		adopt_member(&((GiIndex *) lfirst(cell))->members[partition->position],
+					 signature);
+}
+
+Datum
+gi_sql_take_over(PG_FUNCTION_ARGS)
+{
+	Oid indexoid = PG_GETARG_OID(0);
+	const GiTable *table;
+
+	PreventCommandIfReadOnly("take_over()");
+	LockRelationOid(gi_api_open_owned(indexoid)->table->relid,
+					ShareUpdateExclusiveLock);
+	table = gi_index_get(indexoid, false)->table;
+
+	/* A shard that is down should not leave the table with two owners. */
+	for (int i = 0; i < table->npartitions; i++)
+		if (table->partitions[i].is_foreign)
+			gi_connect_owner(&table->partitions[i]);
+
+	gi_worker_wake_at_end();
+	for (int i = 0; i < table->npartitions; i++)
+		if (table->partitions[i].is_foreign)
+			take_partition(&table->partitions[i]);
+	PG_RETURN_VOID();
+}
+
+Datum
+gi_sql_cleanup(PG_FUNCTION_ARGS)
+{
+	ForeignServer *server =
+		GetForeignServerByName(text_to_cstring(PG_GETARG_TEXT_PP(0)), false);
+	AclResult permission =
+		gi_server_aclcheck(server->serverid, GetUserId(), ACL_USAGE);
+	int removed;
+
+	PreventCommandIfReadOnly("cleanup()");
+	if (permission != ACLCHECK_OK)
+		aclcheck_error(permission, OBJECT_FOREIGN_SERVER, server->servername);
+
+	/* It could not put back what a DROP INDEX that is rolled back needs. */
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+			 errmsg(
+				 "cleanup() cannot run in a transaction that has changed anything"),
+			 errhint("Commit first.")));
+
+	removed = gi_capture_sweep(server->serverid, GetUserId());
+	removed += gi_store_sweep_server(server->serverid, GetUserId());
+	PG_RETURN_INT32(removed);
+}

@@ -1,0 +1,239 @@
+/*
+ * status.c
+ *	  How current an index is: the views, watermarks and tokens.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "funcapi.h"
+#include "utils/builtins.h"
+#include "utils/fmgrprotos.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "api/api.h"
+#include "route/route.h"
+#include "worker/worker.h"
+
+PG_FUNCTION_INFO_V1(gi_sql_list_indexes);
+PG_FUNCTION_INFO_V1(gi_sql_index_size);
+PG_FUNCTION_INFO_V1(gi_sql_list_watermarks);
+PG_FUNCTION_INFO_V1(gi_sql_watermark);
+PG_FUNCTION_INFO_V1(gi_sql_token);
+PG_FUNCTION_INFO_V1(gi_sql_wait_for);
+
+/* A token is a reading of the clock in this many hexadecimal digits */
+#define TOKEN_LENGTH 16
+
+enum
+{
+	INDEX_MODE = GI_VIEW_PREFIX,
+	INDEX_UNIQUE,
+	INDEX_STATE,
+	INDEX_COUNTERS,
+	INDEX_COLUMNS = INDEX_COUNTERS + GI_NUM_COUNTERS
+};
+
+enum
+{
+	MEMBER_NAME = GI_VIEW_PREFIX,
+	MEMBER_RELID,
+	MEMBER_SERVER,
+	MEMBER_STATE,
+	MEMBER_WATERMARK,
+	MEMBER_LAG,
+	MEMBER_BACKLOG,
+	MEMBER_EPOCH,
+	MEMBER_ERROR,
+	MEMBER_COLUMNS
+};
+
+/* The state of the partition that is furthest from ready */
+static const char *
+state_of(const GiIndex *index)
+{
+	static const char *const states[] = {"passive", "building", "catching_up"};
+	int worst = lengthof(states);
+
+	for (int i = 0; i < index->table->npartitions; i++)
+	{
+		GiStatus status;
+
+		gi_trust_status(&index->members[i], GetActiveSnapshot(), &status);
+		for (int s = 0; s < worst; s++)
+			if (strcmp(status.state, states[s]) == 0)
+				worst = s;
+	}
+	if (worst < lengthof(states))
+		return states[worst];
+	return index->valid ? "ready" : "invalid";
+}
+
+Datum
+gi_sql_list_indexes(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	ListCell *cell;
+
+	InitMaterializedSRF(fcinfo, 0);
+	foreach (cell, gi_api_visible_indexes())
+	{
+		const GiIndex *index = lfirst(cell);
+		Datum values[INDEX_COLUMNS];
+		bool isnull[INDEX_COLUMNS] = {false};
+
+		gi_api_view_prefix(index, values);
+		values[INDEX_MODE] =
+			CStringGetTextDatum(index->async ? "async" : "sync");
+		values[INDEX_UNIQUE] = BoolGetDatum(index->unique);
+		values[INDEX_STATE] = CStringGetTextDatum(state_of(index));
+		for (int i = 0; i < GI_NUM_COUNTERS; i++)
+			values[INDEX_COUNTERS + i] =
+				Int64GetDatum(gi_counter_value(index, (GiCounter) i));
+		tuplestore_putvalues(result->setResult, result->setDesc, values,
+							 isnull);
+	}
+	return (Datum) 0;
+}
+
+/* A function of its own, so that the view asks index servers only on demand */
+Datum
+gi_sql_index_size(PG_FUNCTION_ARGS)
+{
+	const GiIndex *index = gi_api_open_visible(PG_GETARG_OID(0));
+	int64 total = 0;
+
+	for (int i = 0; i < index->nindex_partitions; i++)
+	{
+		int64 size = gi_store_size(index, i);
+
+		if (size < 0)
+			PG_RETURN_NULL();
+		total += size;
+	}
+	PG_RETURN_INT64(total);
+}
+
+static Datum
+time_since(TimestampTz time)
+{
+	return DirectFunctionCall2(
+		timestamp_mi, TimestampTzGetDatum(Max(GetCurrentTimestamp(), time)),
+		TimestampTzGetDatum(time));
+}
+
+static void
+put_member(ReturnSetInfo *result, const GiMember *member, bool show_error)
+{
+	const GiPartition *partition = member->partition;
+	Datum values[MEMBER_COLUMNS] = {0};
+	bool isnull[MEMBER_COLUMNS] = {false};
+	GiStatus status;
+	const char *error;
+
+	gi_trust_status(member, GetActiveSnapshot(), &status);
+	error = status.last_error == NULL && partition->is_foreign ?
+				gi_worker_problem() :
+				status.last_error;
+
+	gi_api_view_prefix(member->index, values);
+	values[MEMBER_NAME] = CStringGetTextDatum(partition->name);
+	values[MEMBER_RELID] = ObjectIdGetDatum(partition->relid);
+	values[MEMBER_SERVER] =
+		gi_api_server_name(partition, &isnull[MEMBER_SERVER]);
+	values[MEMBER_STATE] = CStringGetTextDatum(status.state);
+	values[MEMBER_WATERMARK] = TimestampTzGetDatum(status.watermark);
+	if (status.watermark == DT_NOBEGIN)
+		isnull[MEMBER_WATERMARK] = isnull[MEMBER_LAG] = true;
+	else
+		values[MEMBER_LAG] = time_since(status.watermark);
+	values[MEMBER_BACKLOG] = Int64GetDatum(status.backlog);
+	values[MEMBER_EPOCH] = Int64GetDatum(member->epoch);
+	if (error != NULL && show_error)
+		values[MEMBER_ERROR] = CStringGetTextDatum(error);
+	else
+		isnull[MEMBER_ERROR] = true;
+	tuplestore_putvalues(result->setResult, result->setDesc, values, isnull);
+}
+
+Datum
+gi_sql_list_watermarks(PG_FUNCTION_ARGS)
+{
+	ListCell *cell;
+
+	InitMaterializedSRF(fcinfo, 0);
+	foreach (cell, gi_api_visible_indexes())
+	{
+		const GiIndex *index = lfirst(cell);
+		bool show_error = gi_api_may_monitor(index->table->relid);
+
+		for (int i = 0; i < index->table->npartitions; i++)
+			put_member((ReturnSetInfo *) fcinfo->resultinfo,
+					   &index->members[i], show_error);
+	}
+	return (Datum) 0;
+}
+
+Datum
+gi_sql_watermark(PG_FUNCTION_ARGS)
+{
+	const GiIndex *index = gi_api_open_visible(PG_GETARG_OID(0));
+	TimestampTz oldest = gi_clock();
+
+	for (int i = 0; i < index->table->npartitions; i++)
+	{
+		GiStatus status;
+
+		gi_trust_status(&index->members[i], GetActiveSnapshot(), &status);
+		oldest = Min(oldest, status.watermark);
+	}
+	if (oldest == DT_NOBEGIN)
+		PG_RETURN_NULL();
+	PG_RETURN_TIMESTAMPTZ(oldest);
+}
+
+Datum
+gi_sql_token(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_TEXT_P(cstring_to_text(
+		psprintf("%0*llx", TOKEN_LENGTH, (unsigned long long) gi_clock())));
+}
+
+static TimestampTz
+parse_token(const char *token)
+{
+	char *end;
+	unsigned long long time;
+
+	token += strspn(token, " \t\r\n");
+	time = strtoull(token, &end, 16);
+	if (strspn(token, "0123456789abcdefABCDEF") != TOKEN_LENGTH ||
+		end[strspn(end, " \t\r\n")] != '\0' || time >= END_TIMESTAMP)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("invalid token: \"%s\"", token),
+						errhint("Pass what global_index.token() returned.")));
+	return (TimestampTz) time;
+}
+
+static int64
+milliseconds_of(Datum interval)
+{
+	double seconds = DatumGetFloat8(DirectFunctionCall2(
+		interval_part, CStringGetTextDatum("epoch"), interval));
+
+	if (seconds < 0)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("timeout must not be negative")));
+	return (int64) Min(ceil(seconds * 1000), PG_INT32_MAX);
+}
+
+Datum
+gi_sql_wait_for(PG_FUNCTION_ARGS)
+{
+	const GiIndex *index = gi_api_open_visible(PG_GETARG_OID(0));
+	TimestampTz time = parse_token(text_to_cstring(PG_GETARG_TEXT_PP(1)));
+
+	PG_RETURN_BOOL(
+		gi_route_await(index->oid, time, milliseconds_of(PG_GETARG_DATUM(2))));
+}
