@@ -29,6 +29,7 @@
 
 #define CreateWaitEventSet(owner, nevents) CreateWaitEventSet(CurrentMemoryContext, nevents)
 #define WaitEventExtensionNew(name) PG_WAIT_EXTENSION
+#define AmBackgroundWorkerProcess() IsBackgroundWorker
 #endif
 
 #if PG_VERSION_NUM >= 180000

@@ -162,7 +162,7 @@ throttle(Pass *pass)
 	CHECK_FOR_INTERRUPTS();
 	if (++pass->nread % GI_BATCH_ROWS != 0)
 		return;
-	if (IsBackgroundWorker)
+	if (AmBackgroundWorkerProcess())
 		yield_to_commands(pass->member);
 	if (pass->comparison->throttled)
 		gi_pause(THROTTLE_PAUSE);

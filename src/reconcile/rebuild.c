@@ -49,7 +49,7 @@ typedef bool (*Step)(Job *job, GiMember *member);
 static void
 begin_transaction(void)
 {
-	if (IsBackgroundWorker)
+	if (AmBackgroundWorkerProcess())
 		SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
 	XactIsoLevel = XACT_READ_COMMITTED;

@@ -104,7 +104,7 @@ describe_row_key(const GiIndex *index, const GiEntry *row)
 	StringInfoData names;
 	StringInfoData values;
 
-	if (IsBackgroundWorker ||
+	if (AmBackgroundWorkerProcess() ||
 		check_enable_rls(index->table->relid, InvalidOid, true) ==
 			RLS_ENABLED ||
 		pg_class_aclcheck(index->table->relid, GetUserId(), ACL_SELECT) !=
