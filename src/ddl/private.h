@@ -128,6 +128,9 @@ extern void gi_commit(void);
 extern void gi_reindex(GiCommand *command, ReindexStmt *stmt);
 extern void gi_build_concurrently(Oid indexoid, Oid relid);
 
+/* subscription.c */
+extern void gi_unsubscribe_own_tables(void);
+
 /* drop.c */
 extern void gi_drop(GiCommand *command, DropStmt *stmt);
 

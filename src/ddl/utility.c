@@ -172,6 +172,12 @@ dispatch(GiCommand *command, Node *statement)
 		gi_drop(command, (DropStmt *) statement);
 	else if (IsA(statement, DropdbStmt))
 		drop_database(command, (DropdbStmt *) statement);
+	else if (IsA(statement, CreateSubscriptionStmt) ||
+			 IsA(statement, AlterSubscriptionStmt))
+	{
+		gi_run_in_core(command, NULL);
+		gi_unsubscribe_own_tables();
+	}
 	else
 	{
 		prepare_for(statement);
