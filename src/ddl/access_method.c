@@ -99,6 +99,7 @@ gi_handler(PG_FUNCTION_ARGS)
 	routine->aminsert = insert_into_clone;
 	routine->amcostestimate = cost_clone;
 	routine->amoptions = gi_amoptions;
+	routine->ambuildphasename = gi_phase_name;
 	routine->amvalidate = validate_class;
 
 	PG_RETURN_POINTER(routine);

@@ -161,14 +161,17 @@ gi_rename_enum_value(GiCommand *command)
 	}
 }
 
-static void
-move_to_tablespace(Oid relid, char *tablespace)
+/* Move one relation, unseen by event triggers */
+void
+gi_move_to_tablespace(Oid relid, char *tablespace)
 {
 	AlterTableCmd *move = makeNode(AlterTableCmd);
 
 	move->subtype = AT_SetTableSpace;
 	move->name = tablespace;
+	EventTriggerInhibitCommandCollection();
 	AlterTableInternal(relid, list_make1(move), false);
+	EventTriggerUndoInhibitCommandCollection();
 }
 
 /* The entry tables are the index's storage, so they go where it goes */
@@ -182,7 +185,6 @@ follow_tablespace(const GiIndex *index)
 	ListCell *cell;
 
 	gi_become(gi_catalog_owner(), &saved);
-	EventTriggerInhibitCommandCollection();
 	for (int i = 0; i < index->nindex_partitions; i++)
 	{
 		Oid relid = gi_store_relid(index, i);
@@ -195,11 +197,10 @@ follow_tablespace(const GiIndex *index)
 		btrees = RelationGetIndexList(relation);
 		table_close(relation, NoLock);
 
-		move_to_tablespace(relid, name);
+		gi_move_to_tablespace(relid, name);
 		foreach (cell, btrees)
-			move_to_tablespace(lfirst_oid(cell), name);
+			gi_move_to_tablespace(lfirst_oid(cell), name);
 	}
-	EventTriggerUndoInhibitCommandCollection();
 	gi_unbecome(&saved);
 }
 

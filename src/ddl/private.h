@@ -119,6 +119,7 @@ extern void gi_record_dependencies(Oid indexoid);
 
 /* alter.c */
 extern void gi_alter_table(GiCommand *command, AlterTableStmt *stmt);
+extern void gi_move_to_tablespace(Oid relid, char *tablespace);
 extern void gi_rename_enum_value(GiCommand *command);
 extern void gi_follow_column_rename(Oid relid, const RenameStmt *stmt);
 extern void gi_follow_server_rename(const RenameStmt *stmt);

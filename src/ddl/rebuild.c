@@ -31,6 +31,7 @@ typedef struct Reindex
 {
 	bool concurrently;
 	bool verbose;
+	char *tablespace; /* or NULL */
 } Reindex;
 
 /* Commit, and leave the backend outside any transaction */
@@ -122,6 +123,8 @@ rebuild_index(Oid indexoid, const Reindex *reindex)
 	else
 	{
 		PushActiveSnapshot(GetTransactionSnapshot());
+		if (reindex->tablespace != NULL)
+			gi_move_to_tablespace(indexoid, reindex->tablespace);
 		gi_replace_store(indexoid);
 		PopActiveSnapshot();
 	}
@@ -133,7 +136,7 @@ rebuild_index(Oid indexoid, const Reindex *reindex)
 static Reindex
 parse_options(const ReindexStmt *stmt)
 {
-	Reindex reindex = {false, false};
+	Reindex reindex = {false, false, NULL};
 	ListCell *cell;
 
 	foreach (cell, stmt->params)
@@ -145,17 +148,20 @@ parse_options(const ReindexStmt *stmt)
 		else if (strcmp(option->defname, "verbose") == 0)
 			reindex.verbose = defGetBoolean(option);
 		else if (strcmp(option->defname, "tablespace") == 0)
-			ereport(
-				ERROR,
-				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				 errmsg(
-					 "REINDEX cannot move a global index to another tablespace"),
-				 errhint("Use ALTER INDEX ... SET TABLESPACE.")));
+			reindex.tablespace = defGetString(option);
 		else
 			ereport(ERROR, (errcode(ERRCODE_SYNTAX_ERROR),
 							errmsg("unrecognized REINDEX option \"%s\"",
 								   option->defname)));
 	}
+	if (reindex.concurrently && reindex.tablespace != NULL)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			 errmsg(
+				 "cannot move a global index to another tablespace concurrently"),
+			 errhint(
+				 "Create a new index there with CREATE INDEX CONCURRENTLY, then drop this one.")));
 	return reindex;
 }
 
