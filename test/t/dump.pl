@@ -1,0 +1,124 @@
+# pg_dump and pg_restore: definitions survive, the copy is passive, and
+# take_over makes it the owner.
+use strict;
+use warnings FATAL => 'all';
+
+use GlobalIndex::Specimen qw(specimen definitions states answers_ok);
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+my $cluster = specimen();
+my $owner = $cluster->coordinator;
+my $original = definitions($owner);
+my $folder = PostgreSQL::Test::Utils::tempdir;
+
+like($original, qr/splits=.*Hot/, 'a split is part of the definition');
+
+# Neither side of a dump needs the shards.
+$_->stop for $cluster->shards;
+$owner->command_ok([ 'pg_dump', '--no-sync', "--format=$_", "--file=$folder/$_", 'postgres' ],
+	"$_ dump with the shards down")
+  for qw(plain custom);
+unlike(slurp_file("$folder/plain"), qr/global_index\.\w/, 'nothing in the extension is dumped');
+
+# Each argument is a command that restores a part.
+sub restore
+{
+	my ($name, @commands) = @_;
+	my $node = GlobalIndex::Node->new($name);
+
+	$node->init->configure("shared_preload_libraries = 'global_index'",
+		"search_path = 'public, regress'")->start;
+	$node->command_checks_all([ @$_, '--dbname=postgres' ], 0, [], [qr/\A\z/],
+		"$name: restore with the shards down")
+	  for @commands;
+	is(definitions($node), $original, "$name: the definitions are the same");
+	is(states($node, 'g'), 't1 ready, t2 passive, t3 passive', "$name: shards are passive");
+	is(states($node, 'l_mood'), 'l1 ready, l20 ready, l21 ready', "$name: local tables are ready");
+	is($node->sql(q{SELECT count(*) FROM global_index.locate('g', 'ant')}),
+		1, "$name: local rows have entries");
+	is($node->sql(q{SELECT count(*) FROM global_index.verify('l_mood')}), 0, "$name: no faults");
+	is($node->outcome(q{INSERT INTO l VALUES (5000, 'sad', NULL)}),
+		'error 23505', "$name: a local index is unique at once");
+	return $node;
+}
+
+my @pg_restore = ('pg_restore', "$folder/custom");
+
+restore('plain', [ qw(psql -Xq -v ON_ERROR_STOP=1), "--file=$folder/plain" ])->stop;
+restore('single', [ @pg_restore, '--single-transaction' ])->stop;
+
+# The order that a parallel restore may chance upon: indexes before rows.
+restore('data_last', [ @pg_restore, '--schema-only' ], [ @pg_restore, '--data-only' ])->stop;
+
+my $copy = restore('parallel', [ @pg_restore, '--jobs=4' ]);
+
+# Without the owner, whatever changes on a shard is the copy's doing.
+sub shard_transactions
+{
+	return join ' ', map { $_->sql('SELECT pg_current_snapshot()') } $cluster->shards;
+}
+
+$owner->stop;
+$_->start for $cluster->shards;
+my $untouched = shard_transactions();
+
+answers_ok($copy, 'a passive copy answers correctly');
+$cluster->set_coordinator($copy);
+is($cluster->contacted(q{SELECT * FROM t WHERE k = 'nobody'}),
+	'{shard2,shard3}', 'and asks every shard');
+
+my (undef, undef, $error) = $copy->psql('postgres', q{INSERT INTO t VALUES (1, 4, 'dog')});
+like($error, qr/ERROR: .*HINT: .*take_over/s, 'a write that needs a unique check is refused');
+is($copy->outcome(q{SELECT same('UPDATE t SET live = true WHERE s = 1')}),
+	'changed 1', 'one that needs none is not');
+
+$copy->sql(<<'SQL');
+REINDEX INDEX g;
+REINDEX INDEX r_issuer;
+ALTER INDEX g SET (direct_writes = refuse);
+ALTER INDEX g RESET (direct_writes);
+CREATE INDEX extra ON t USING global (note);
+DROP INDEX extra;
+SELECT global_index.cleanup('shard2');
+SELECT * FROM global_index.indexes, global_index.index_partitions;
+SQL
+$cluster->wait_until('NOT EXISTS (TABLE global_index.leftover)');
+is(states($copy, 'g'), 't1 ready, t2 passive, t3 passive', 'DDL leaves the copy passive');
+is(shard_transactions(), $untouched, 'and nothing was written on a shard');
+
+# The owner goes on meanwhile.
+$owner->start;
+$cluster->set_coordinator($owner)->sql('CALL wait_ready()');
+$owner->sql(q{INSERT INTO t VALUES (2, 5, 'eel')});
+is($cluster->contacted(q{SELECT * FROM t WHERE k = 'eel'}), '{shard2}', 'the owner still routes');
+is($cluster->faults, '', 'and has no faults');
+is($copy->sql(q{SELECT id FROM t WHERE k = 'eel'}), 5, 'the copy sees what the owner wrote');
+
+$cluster->set_coordinator($copy);
+$copy->sql(q{SELECT global_index.take_over('g'); SELECT global_index.take_over('r_issuer')});
+$cluster->wait_applied;
+answers_ok($copy, 'the new owner answers correctly');
+is($cluster->contacted(q{SELECT * FROM t WHERE k = 'eel'}), '{shard2}', 'routes');
+is($copy->outcome(q{INSERT INTO t VALUES (3, 6, 'eel')}), 'error 23505', 'refuses a duplicate');
+is($copy->outcome(q{INSERT INTO t VALUES (3, 6, 'fox')}), '', 'accepts a new key');
+is( $copy->sql(
+		q{SELECT count(DISTINCT index_partition) FROM global_index.locate('r_issuer', 'O''Hot, "Ltd"')}),
+	3,
+	'keeps the hot key split');
+is($cluster->faults, '', 'and has no faults');
+
+# The old owner is fenced from the first moment, not once it has noticed.
+isnt($owner->outcome(q{INSERT INTO t VALUES (2, 7, 'fox')}), '', 'the old owner cannot write');
+$owner->wait_until(
+	q{SELECT count(*) = 6 FROM global_index.watermarks WHERE state = 'passive'});
+is($owner->sql(q{SELECT id FROM t WHERE k = 'fox'}), 6, 'but reads what the new one wrote');
+
+# Removing a copy removes nothing of the owner's.
+$owner->sql('DROP EXTENSION global_index CASCADE');
+$cluster->shard(2)->sql(q{INSERT INTO t VALUES (2, 8, 'gnu'); INSERT INTO r VALUES (2, 200, 'new')});
+$cluster->wait_applied;
+is($cluster->contacted(q{SELECT * FROM t WHERE k = 'gnu'}), '{shard2}', 'the owner outlives a copy');
+is($cluster->faults, '', 'with no faults');
+
+done_testing();
