@@ -94,9 +94,13 @@ gi_tree_of(Oid relid, LOCKMODE mode)
 	if (mode != NoLock)
 		LockRelationOid(relid, mode);
 	foreach (cell, tree)
-		tree =
-			list_concat(tree, find_inheritance_children_extended(
-								  lfirst_oid(cell), false, mode, NULL, NULL));
+	{
+		Oid parent = lfirst_oid(cell);
+
+		if (get_rel_relkind(parent) == RELKIND_PARTITIONED_TABLE)
+			tree = list_concat(tree, find_inheritance_children_extended(
+										 parent, false, mode, NULL, NULL));
+	}
 	return tree;
 }
 
