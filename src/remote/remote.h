@@ -18,6 +18,9 @@
 /* The schema that holds what the extension puts on other servers */
 #define GI_REMOTE_SCHEMA "global_index_shard"
 
+/* One command that makes it, unless it exists */
+extern const char *const gi_remote_schema_sql;
+
 /* A backend keeps one connection for each user mapping and purpose */
 typedef enum GiChannel
 {
