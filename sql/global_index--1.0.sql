@@ -37,13 +37,14 @@ CREATE TABLE coordinator (
 );
 INSERT INTO coordinator VALUES (pg_catalog.gen_random_uuid());
 
--- An index, the number that names its entry tables, and the highest epoch of
--- a partition that has left it
+-- An index, the number that names its entry tables, the highest epoch of a
+-- partition that has left it, and the seals of its index servers
 CREATE TABLE store (
     indexrelid oid PRIMARY KEY,
     relid oid NOT NULL,
     id integer NOT NULL,
-    retired_epoch bigint NOT NULL
+    retired_epoch bigint NOT NULL,
+    seals text
 );
 
 -- A partition's share in an index.  A retired one has state 'x'.

@@ -129,7 +129,8 @@ struct GiIndex
 	List *servers; /* OIDs; index partition i is on number i % length */
 	List *splits;  /* of GiSplit */
 
-	int32 store;	   /* names the entry tables; 0 until they exist */
+	int32 store; /* names the entry tables; 0 until they exist */
+	char *seals; /* what its index servers must show; NULL until they do */
 	GiMember *members; /* parallel to table->partitions */
 	GiMember **by_id;  /* the same, in order of id */
 };
@@ -200,6 +201,7 @@ typedef struct GiIndexRow
 	Oid indexoid;
 	Oid relid;
 	int32 store;
+	char *seals;
 } GiIndexRow;
 
 typedef struct GiMemberRow
@@ -219,6 +221,7 @@ extern List *gi_index_rows(Oid relid);
 extern List *gi_member_rows(Oid indexoid);
 /* Assign a store number.  From then on the index is in table->indexes. */
 extern int32 gi_index_register(Oid indexoid, Oid relid);
+extern void gi_index_set_seals(const GiIndex *index, const char *seals);
 /* Forget an index and all its members; returns its store number, or 0 */
 extern int32 gi_index_unregister(Oid indexoid);
 /* A partition has left the table: its entries stop counting, and get swept */

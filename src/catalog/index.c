@@ -323,6 +323,7 @@ gi_index_load(GiTable *table, const GiIndexRow *row, MemoryContext context)
 	index->name = pstrdup(name);
 	index->valid = form->indisvalid;
 	index->store = row->store;
+	index->seals = row->seals != NULL ? pstrdup(row->seals) : NULL;
 
 	index->nkeys = form->indnkeyatts;
 	index->row_key = form->indnatts;

@@ -19,7 +19,8 @@ enum
 	STORE_INDEX,
 	STORE_TABLE,
 	STORE_ID,
-	STORE_RETIRED_EPOCH
+	STORE_RETIRED_EPOCH,
+	STORE_SEALS
 };
 
 enum
@@ -133,6 +134,7 @@ gi_index_rows(Oid relid)
 		row->indexoid = DatumGetObjectId(rows.values[STORE_INDEX]);
 		row->relid = DatumGetObjectId(rows.values[STORE_TABLE]);
 		row->store = DatumGetInt32(rows.values[STORE_ID]);
+		row->seals = get_text(&rows, STORE_SEALS);
 		result = lappend(result, row);
 	}
 	gi_rows_end(&rows);
@@ -206,6 +208,7 @@ gi_index_register(Oid indexoid, Oid relid)
 	set_column(&rows, STORE_TABLE, ObjectIdGetDatum(relid));
 	set_column(&rows, STORE_ID, Int32GetDatum(store));
 	set_column(&rows, STORE_RETIRED_EPOCH, Int64GetDatum(0));
+	set_text(&rows, STORE_SEALS, NULL);
 	gi_rows_insert(&rows);
 
 	/* The first corrects "not indexed" answers, the second cached plans */
@@ -213,6 +216,21 @@ gi_index_register(Oid indexoid, Oid relid)
 	invalidate(relid);
 	gi_rows_end(&rows);
 	return store;
+}
+
+void
+gi_index_set_seals(const GiIndex *index, const char *seals)
+{
+	GiRows rows;
+
+	gi_rows_begin(&rows, GI_REL_STORE, index->oid, RowExclusiveLock);
+	if (gi_rows_next(&rows) && gi_rows_lock(&rows))
+	{
+		set_text(&rows, STORE_SEALS, seals);
+		invalidate(index->table->relid);
+		gi_rows_update(&rows);
+	}
+	gi_rows_end(&rows);
 }
 
 int32

@@ -198,20 +198,22 @@ gi_begin(GiConn *conn, const char *command)
  * PQcancel() waits for the server with no deadline, so first see that the
  * server answers at all.
  */
-static void
-cancel_command(PGconn *pg)
+bool
+gi_cancel(GiConn *conn)
 {
-	PGconn *probe = gi_connect_again(pg);
-	bool answers = probe != NULL && gi_await_connected(probe, CANCEL_TIMEOUT);
+	PGconn *probe = gi_connect_again(conn->pg);
+	bool sent = probe != NULL && gi_await_connected(probe, CANCEL_TIMEOUT);
 	PGcancel *cancel;
 	char message[256];
 
 	PQfinish(probe);
-	if (!answers || (cancel = PQgetCancel(pg)) == NULL)
-		return;
-	if (!PQcancel(cancel, message, sizeof(message)))
+	if (!sent || (cancel = PQgetCancel(conn->pg)) == NULL)
+		return false;
+	sent = PQcancel(cancel, message, sizeof(message));
+	if (!sent)
 		elog(DEBUG1, "could not cancel a remote command: %s", message);
 	PQfreeCancel(cancel);
+	return sent;
 }
 
 /*
@@ -223,7 +225,7 @@ abandon(CachedConn *cached)
 {
 	if (cached->key.channel == GI_CHANNEL_READ &&
 		PQtransactionStatus(cached->conn.pg) == PQTRANS_ACTIVE)
-		cancel_command(cached->conn.pg);
+		gi_cancel(&cached->conn);
 	gi_disconnect(&cached->conn);
 }
 

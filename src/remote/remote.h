@@ -56,6 +56,8 @@ extern void gi_remote_init(void);
 extern GiConn *gi_connect(Oid serverid, Oid roleid, GiChannel channel);
 extern GiConn *gi_connect_owner(const GiPartition *partition);
 extern void gi_disconnect(GiConn *conn);
+/* Ask the server to cancel the running command; raises no error */
+extern bool gi_cancel(GiConn *conn);
 extern void gi_begin(GiConn *conn, const char *command);
 
 /*
