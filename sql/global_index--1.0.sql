@@ -89,6 +89,16 @@ CREATE FUNCTION locate(index regclass, VARIADIC key text[])
     AS 'MODULE_PATHNAME', 'gi_sql_locate' LANGUAGE c ROWS 10;
 COMMENT ON FUNCTION locate(regclass, text[]) IS 'the entries of a key given as text';
 
+CREATE FUNCTION lookup(row_type anyelement, index regclass, VARIADIC key "any")
+    RETURNS SETOF anyelement
+    AS 'MODULE_PATHNAME', 'gi_sql_lookup' LANGUAGE c STABLE ROWS 10;
+COMMENT ON FUNCTION lookup(anyelement, regclass, "any") IS 'the rows of a key';
+
+CREATE FUNCTION lookup(row_type anyelement, index regclass, VARIADIC key text[])
+    RETURNS SETOF anyelement
+    AS 'MODULE_PATHNAME', 'gi_sql_lookup' LANGUAGE c STABLE ROWS 10;
+COMMENT ON FUNCTION lookup(anyelement, regclass, text[]) IS 'the rows of a key given as text';
+
 CREATE FUNCTION verify(index regclass, only_partition regclass DEFAULT NULL,
                        from_row jsonb DEFAULT NULL, to_row jsonb DEFAULT NULL)
     RETURNS TABLE (problem text, partition_name text, row_key jsonb,

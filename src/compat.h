@@ -107,4 +107,28 @@
 #define EXEC_FLAG_EXPLAIN_GENERIC 0
 #endif
 
+/* For queries that are put together by hand, and check no privileges */
+#if PG_VERSION_NUM >= 160000
+#define gi_scan_as(query, rte, roleid) \
+	((rte)->perminfoindex = 0, \
+	 addRTEPermissionInfo(&(query)->rteperminfos, rte)->checkAsUser = (roleid))
+#define gi_forget_permissions(stmt) \
+	((stmt)->permInfos = NIL, \
+	 linitial_node(RangeTblEntry, (stmt)->rtable)->perminfoindex = 0)
+#else
+#define gi_scan_as(query, rte, roleid) ((rte)->checkAsUser = (roleid))
+#define gi_forget_permissions(stmt) \
+	(linitial_node(RangeTblEntry, (stmt)->rtable)->requiredPerms = 0)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define gi_pathkey_descends(pathkey) ((pathkey)->pk_cmptype == COMPARE_GT)
+#define gi_set_sort_direction(clause, descending) \
+	((clause)->reverse_sort = (descending))
+#else
+#define gi_pathkey_descends(pathkey) \
+	((pathkey)->pk_strategy == BTGreaterStrategyNumber)
+#define gi_set_sort_direction(clause, descending) ((void) (descending))
+#endif
+
 #endif /* GI_COMPAT_H */

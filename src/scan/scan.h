@@ -1,10 +1,21 @@
 /*
  * scan.h
  *	  Routed SELECT: a CustomScan that probes the entries when it runs.
+ *
+ * Planning goes from planner.c through paths.c and cost.c to plan.c.  The node
+ * in exec.c merges the rows that entries lead to (probe.c) with those of the
+ * partitions that are asked directly (direct.c).
  */
 #ifndef GI_SCAN_H
 #define GI_SCAN_H
 
 extern void gi_scan_init(void);
+
+/*
+ * Make the planner read this index's table through this index whatever the
+ * cost, and never from the entries alone; InvalidOid ends that.  Returns the
+ * previous choice, which the caller must restore, also after an error.
+ */
+extern Oid gi_scan_force(Oid indexoid);
 
 #endif /* GI_SCAN_H */

@@ -1,0 +1,235 @@
+/*
+ * local.c
+ *	  Fetching rows by row key from a local partition.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/tableam.h"
+#include "catalog/pg_am.h"
+#include "catalog/pg_index.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+#include "scan/exec.h"
+
+/* A partition, open until the scan's execution ends */
+typedef struct Reader
+{
+	const GiPartition *partition;
+	Relation table;
+	AttrMap *map; /* the partition's attribute numbers, by those of the root */
+	TupleTableSlot *slot;
+
+	Relation btree; /* NULL if none finds a row by its row key */
+	IndexScanDesc scan;
+	int nkeys;
+	ScanKey keys;
+	int *key_columns; /* for each key, a column of the global index */
+} Reader;
+
+/* The row key column that a column of the B-tree is, and sorts as; or -1 */
+static int
+row_key_column(const GiIndex *index, const Reader *reader, Relation btree,
+			   int n)
+{
+	for (int i = index->row_key; i < index->ncolumns; i++)
+	{
+		const GiColumn *column = &index->columns[i];
+
+		if (reader->map->attnums[column->attnum - 1] ==
+				btree->rd_index->indkey.values[n] &&
+			column->opfamily == btree->rd_opfamily[n] &&
+			column->collation == btree->rd_indcollation[n])
+			return i;
+	}
+	return -1;
+}
+
+/* Is it a B-tree that has all rows that our snapshot can see? */
+static bool
+is_complete(Relation btree)
+{
+	return btree->rd_rel->relam == BTREE_AM_OID &&
+		   btree->rd_index->indisvalid &&
+		   heap_attisnull(btree->rd_indextuple, Anum_pg_index_indpred, NULL) &&
+		   (!btree->rd_index->indcheckxmin ||
+			TransactionIdPrecedes(
+				HeapTupleHeaderGetXmin(btree->rd_indextuple->t_data),
+				TransactionXmin));
+}
+
+/* Use this index, if its leading columns single out a row by its row key */
+static bool
+try_btree(const GiIndex *index, Reader *reader, Oid indexoid)
+{
+	Relation btree = index_open(indexoid, AccessShareLock);
+	int ncolumns = IndexRelationGetNumberOfKeyAttributes(btree);
+	uint64 used = 0;
+	int n = 0;
+
+	reader->key_columns = palloc(ncolumns * sizeof(int));
+	for (; n < ncolumns && is_complete(btree); n++)
+	{
+		reader->key_columns[n] = row_key_column(index, reader, btree, n);
+		if (reader->key_columns[n] < 0)
+			break;
+		used |= UINT64CONST(1) << (reader->key_columns[n] - index->row_key);
+	}
+
+	if (pg_popcount64(used) < index->ncolumns - index->row_key &&
+		(n < ncolumns || !btree->rd_index->indisunique ||
+		 !btree->rd_index->indimmediate))
+	{
+		index_close(btree, AccessShareLock);
+		return false;
+	}
+
+	reader->btree = btree;
+	reader->nkeys = n;
+	reader->keys = palloc(n * sizeof(ScanKeyData));
+	for (int i = 0; i < n; i++)
+	{
+		Oid type = btree->rd_opcintype[i];
+		Oid equals = get_opfamily_member(btree->rd_opfamily[i], type, type,
+										 BTEqualStrategyNumber);
+
+		ScanKeyEntryInitialize(&reader->keys[i], 0, (AttrNumber) (i + 1),
+							   BTEqualStrategyNumber, InvalidOid,
+							   btree->rd_indcollation[i], get_opcode(equals),
+							   (Datum) 0);
+	}
+	return true;
+}
+
+static Reader *
+open_reader(GiScan *scan, const GiPartition *partition)
+{
+	MemoryContext caller = MemoryContextSwitchTo(scan->context);
+	Reader *reader = palloc0(sizeof(Reader));
+	ListCell *cell;
+
+	reader->partition = partition;
+	reader->table = table_open(partition->relid, AccessShareLock);
+	reader->map = build_attrmap_by_name(RelationGetDescr(reader->table),
+										scan->table->desc, false);
+	reader->slot = table_slot_create(reader->table, NULL);
+
+	foreach (cell, RelationGetIndexList(reader->table))
+		if (try_btree(scan->index, reader, lfirst_oid(cell)))
+			break;
+	if (reader->btree != NULL)
+		reader->scan = gi_index_beginscan(reader->table, reader->btree,
+										  scan->route->snapshot, reader->nkeys);
+
+	scan->local_readers = lappend(scan->local_readers, reader);
+	MemoryContextSwitchTo(caller);
+	return reader;
+}
+
+static Reader *
+find_reader(GiScan *scan, const GiPartition *partition)
+{
+	ListCell *cell;
+
+	foreach (cell, scan->local_readers)
+		if (((Reader *) lfirst(cell))->partition == partition)
+			return lfirst(cell);
+	return open_reader(scan, partition);
+}
+
+/* These columns of the reader's present row, as a row of the root table */
+static TupleTableSlot *
+convert(const Reader *reader, const Bitmapset *attnums, TupleTableSlot *row)
+{
+	int attnum = -1;
+
+	ExecClearTuple(row);
+	memset(row->tts_isnull, true,
+		   row->tts_tupleDescriptor->natts * sizeof(bool));
+	while ((attnum = bms_next_member(attnums, attnum)) >= 0)
+		row->tts_values[attnum - 1] =
+			slot_getattr(reader->slot, reader->map->attnums[attnum - 1],
+						 &row->tts_isnull[attnum - 1]);
+	return ExecStoreVirtualTuple(row);
+}
+
+static void
+fetch_by_btree(GiFetch *fetch, Reader *reader, TupleTableSlot *row)
+{
+	for (int i = 0; i < fetch->npointers; i++)
+	{
+		const GiEntry *entry = fetch->pointers[i]->entry;
+		MemoryContext caller = MemoryContextSwitchTo(fetch->scan->context);
+		bool found;
+
+		CHECK_FOR_INTERRUPTS();
+		for (int k = 0; k < reader->nkeys; k++)
+			reader->keys[k].sk_argument = entry->values[reader->key_columns[k]];
+
+		/* The B-tree allocates when it first needs to, and keeps that */
+		index_rescan(reader->scan, reader->keys, reader->nkeys, NULL, 0);
+		found =
+			index_getnext_slot(reader->scan, ForwardScanDirection, reader->slot);
+		MemoryContextSwitchTo(caller);
+		if (found)
+			gi_fetch_receive(fetch, convert(reader, fetch->attnums, row));
+	}
+}
+
+static void
+fetch_by_scanning(GiFetch *fetch, Reader *reader, TupleTableSlot *row)
+{
+	const GiIndex *index = fetch->member->index;
+	Bitmapset *attnums = bms_copy(fetch->attnums);
+	TableScanDesc scan =
+		table_beginscan(reader->table, fetch->scan->route->snapshot, 0, NULL);
+
+	for (int i = index->row_key; i < index->ncolumns; i++)
+		attnums = bms_add_member(attnums, index->columns[i].attnum);
+
+	while (table_scan_getnextslot(scan, ForwardScanDirection, reader->slot))
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (gi_fetch_find(fetch, convert(reader, attnums, row)) != NULL)
+			gi_fetch_receive(fetch, row);
+	}
+	ExecClearTuple(reader->slot);
+	table_endscan(scan);
+}
+
+void
+gi_local_fetch(GiFetch *fetch)
+{
+	Reader *reader = find_reader(fetch->scan, fetch->member->partition);
+
+	if (reader->btree != NULL)
+		fetch_by_btree(fetch, reader, fetch->scan->fetched_slot);
+	else
+		fetch_by_scanning(fetch, reader, fetch->scan->fetched_slot);
+}
+
+void
+gi_local_end(GiScan *scan)
+{
+	ListCell *cell;
+
+	foreach (cell, scan->local_readers)
+	{
+		Reader *reader = lfirst(cell);
+
+		ExecDropSingleTupleTableSlot(reader->slot);
+		if (reader->btree != NULL)
+		{
+			index_endscan(reader->scan);
+			index_close(reader->btree, NoLock);
+		}
+		table_close(reader->table, NoLock);
+	}
+	scan->local_readers = NIL;
+}

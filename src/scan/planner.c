@@ -1,0 +1,480 @@
+/*
+ * planner.c
+ *	  Getting routed scans into plans, without planning the partitions.
+ *
+ * Core locks and plans every partition that it cannot prune, before it lets an
+ * extension add a path.  So where an index looks useful, the partitions are
+ * hidden from core, and a path of ours stands in for asking all of them.  If
+ * the stand-in ends up in the plan, the guess was wrong: the query is planned
+ * again with the partitions in view, where routed paths compete with core's.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "catalog/pg_class.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/pathnode.h"
+#include "optimizer/paths.h"
+#include "optimizer/plancat.h"
+#include "optimizer/planner.h"
+#include "optimizer/prep.h"
+#include "partitioning/partdefs.h"
+#include "utils/lsyscache.h"
+
+#include "route/route.h"
+#include "scan/plan.h"
+#include "scan/scan.h"
+
+/* A call of the planner that can be made again */
+typedef struct Attempt
+{
+	List *exposed; /* OIDs of the tables whose partitions are not hidden */
+} Attempt;
+
+/* How much the conditions of a scan say about the partition key */
+typedef enum Pruning
+{
+	PRUNES_NOTHING,
+	PRUNES_SOME,
+	PRUNES_TO_ONE
+} Pruning;
+
+static planner_hook_type next_planner;
+static get_relation_info_hook_type next_relation_info;
+static set_rel_pathlist_hook_type next_set_pathlist;
+
+static Attempt *attempt;
+static Oid forced_index;
+
+/* Its address, in rel->fdw_private, marks a table with hidden partitions */
+static char hidden_mark;
+
+Oid
+gi_scan_force(Oid indexoid)
+{
+	Oid previous = forced_index;
+
+	forced_index = indexoid;
+	return previous;
+}
+
+GiIndex *
+gi_forced_index(const GiTable *table)
+{
+	ListCell *cell;
+
+	foreach (cell, table->indexes)
+		if (((GiIndex *) lfirst(cell))->oid == forced_index)
+			return lfirst(cell);
+	return NULL;
+}
+
+void
+gi_planner_missed(Oid relid)
+{
+	if (attempt != NULL)
+		attempt->exposed = list_append_unique_oid(attempt->exposed, relid);
+}
+
+/* The indexed table that the entry names with all its partitions, or NULL */
+static GiTable *
+indexed_root(const RangeTblEntry *rte)
+{
+	GiTable *table;
+
+	if (rte->rtekind != RTE_RELATION || !rte->inh ||
+		rte->relkind != RELKIND_PARTITIONED_TABLE || rte->tablesample != NULL)
+		return NULL;
+	table = gi_table_of(rte->relid);
+	return table != NULL && table->relid == rte->relid ? table : NULL;
+}
+
+/* The same, unless its rows are to be changed or locked */
+static GiTable *
+table_to_read(PlannerInfo *root, const RelOptInfo *rel)
+{
+	if (!gi_enable_routing || (int) rel->relid == root->parse->resultRelation ||
+		get_plan_rowmark(root->rowMarks, rel->relid) != NULL)
+		return NULL;
+	return indexed_root(root->simple_rte_array[rel->relid]);
+}
+
+static List *
+usable_indexes(PlannerInfo *root, const GiTable *table)
+{
+	GiIndex *forced = gi_forced_index(table);
+	List *indexes = NIL;
+	bool writes = false;
+	ListCell *cell;
+
+	for (; root != NULL; root = root->parent_root)
+		writes |= root->parse->commandType != CMD_SELECT ||
+				  root->parse->hasModifyingCTE || root->parse->rowMarks != NIL;
+
+	foreach (cell, table->indexes)
+		if ((forced == NULL || forced == lfirst(cell)) &&
+			gi_route_usable(lfirst(cell), writes))
+			indexes = lappend(indexes, lfirst(cell));
+	return indexes;
+}
+
+/* The strategy by which "key operator value" can prune, or 0 */
+static int
+pruning_strategy(const RelOptInfo *rel, Oid opno, Node *key, Node *value)
+{
+	PartitionScheme scheme = rel->part_scheme;
+	int strategy;
+
+	while (IsA(key, RelabelType))
+		key = (Node *) ((RelabelType *) key)->arg;
+	if (!list_member(rel->partexprs[0], key) || contain_var_clause(value))
+		return 0;
+
+	strategy = get_op_opfamily_strategy(opno, scheme->partopfamily[0]);
+	return strategy != 0 && scheme->strategy == PARTITION_STRATEGY_HASH ?
+			   BTEqualStrategyNumber :
+			   strategy;
+}
+
+static Pruning
+pruning_of(const RelOptInfo *rel, Node *clause)
+{
+	Pruning best = PRUNES_NOTHING;
+	ListCell *cell;
+
+	if (clause == NULL)
+		return PRUNES_NOTHING;
+	if (IsA(clause, RestrictInfo))
+		return pruning_of(rel, (Node *) ((RestrictInfo *) clause)->clause);
+
+	if (IsA(clause, List))
+	{
+		foreach (cell, (List *) clause)
+		{
+			Pruning pruning = pruning_of(rel, lfirst(cell));
+
+			best = Max(best, pruning);
+		}
+	}
+	else if (is_opclause(clause) && get_rightop(clause) != NULL)
+	{
+		Oid opno = ((OpExpr *) clause)->opno;
+		Node *left = get_leftop(clause);
+		Node *right = get_rightop(clause);
+		int strategy = pruning_strategy(rel, opno, left, right) |
+					   pruning_strategy(rel, opno, right, left);
+
+		if (strategy != 0)
+			best = strategy == BTEqualStrategyNumber ? PRUNES_TO_ONE :
+													   PRUNES_SOME;
+	}
+	else if (IsA(clause, ScalarArrayOpExpr))
+	{
+		ScalarArrayOpExpr *op = (ScalarArrayOpExpr *) clause;
+
+		if (pruning_strategy(rel, op->opno, linitial(op->args),
+							 lsecond(op->args)) != 0)
+			best = PRUNES_SOME;
+	}
+	return best;
+}
+
+static bool
+uses_only(Node *expr, const Bitmapset *columns)
+{
+	Bitmapset *used = NULL;
+
+	pull_varattnos(expr, 1, &used);
+	return expr != NULL && bms_is_subset(used, columns);
+}
+
+/*
+ * Does the query filter, join or sort on what an index begins with?  Its
+ * conditions have not been handed to the tables yet, so this is only a guess.
+ */
+static bool
+looks_routable(PlannerInfo *root, const RelOptInfo *rel, const GiTable *table)
+{
+	Bitmapset *columns = NULL;
+	ListCell *cell;
+
+	if (pruning_of(rel, root->parse->jointree->quals) != PRUNES_NOTHING)
+		return false;
+
+	pull_varattnos((Node *) root->parse->jointree, rel->relid, &columns);
+	foreach (cell, root->parse->targetList)
+		if (lfirst_node(TargetEntry, cell)->ressortgroupref != 0)
+			pull_varattnos(lfirst(cell), rel->relid, &columns);
+
+	foreach (cell, usable_indexes(root, table))
+	{
+		GiIndex *index = lfirst(cell);
+
+		if (uses_only(index->columns[0].expr, columns) ||
+			uses_only((Node *) index->predicate, columns))
+			return true;
+	}
+	return false;
+}
+
+static void
+scan_relation_info(PlannerInfo *root, Oid relid, bool inhparent,
+				   RelOptInfo *rel)
+{
+	GiTable *table;
+
+	if (next_relation_info != NULL)
+		next_relation_info(root, relid, inhparent, rel);
+
+	/* Core will take it for empty, which a UNION ALL above would believe */
+	if (attempt == NULL || rel->reloptkind != RELOPT_BASEREL ||
+		list_member_oid(attempt->exposed, relid) ||
+		(table = table_to_read(root, rel)) == NULL ||
+		(gi_forced_index(table) == NULL && !looks_routable(root, rel, table)))
+		return;
+
+	rel->nparts = 0;
+	rel->fdw_private = &hidden_mark;
+}
+
+/* A scan's rows have no identity but the partition that they came from */
+static bool
+needs_system_column(const RelOptInfo *rel)
+{
+	Bitmapset *columns = NULL;
+	ListCell *cell;
+	int column = -1;
+
+	pull_varattnos((Node *) rel->reltarget->exprs, rel->relid, &columns);
+	foreach (cell, rel->baserestrictinfo)
+		pull_varattnos((Node *) lfirst_node(RestrictInfo, cell)->clause,
+					   rel->relid, &columns);
+
+	while ((column = bms_next_member(columns, column)) >= 0)
+	{
+		int attnum = column + FirstLowInvalidHeapAttributeNumber;
+
+		if (attnum < 0 && attnum != TableOidAttributeNumber)
+			return true;
+	}
+	return false;
+}
+
+/* Costed, but not yet added to the relation */
+static List *
+routed_paths(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
+{
+	List *paths = NIL;
+	ListCell *index;
+	ListCell *access;
+
+	if (needs_system_column(rel))
+		return NIL;
+
+	foreach (index, usable_indexes(root, table))
+	{
+		foreach (access, gi_find_accesses(root, rel, lfirst(index)))
+		{
+			Path *path = gi_make_path(rel, lfirst(access));
+
+			gi_cost_access(root, lfirst(access), path);
+			paths = lappend(paths, path);
+		}
+	}
+	return paths;
+}
+
+/* Core found no partitions, and left the table with a path that has no rows */
+static void
+plan_hidden(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
+{
+	bool forced = gi_forced_index(table) != NULL;
+	bool needs_fan_out = true;
+	List *paths = NIL;
+	ListCell *cell;
+
+	rel->pathlist = NIL;
+	rel->consider_parallel = false;
+	rel->consider_partitionwise_join = false;
+	rel->tuples = gi_table_rows(table);
+	set_baserel_size_estimates(root, rel);
+
+	/* An equivalence can reveal a shard key that the query does not show */
+	if (forced || pruning_of(rel, (Node *) rel->baserestrictinfo) == PRUNES_NOTHING)
+		paths = routed_paths(root, rel, table);
+
+	/* An index's statistics know more than the table's */
+	foreach (cell, paths)
+	{
+		Path *path = lfirst(cell);
+
+		if (!bms_equal(PATH_REQ_OUTER(path), rel->lateral_relids))
+			continue;
+		rel->rows = path->rows;
+		needs_fan_out = !forced;
+	}
+
+	if (needs_fan_out)
+	{
+		Path *path = gi_make_path(rel, NULL);
+
+		path->param_info =
+			get_baserel_parampathinfo(root, rel, rel->lateral_relids);
+		gi_cost_fan_out(table, path);
+		paths = lappend(paths, path);
+	}
+
+	foreach (cell, paths)
+	{
+		Path *path = lfirst(cell);
+
+		if (bms_equal(PATH_REQ_OUTER(path), rel->lateral_relids))
+			path->rows = rel->rows;
+		add_path(rel, path);
+	}
+}
+
+/* Are no paths left that ask a partition, or is one of ours the best? */
+static bool
+is_routed_best(PlannerInfo *root, RelOptInfo *rel, List *paths)
+{
+	Path *sorted = get_cheapest_fractional_path_for_pathkeys(
+		rel->pathlist, root->query_pathkeys, NULL,
+		root->tuple_fraction >= 1 ? root->tuple_fraction / rel->rows :
+									root->tuple_fraction);
+
+	return list_member_ptr(paths, linitial(rel->pathlist)) ||
+		   list_member_ptr(paths, sorted);
+}
+
+static void
+plan_exposed(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
+{
+	List *paths;
+	ListCell *cell;
+
+	/*
+	 * A query by shard key stays as it is.  Costs cannot see to that, as those
+	 * of a generic plan include the partitions that it will prune.
+	 */
+	if (IS_DUMMY_REL(rel) ||
+		(rel->part_scheme->partnatts == 1 &&
+		 list_length(table->parents) == 1 &&
+		 pruning_of(rel, (Node *) rel->baserestrictinfo) == PRUNES_TO_ONE))
+		return;
+
+	paths = routed_paths(root, rel, table);
+	foreach (cell, paths)
+	{
+		Path *path = lfirst(cell);
+
+		path->rows = Min(path->rows, rel->rows);
+		add_path(rel, path);
+	}
+
+	/*
+	 * If a partitioned table is all that a query reads, core throws its paths
+	 * away and makes new ones from those of the partitions.
+	 */
+	if (paths != NIL && bms_equal(root->all_baserels, rel->relids) &&
+		is_routed_best(root, rel, paths))
+		rel->nparts = 0;
+}
+
+static void
+scan_set_pathlist(PlannerInfo *root, RelOptInfo *rel, Index rti,
+				  RangeTblEntry *rte)
+{
+	GiTable *table;
+
+	if (rel->fdw_private == &hidden_mark)
+	{
+		table = gi_table_of(rte->relid);
+		if (table == NULL)
+			elog(ERROR, "table %u has lost its global indexes", rte->relid);
+		if (!relation_excluded_by_constraints(root, rel, rte))
+			plan_hidden(root, rel, table);
+	}
+	else if ((table = table_to_read(root, rel)) != NULL)
+		plan_exposed(root, rel, table);
+
+	if (next_set_pathlist != NULL)
+		next_set_pathlist(root, rel, rti, rte);
+}
+
+/* Does a query, or one within it, read an indexed table? */
+static bool
+reads_indexed_table(Node *node, void *context)
+{
+	Query *query = (Query *) node;
+	ListCell *cell;
+
+	if (node == NULL)
+		return false;
+	if (!IsA(node, Query))
+		return expression_tree_walker(node, reads_indexed_table, context);
+
+	foreach (cell, query->rtable)
+	{
+		RangeTblEntry *rte = lfirst(cell);
+
+		if (rte->rtekind == RTE_SUBQUERY ?
+				reads_indexed_table((Node *) rte->subquery, context) :
+				foreach_current_index(cell) + 1 != query->resultRelation &&
+					indexed_root(rte) != NULL)
+			return true;
+	}
+	return (query->hasSubLinks || query->cteList != NIL) &&
+		   query_tree_walker(query, reads_indexed_table, context,
+							 QTW_IGNORE_RT_SUBQUERIES);
+}
+
+static PlannedStmt *
+scan_planner(Query *query, const char *text, int options, ParamListInfo params)
+{
+	Attempt *outer = attempt;
+	Attempt this = {NIL};
+	PlannedStmt *volatile stmt = NULL;
+
+	if (!gi_enable_routing || !gi_catalog_exists() ||
+		!reads_indexed_table((Node *) query, NULL))
+	{
+		if (outer == NULL)
+			return next_planner(query, text, options, params);
+		attempt = NULL;
+	}
+	else
+		attempt = &this;
+
+	PG_TRY();
+	{
+		int nexposed;
+
+		/* The planner scribbles on its input */
+		do
+		{
+			nexposed = list_length(this.exposed);
+			stmt = next_planner(copyObject(query), text, options, params);
+		} while (list_length(this.exposed) > nexposed);
+	}
+	PG_FINALLY();
+	{
+		attempt = outer;
+	}
+	PG_END_TRY();
+
+	return stmt;
+}
+
+void
+gi_planner_init(void)
+{
+	next_planner = planner_hook ? planner_hook : standard_planner;
+	planner_hook = scan_planner;
+	next_relation_info = get_relation_info_hook;
+	get_relation_info_hook = scan_relation_info;
+	next_set_pathlist = set_rel_pathlist_hook;
+	set_rel_pathlist_hook = scan_set_pathlist;
+}

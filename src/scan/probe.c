@@ -1,0 +1,615 @@
+/*
+ * probe.c
+ *	  From the entries in some ranges to the rows that they stand for.
+ *
+ * The entries and a shard are read under different snapshots.  They agree only
+ * if no commit touched these keys between the two, which is known only after
+ * both were taken.  So rows from shards are held back until every shard that
+ * the scan will need has its snapshot and the route has been judged again.  If
+ * a partition has lost its trust by then, the probe starts over without it.
+ *
+ * A scan that needs all its rows, or a known number, simply collects them
+ * first.  One that may be cut short collects a few, and then has the snapshots
+ * of the other shards taken, so that it can fetch the rest as it goes.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "executor/executor.h"
+#include "foreign/foreign.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/memutils.h"
+#include "utils/tuplestore.h"
+
+#include "capture/capture.h"
+#include "scan/exec.h"
+
+/* Entries in a first batch; later ones grow while they fit in work_mem */
+#define SHARD_BATCH 1000
+#define LOCAL_BATCH 16
+
+/* How a try at collecting the rows has ended */
+typedef enum Outcome
+{
+	COLLECTED,
+	START_OVER,
+	TOO_MANY
+} Outcome;
+
+struct GiProbe
+{
+	GiScan *scan;
+	List *ranges;
+	bool secured; /* a shard has row security, so only rows can tell */
+	bool covering;
+	int64 wanted; /* rows that are likely to be enough, or 0 for all */
+	bool bounded; /* no more than those will be asked for */
+
+	Bitmapset *vetted; /* partitions whose entries the role may be shown */
+
+	GiCursor *cursor; /* NULL once it has no more */
+	const GiMember *member; /* of the last entry */
+	int64 nread;
+	int64 nskipped; /* rows of the offset that are not yet accounted for */
+
+	MemoryContext batch_context;
+	GiPointer *batch;
+	int batch_size; /* to aim for */
+	int npointers;
+	int next;
+
+	/* The rows of earlier batches that were held back, and their partitions */
+	Tuplestorestate *held;
+	TupleTableSlot *held_slot;
+	List *held_relids;
+	int next_held;
+};
+
+/* Make a condition read its columns from an entry, as the inner tuple */
+static Node *
+refer_to_entry(Node *node, void *context)
+{
+	const GiScan *scan = context;
+	const GiIndex *index = scan->index;
+	int varno = (int) ((Scan *) scan->base.ss.ps.plan)->scanrelid;
+
+	if (node == NULL)
+		return NULL;
+	for (int i = 0; i < index->ncolumns; i++)
+	{
+		const GiColumn *column = &index->columns[i];
+
+		if (gi_match_column(index, i, varno, node))
+			return applyRelabelType(
+				(Node *) makeVar(INNER_VAR, (AttrNumber) (i + 1), column->type,
+								 column->typmod, column->collation, 0),
+				exprType(node), exprTypmod(node), exprCollation(node),
+				COERCE_IMPLICIT_CAST, -1, false);
+	}
+	return expression_tree_mutator(node, refer_to_entry, context);
+}
+
+/* For this and later executions, as a subplan must be set up only so often */
+static void
+prepare_entry_qual(GiScan *scan)
+{
+	EState *estate = scan->base.ss.ps.state;
+	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	Node *quals = (Node *) gi_scan_quals(scan, scan->plan.entry_quals);
+
+	scan->entry_slot = ExecInitExtraTupleSlot(
+		estate, CreateTupleDescCopy(scan->index->entry_desc), &TTSOpsVirtual);
+	scan->entry_qual =
+		ExecInitQual((List *) refer_to_entry(quals, scan), &scan->base.ss.ps);
+	MemoryContextSwitchTo(caller);
+}
+
+static bool
+entry_passes(GiProbe *probe, const GiEntry *entry)
+{
+	ExprContext *econtext = probe->scan->rows_context;
+	TupleTableSlot *slot = probe->scan->entry_slot;
+	int ncolumns = probe->scan->index->ncolumns;
+
+	if (probe->scan->entry_qual == NULL || probe->secured)
+		return true;
+
+	ExecClearTuple(slot);
+	memcpy(slot->tts_values, entry->values, ncolumns * sizeof(Datum));
+	memcpy(slot->tts_isnull, entry->isnull, ncolumns * sizeof(bool));
+	econtext->ecxt_innertuple = ExecStoreVirtualTuple(slot);
+	return ExecQualAndReset(probe->scan->entry_qual, econtext);
+}
+
+/* An entry stands in for its row only for a role that could reach the shard */
+static void
+vet(GiProbe *probe)
+{
+	const GiPartition *partition = probe->member->partition;
+
+	if (!partition->is_foreign ||
+		bms_is_member(partition->position, probe->vetted))
+		return;
+	GetUserMapping(probe->scan->roleid, partition->serverid);
+	probe->vetted = bms_add_member(probe->vetted, partition->position);
+}
+
+static void
+close_cursor(GiProbe *probe)
+{
+	if (probe->cursor != NULL)
+		gi_cursor_close(probe->cursor);
+	probe->cursor = NULL;
+}
+
+/* The next entry that counts and may have a qualifying row, or NULL */
+static GiEntry *
+next_entry(GiProbe *probe)
+{
+	GiScan *scan = probe->scan;
+	GiEntry *entry;
+
+	while (probe->cursor != NULL &&
+		   (entry = gi_cursor_next(probe->cursor)) != NULL)
+	{
+		probe->member = gi_member_get(scan->index, entry->member);
+		if (bms_is_member(probe->member->partition->position, scan->direct))
+			continue;
+		if (entry_passes(probe, entry))
+			return entry;
+		InstrCountFiltered1(scan, 1);
+	}
+	close_cursor(probe);
+	return NULL;
+}
+
+static void
+read_batch(GiProbe *probe)
+{
+	GiEntry *entry;
+	int capacity = Min(probe->batch_size, LOCAL_BATCH);
+
+	MemoryContextReset(probe->batch_context);
+	probe->batch =
+		MemoryContextAlloc(probe->batch_context, capacity * sizeof(GiPointer));
+	probe->npointers = probe->next = 0;
+
+	while (probe->npointers < probe->batch_size &&
+		   (entry = next_entry(probe)) != NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(probe->batch_context);
+
+		if (probe->npointers == capacity)
+		{
+			capacity *= 2;
+			probe->batch = repalloc(probe->batch, capacity * sizeof(GiPointer));
+		}
+		probe->batch[probe->npointers++] =
+			(GiPointer){gi_entry_copy(probe->scan->index, entry)};
+		MemoryContextSwitchTo(caller);
+	}
+	probe->nread += probe->npointers;
+}
+
+/* Returns the partitions whose entries are out of date */
+static Bitmapset *
+fetch_batch(GiProbe *probe, bool *own_connection)
+{
+	MemoryContext caller = MemoryContextSwitchTo(probe->batch_context);
+	Bitmapset *outdated = gi_fetch_rows(probe->scan, probe->batch,
+										probe->npointers, own_connection);
+
+	MemoryContextSwitchTo(caller);
+	if (probe->cursor != NULL &&
+		MemoryContextMemAllocated(probe->batch_context, true) / 1024 <
+			(Size) work_mem / 2)
+		probe->batch_size *= probe->batch_size < SHARD_BATCH ? 4 : 2;
+	return outdated;
+}
+
+/* Move the batch's rows out of the way of the next */
+static void
+hold_batch(GiProbe *probe)
+{
+	if (probe->held == NULL)
+	{
+		probe->held = tuplestore_begin_heap(false, false, work_mem);
+		probe->held_slot = MakeSingleTupleTableSlot(probe->scan->table->desc,
+													&TTSOpsMinimalTuple);
+	}
+	for (int i = 0; i < probe->npointers; i++)
+	{
+		HeapTuple row = probe->batch[i].row;
+
+		if (row == NULL)
+			continue;
+		tuplestore_puttuple(probe->held, row);
+		probe->held_relids = lappend_oid(probe->held_relids, row->t_tableOid);
+	}
+}
+
+static void
+drop_held(GiProbe *probe)
+{
+	if (probe->held == NULL)
+		return;
+	ExecDropSingleTupleTableSlot(probe->held_slot);
+	tuplestore_end(probe->held);
+	list_free(probe->held_relids);
+	probe->held = NULL;
+	probe->held_relids = NIL;
+}
+
+static Bitmapset *
+all_partitions(const GiTable *table)
+{
+	return bms_add_range(NULL, 0, table->npartitions - 1);
+}
+
+/*
+ * Find the partitions that have entries in the ranges, and return whether those
+ * number more than "many".  If they do, and the caller is "hurried", the answer
+ * may be all partitions.
+ */
+static bool
+survey(GiProbe *probe, int64 many, bool hurried, Bitmapset **positions)
+{
+	GiScan *scan = probe->scan;
+	GiCursor *cursor = gi_cursor_open(
+		scan->index, probe->ranges,
+		scan->plan.backward ? BackwardScanDirection : ForwardScanDirection,
+		scan->route->snapshot, 0);
+	int unseen = scan->table->npartitions;
+	int64 count = 0;
+	GiEntry *entry = NULL;
+
+	*positions = NULL;
+	while (cursor != NULL && (entry = gi_cursor_next(cursor)) != NULL)
+	{
+		int position =
+			gi_member_get(scan->index, entry->member)->partition->position;
+
+		if (!bms_is_member(position, *positions))
+		{
+			*positions = bms_add_member(*positions, position);
+			unseen--;
+		}
+		count++;
+		if (hurried ? unseen == 0 || count > many : unseen == 0 && count > many)
+			break;
+	}
+
+	if (cursor == NULL || entry != NULL)
+		*positions = all_partitions(scan->table);
+	if (cursor != NULL)
+		gi_cursor_close(cursor);
+	return count > many;
+}
+
+static void
+ask_each(GiScan *scan, const Bitmapset *positions, const char *reason)
+{
+	int position = -1;
+
+	while ((position = bms_next_member(positions, position)) >= 0)
+		gi_scan_ask(scan, position, reason);
+}
+
+static void
+ask_distrusted(GiScan *scan)
+{
+	const GiRoute *route = scan->route;
+
+	for (int i = 0; route->ndistrusted > 0 && i < scan->table->npartitions; i++)
+		if (route->distrust[i] != GI_TRUSTED)
+			gi_scan_ask(scan, i, gi_distrust_name(route->distrust[i]));
+}
+
+/*
+ * Following a large share of the entries takes longer than reading the
+ * partitions that they name.  If so, leave it to those.
+ */
+static bool
+gives_way(GiProbe *probe, bool first_batch)
+{
+	Bitmapset *positions;
+	int64 budget;
+
+	if (probe->cursor == NULL || probe->nread < SHARD_BATCH ||
+		(probe->wanted == 0 && !first_batch))
+		return false;
+
+	budget = gi_pointer_budget(probe->scan->table);
+	if (probe->wanted > 0 && Max(probe->nread, probe->wanted) <= budget)
+		return false;
+	if (!survey(probe, budget, probe->wanted > 0, &positions) &&
+		probe->wanted == 0)
+		return false;
+	ask_each(probe->scan, positions, "too many entries");
+	return true;
+}
+
+static int
+count_rows(const GiProbe *probe)
+{
+	int nrows = 0;
+
+	for (int i = 0; i < probe->npointers; i++)
+		nrows += probe->batch[i].row != NULL;
+	return nrows;
+}
+
+/* Fetch rows, and hold them back, until they are known to be right */
+static Outcome
+collect(GiProbe *probe)
+{
+	GiScan *scan = probe->scan;
+	int64 nrows = probe->nskipped;
+	Bitmapset *positions;
+
+	for (bool first = true;; first = false)
+	{
+		bool own_connection;
+
+		read_batch(probe);
+		if (gives_way(probe, first))
+			return TOO_MANY;
+
+		/* Only a batch that is likely to be the last can do without a snapshot */
+		own_connection =
+			first && bms_is_empty(scan->direct) &&
+			(probe->cursor == NULL ||
+			 (probe->bounded && scan->plan.decisive &&
+			  nrows + probe->npointers >= probe->wanted)) &&
+			gi_express_allowed(scan);
+		scan->may_use_own_connection = false;
+
+		positions = fetch_batch(probe, &own_connection);
+		if (!bms_is_empty(positions))
+		{
+			ask_each(scan, positions, "entry out of date");
+			return START_OVER;
+		}
+
+		nrows += count_rows(probe);
+		if (probe->cursor == NULL ||
+			(probe->wanted > 0 && nrows >= probe->wanted))
+			break;
+		if (own_connection)
+			return START_OVER;
+		hold_batch(probe);
+	}
+
+	if (probe->cursor != NULL && !probe->bounded)
+	{
+		survey(probe, gi_pointer_budget(scan->table), true, &positions);
+		gi_shards_pin(scan, bms_del_members(positions, scan->direct));
+	}
+	gi_test_point("scan_after_fetch");
+	return probe->nread > 0 && gi_route_recheck(scan->route) ? START_OVER :
+															   COLLECTED;
+}
+
+/* Pass over the entries of the offset, unless other rows may come between */
+static void
+skip_offset(GiProbe *probe)
+{
+	GiScan *scan = probe->scan;
+
+	if (!scan->plan.may_skip || probe->secured || !bms_is_empty(scan->direct))
+		return;
+	while (probe->nskipped < scan->offset && next_entry(probe) != NULL)
+	{
+		vet(probe);
+		probe->nskipped++;
+	}
+}
+
+static void
+reset(GiProbe *probe)
+{
+	close_cursor(probe);
+	drop_held(probe);
+	probe->nread = probe->nskipped = 0;
+	probe->npointers = probe->next = 0;
+}
+
+static Outcome
+attempt(GiProbe *probe)
+{
+	GiScan *scan = probe->scan;
+	bool has_shards = scan->table->nforeign > 0;
+
+	probe->cursor = gi_cursor_open(
+		scan->index, probe->ranges,
+		scan->plan.backward ? BackwardScanDirection : ForwardScanDirection,
+		scan->route->snapshot, probe->wanted);
+	if (probe->cursor == NULL)
+	{
+		gi_route_abandon(scan->route);
+		return START_OVER;
+	}
+	if (scan->index->servers != NIL && gi_route_recheck(scan->route))
+		return START_OVER;
+
+	skip_offset(probe);
+	if (probe->wanted > 0)
+		probe->batch_size =
+			(int) Max(Min(probe->wanted - probe->nskipped, SHARD_BATCH), 1);
+	else
+		probe->batch_size = has_shards ? SHARD_BATCH : LOCAL_BATCH;
+	return has_shards && !probe->covering ? collect(probe) : COLLECTED;
+}
+
+/* Would a shard hide some of the rows that the entries stand for? */
+static bool
+has_row_security(const GiIndex *index)
+{
+	for (int i = 0; index->table->nforeign > 0 && i < index->table->npartitions;
+		 i++)
+		if (index->members[i].partition->is_foreign &&
+			index->members[i].state == GI_MEMBER_BUILT &&
+			gi_capture_row_security(&index->members[i]))
+			return true;
+	return false;
+}
+
+static GiProbe *
+create_probe(GiScan *scan, List *ranges)
+{
+	const GiScanPlan *plan = &scan->plan;
+	GiProbe *probe = palloc0(sizeof(GiProbe));
+
+	probe->scan = scan;
+	probe->ranges = plan->backward ? NIL : ranges;
+	for (int i = list_length(ranges) - 1; plan->backward && i >= 0; i--)
+		probe->ranges = lappend(probe->ranges, list_nth(ranges, i));
+
+	probe->bounded = scan->count >= 0;
+	if (probe->bounded)
+		probe->wanted = Max(scan->offset + scan->count, 1);
+	else if (plan->limit == GI_LIMIT_LIKELY)
+		probe->wanted = plan->likely_rows;
+
+	probe->secured =
+		(plan->covering || plan->entry_quals != NIL || scan->offset > 0) &&
+		has_row_security(scan->index);
+	probe->covering = plan->covering && !probe->secured;
+	if (!probe->covering)
+		probe->batch_context = AllocSetContextCreate(
+			CurrentMemoryContext, "global_index batch", ALLOCSET_DEFAULT_SIZES);
+	if (plan->entry_quals != NIL && scan->entry_qual == NULL)
+		prepare_entry_qual(scan);
+	return probe;
+}
+
+GiProbe *
+gi_probe_begin(GiScan *scan, List *ranges)
+{
+	GiProbe *probe = create_probe(scan, ranges);
+
+	for (;;)
+	{
+		Outcome outcome;
+
+		ask_distrusted(scan);
+		if (bms_num_members(scan->direct) == scan->table->npartitions)
+			return probe;
+
+		outcome = attempt(probe);
+		if (outcome == COLLECTED)
+			return probe;
+		reset(probe);
+
+		if (outcome == TOO_MANY)
+		{
+			/* An index server may have shown the survey newer entries */
+			gi_route_recheck(scan->route);
+			ask_distrusted(scan);
+			return probe;
+		}
+	}
+}
+
+bool
+gi_probe_skip(GiProbe *probe)
+{
+	if (probe->nskipped == 0)
+		return false;
+	probe->nskipped--;
+	return true;
+}
+
+static bool
+next_covered(GiProbe *probe, TupleTableSlot *slot)
+{
+	const GiIndex *index = probe->scan->index;
+	GiEntry *entry = next_entry(probe);
+
+	if (entry == NULL)
+		return false;
+	vet(probe);
+
+	memset(slot->tts_isnull, true,
+		   slot->tts_tupleDescriptor->natts * sizeof(bool));
+	for (int i = 0; i < index->ncolumns; i++)
+	{
+		AttrNumber attnum = index->columns[i].attnum;
+
+		if (attnum == 0)
+			continue;
+		slot->tts_values[attnum - 1] = entry->values[i];
+		slot->tts_isnull[attnum - 1] = entry->isnull[i];
+	}
+	return true;
+}
+
+static bool
+next_held(GiProbe *probe, TupleTableSlot *slot)
+{
+	TupleTableSlot *held = probe->held_slot;
+	int natts = slot->tts_tupleDescriptor->natts;
+
+	if (!tuplestore_gettupleslot(probe->held, true, false, held))
+	{
+		drop_held(probe);
+		return false;
+	}
+	slot_getallattrs(held);
+	memcpy(slot->tts_values, held->tts_values, natts * sizeof(Datum));
+	memcpy(slot->tts_isnull, held->tts_isnull, natts * sizeof(bool));
+	slot->tts_tableOid = list_nth_oid(probe->held_relids, probe->next_held++);
+	return true;
+}
+
+static bool
+next_fetched(GiProbe *probe, TupleTableSlot *slot)
+{
+	for (;;)
+	{
+		bool own_connection = false;
+
+		while (probe->next < probe->npointers)
+		{
+			HeapTuple row = probe->batch[probe->next++].row;
+
+			if (row == NULL)
+				continue;
+			heap_deform_tuple(row, slot->tts_tupleDescriptor, slot->tts_values,
+							  slot->tts_isnull);
+			slot->tts_tableOid = row->t_tableOid;
+			return true;
+		}
+		if (probe->cursor == NULL)
+			return false;
+
+		/*
+		 * It is too late to start over.  A row that is not where its entry
+		 * says has a change waiting to be applied, and is left out.
+		 */
+		read_batch(probe);
+		fetch_batch(probe, &own_connection);
+	}
+}
+
+bool
+gi_probe_next(GiProbe *probe, TupleTableSlot *slot)
+{
+	ExecClearTuple(slot);
+	if (probe->covering ? next_covered(probe, slot) :
+						  (probe->held != NULL && next_held(probe, slot)) ||
+							  next_fetched(probe, slot))
+	{
+		ExecStoreVirtualTuple(slot);
+		return true;
+	}
+	return false;
+}
+
+void
+gi_probe_end(GiProbe *probe)
+{
+	reset(probe);
+}
