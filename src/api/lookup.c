@@ -25,8 +25,8 @@ static void
 append_key_condition(StringInfo sql, const GiColumn *column, List *context,
 					 int number, bool isnull)
 {
-	char *key =
-		psprintf("(%s)", deparse_expression(column->expr, context, false, false));
+	char *key = psprintf(
+		"(%s)", deparse_expression(column->expr, context, false, false));
 
 	if (isnull)
 	{
@@ -65,8 +65,9 @@ build_query(const GiIndex *index, const bool *isnull, int nkeys)
 							 isnull[i]);
 	}
 	foreach (cell, index->predicate)
-		appendStringInfo(&sql, " AND (%s)",
-						 deparse_expression(lfirst(cell), context, false, false));
+		appendStringInfo(
+			&sql, " AND (%s)",
+			deparse_expression(lfirst(cell), context, false, false));
 	return sql.data;
 }
 
@@ -114,9 +115,9 @@ return_rows(const ReturnSetInfo *result)
 		{
 			isnull[i] = true;
 			if (!TupleDescAttr(desc, i)->attisdropped)
-				values[i] = SPI_getbinval(SPI_tuptable->vals[row],
-										  SPI_tuptable->tupdesc, ++field,
-										  &isnull[i]);
+				values[i] =
+					SPI_getbinval(SPI_tuptable->vals[row],
+								  SPI_tuptable->tupdesc, ++field, &isnull[i]);
 		}
 		tuplestore_putvalues(result->setResult, desc, values, isnull);
 	}
@@ -138,11 +139,13 @@ gi_sql_lookup(PG_FUNCTION_ARGS)
 
 	row_type = get_rel_type_id(index->table->relid);
 	if (get_fn_expr_argtype(fcinfo->flinfo, 0) != row_type)
-		ereport(ERROR,
-				(errcode(ERRCODE_DATATYPE_MISMATCH),
-				 errmsg("first argument is not a row of the table of global index \"%s\"",
-						index->name),
-				 errhint("Pass NULL::%s.", format_type_be(row_type))));
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_DATATYPE_MISMATCH),
+			 errmsg(
+				 "first argument is not a row of the table of global index \"%s\"",
+				 index->name),
+			 errhint("Pass NULL::%s.", format_type_be(row_type))));
 	nkeys = gi_api_key_arguments(fcinfo, FIRST_KEY_ARGUMENT, index, &keys,
 								 &isnull);
 

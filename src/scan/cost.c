@@ -318,12 +318,14 @@ gi_cost_access(PlannerInfo *root, const GiAccess *access, Path *path)
 	Cost per_entry = ENTRY * cpu_tuple_cost + rel->baserestrictcost.per_tuple;
 	Cost startup = rel->baserestrictcost.startup + 100 * cpu_tuple_cost;
 
-	path->rows = clamp_row_est(entries * filter_selectivity(root, rel, access));
+	path->rows =
+		clamp_row_est(entries * filter_selectivity(root, rel, access));
 
 	if (!access->covering)
-		per_entry += cpu_tuple_cost *
-					 (FOLLOWED_POINTER + TRANSFERRED_ROW * (double) table->nforeign /
-											 Max(table->npartitions, 1));
+		per_entry +=
+			cpu_tuple_cost *
+			(FOLLOWED_POINTER + TRANSFERRED_ROW * (double) table->nforeign /
+									Max(table->npartitions, 1));
 	if (access->pathkeys != NIL)
 		per_entry += cpu_operator_cost;
 	if (access->index->servers != NIL)

@@ -138,7 +138,8 @@ build_query(GiDirect *direct, Relation rel, List *quals)
 
 		add_target(query,
 				   (Node *) makeVar(1, attnum, column->atttypid,
-									column->atttypmod, column->attcollation, 0),
+									column->atttypmod, column->attcollation,
+									0),
 				   false);
 	}
 	add_order(direct, query);
@@ -158,7 +159,8 @@ static void
 start_query(GiDirect *direct, Query *query)
 {
 	const EState *estate = direct->scan->base.ss.ps.state;
-	PlannedStmt *stmt = standard_planner(query, estate->es_sourceText, 0, NULL);
+	PlannedStmt *stmt =
+		standard_planner(query, estate->es_sourceText, 0, NULL);
 
 	/* As under an Append, the privileges on the root table are what counts */
 	gi_forget_permissions(stmt);

@@ -2,7 +2,7 @@
  * exec.c
  *	  The executor node.
  *
- * It scans the root table, so permissions and row security are core's.  Nothing
+ * It scans the root table, so permissions and row security are core's. Nothing
  * is opened, locked or contacted before the first row is asked for.
  */
 #include "postgres.h"
@@ -130,7 +130,8 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 	scan->values = ExecInitExprList(scan->plan.values, state);
 	scan->sort_keys = ExecInitExprList(scan->plan.sort_exprs, state);
 	scan->fetched_slot = ExecInitExtraTupleSlot(
-		estate, node->ss.ss_ScanTupleSlot->tts_tupleDescriptor, &TTSOpsVirtual);
+		estate, node->ss.ss_ScanTupleSlot->tts_tupleDescriptor,
+		&TTSOpsVirtual);
 	scan->values_context = CreateExprContext(estate);
 	scan->rows_context = CreateExprContext(estate);
 	scan->context = scan->values_context->ecxt_per_tuple_memory;

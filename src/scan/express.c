@@ -2,7 +2,7 @@
  * express.c
  *	  Reading from shards in one round trip.
  *
- * postgres_fdw takes five, because it keeps a transaction open on the shard.  A
+ * postgres_fdw takes five, because it keeps a transaction open on the shard. A
  * read that is all there is to its own transaction needs none.  It goes over a
  * connection of ours, as one pipeline that leaves no session state behind but
  * prepared statements.  These are named after their text, so that whatever a
@@ -183,7 +183,8 @@ prepare(Trip *trip, const char *sql, int nparams, char *name)
 
 	if (line->pooled)
 		return false;
-	snprintf(name, NAMEDATALEN, GI_EXTENSION "_%llx", (unsigned long long) hash);
+	snprintf(name, NAMEDATALEN, GI_EXTENSION "_%llx",
+			 (unsigned long long) hash);
 	for (int i = 0; i < line->nprepared; i++)
 		if (line->prepared[i] == hash)
 			return true;

@@ -1,7 +1,7 @@
 /*
  * fetch.c
- *	  Sharing out a batch of pointers among the partitions, and checking the rows
- *	  that come back.
+ *	  Sharing out a batch of pointers among the partitions, and checking the
+ *rows that come back.
  */
 #include "postgres.h"
 
@@ -25,15 +25,17 @@ compare_values(const GiColumn *column, Datum a, Datum b)
 }
 
 static int
-compare_row_key(const GiIndex *index, TupleTableSlot *row, const GiEntry *entry)
+compare_row_key(const GiIndex *index, TupleTableSlot *row,
+				const GiEntry *entry)
 {
 	for (int i = index->row_key; i < index->ncolumns; i++)
 	{
 		const GiColumn *column = &index->columns[i];
-		int result = row->tts_isnull[column->attnum - 1] ?
-						 1 :
-						 compare_values(column, row->tts_values[column->attnum - 1],
-										entry->values[i]);
+		int result =
+			row->tts_isnull[column->attnum - 1] ?
+				1 :
+				compare_values(column, row->tts_values[column->attnum - 1],
+							   entry->values[i]);
 
 		if (result != 0)
 			return result;

@@ -124,8 +124,9 @@ open_reader(GiScan *scan, const GiPartition *partition)
 		if (try_btree(scan->index, reader, lfirst_oid(cell)))
 			break;
 	if (reader->btree != NULL)
-		reader->scan = gi_index_beginscan(reader->table, reader->btree,
-										  scan->route->snapshot, reader->nkeys);
+		reader->scan =
+			gi_index_beginscan(reader->table, reader->btree,
+							   scan->route->snapshot, reader->nkeys);
 
 	scan->local_readers = lappend(scan->local_readers, reader);
 	MemoryContextSwitchTo(caller);
@@ -170,12 +171,13 @@ fetch_by_btree(GiFetch *fetch, Reader *reader, TupleTableSlot *row)
 
 		CHECK_FOR_INTERRUPTS();
 		for (int k = 0; k < reader->nkeys; k++)
-			reader->keys[k].sk_argument = entry->values[reader->key_columns[k]];
+			reader->keys[k].sk_argument =
+				entry->values[reader->key_columns[k]];
 
 		/* The B-tree allocates when it first needs to, and keeps that */
 		index_rescan(reader->scan, reader->keys, reader->nkeys, NULL, 0);
-		found =
-			index_getnext_slot(reader->scan, ForwardScanDirection, reader->slot);
+		found = index_getnext_slot(reader->scan, ForwardScanDirection,
+								   reader->slot);
 		MemoryContextSwitchTo(caller);
 		if (found)
 			gi_fetch_receive(fetch, convert(reader, fetch->attnums, row));

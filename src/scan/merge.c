@@ -145,8 +145,9 @@ start_in_order(GiMerge *merge)
 		Source *source = &merge->sources[i];
 
 		source->keys = palloc(nkeys * sizeof(NullableDatum));
-		source->keys_context = AllocSetContextCreate(
-			CurrentMemoryContext, "global_index sort keys", ALLOCSET_SMALL_SIZES);
+		source->keys_context = AllocSetContextCreate(CurrentMemoryContext,
+													 "global_index sort keys",
+													 ALLOCSET_SMALL_SIZES);
 		if (advance_in_order(merge->scan, source))
 			binaryheap_add_unordered(merge->heap, PointerGetDatum(source));
 	}

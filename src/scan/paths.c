@@ -258,8 +258,9 @@ gi_find_accesses(PlannerInfo *root, RelOptInfo *rel, GiIndex *index)
 
 	if (plain != NULL)
 	{
-		GiAccess *ordered =
-			root->query_pathkeys != NIL ? make_ordered(root, rel, plain) : NULL;
+		GiAccess *ordered = root->query_pathkeys != NIL ?
+								make_ordered(root, rel, plain) :
+								NULL;
 
 		if (plain->match->bounded || index->predicate != NIL)
 			accesses = lappend(accesses, plain);

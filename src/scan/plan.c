@@ -147,10 +147,10 @@ sort_expressions(const RelOptInfo *rel, const GiAccess *access)
 		const GiColumn *column = &access->index->columns[lfirst_int(cell)];
 		Node *expr = gi_index_expr(column->expr, rel->relid);
 
-		exprs = lappend(exprs, applyRelabelType(expr, exprType(expr),
-												exprTypmod(expr),
-												column->collation,
-												COERCE_IMPLICIT_CAST, -1, false));
+		exprs = lappend(exprs,
+						applyRelabelType(expr, exprType(expr),
+										 exprTypmod(expr), column->collation,
+										 COERCE_IMPLICIT_CAST, -1, false));
 	}
 	return exprs;
 }
@@ -187,7 +187,8 @@ needed_columns(const RelOptInfo *rel, Oid relid, List *exprs)
 	whole_row = bms_is_member(-FirstLowInvalidHeapAttributeNumber, used);
 	for (int attnum = 1; attnum <= rel->max_attr; attnum++)
 		if (whole_row ? OidIsValid(get_atttype(relid, (AttrNumber) attnum)) :
-			 bms_is_member(attnum - FirstLowInvalidHeapAttributeNumber, used))
+						bms_is_member(
+							attnum - FirstLowInvalidHeapAttributeNumber, used))
 			attnums = lappend_int(attnums, attnum);
 	return attnums;
 }
@@ -224,8 +225,9 @@ plan_limit(PlannerInfo *root, const GiAccess *access, GiScanPlan *plan)
 	plan->limit_offset = query->limitOffset;
 
 	/* Nothing may look at the rows that stand in for those skipped */
-	plan->may_skip = plan->decisive && !root->hasPseudoConstantQuals &&
-					 !contain_volatile_functions((Node *) root->processed_tlist);
+	plan->may_skip =
+		plan->decisive && !root->hasPseudoConstantQuals &&
+		!contain_volatile_functions((Node *) root->processed_tlist);
 }
 
 static void
@@ -259,8 +261,9 @@ plan_access(PlannerInfo *root, const RelOptInfo *rel, const GiAccess *access,
 		foreach (cell, checkable)
 			if (list_member_int(plan->pushed_quals, lfirst_int(cell)) &&
 				!(list_member_int(plan->index_quals, lfirst_int(cell)) &&
-				  is_opclause(list_nth_node(RestrictInfo, clauses,
-											lfirst_int(cell))->clause)))
+				  is_opclause(
+					  list_nth_node(RestrictInfo, clauses, lfirst_int(cell))
+						  ->clause)))
 				plan->entry_quals =
 					lappend_int(plan->entry_quals, lfirst_int(cell));
 }
@@ -271,12 +274,14 @@ encode(const GiScanPlan *plan, CustomScan *scan)
 	List *numbers = list_make5_oid(plan->index, plan->roleid, plan->decisive,
 								   plan->covering, plan->backward);
 
-	numbers = list_concat(numbers, list_make3_oid(plan->limit, plan->likely_rows,
-												  plan->may_skip));
-	scan->custom_private = list_concat(
-		list_make5(numbers, plan->program, plan->attnums, plan->index_quals,
-				   plan->entry_quals),
-		list_make3(plan->pushed_quals, plan->sort_columns, plan->sort_options));
+	numbers =
+		list_concat(numbers, list_make3_oid(plan->limit, plan->likely_rows,
+											plan->may_skip));
+	scan->custom_private =
+		list_concat(list_make5(numbers, plan->program, plan->attnums,
+							   plan->index_quals, plan->entry_quals),
+					list_make3(plan->pushed_quals, plan->sort_columns,
+							   plan->sort_options));
 	scan->custom_exprs = list_make4(plan->values, plan->sort_exprs,
 									plan->limit_count, plan->limit_offset);
 }
@@ -345,10 +350,10 @@ create_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 		gi_planner_missed(relid);
 
 	/* The target list is not final yet, but it will use no other columns */
-	plan.attnums = needed_columns(rel, relid,
-								  list_make3(rel->reltarget->exprs,
-											 scan->scan.plan.qual,
-											 plan.sort_exprs));
+	plan.attnums =
+		needed_columns(rel, relid,
+					   list_make3(rel->reltarget->exprs, scan->scan.plan.qual,
+								  plan.sort_exprs));
 	encode(&plan, scan);
 	return &scan->scan.plan;
 }

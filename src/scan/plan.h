@@ -56,8 +56,8 @@ typedef struct GiScanPlan
 	bool backward;
 
 	GiLimitKind limit;
-	int likely_rows;	/* for GI_LIMIT_LIKELY */
-	Node *limit_count;	/* for GI_LIMIT_DIRECTLY; either may be NULL */
+	int likely_rows;   /* for GI_LIMIT_LIKELY */
+	Node *limit_count; /* for GI_LIMIT_DIRECTLY; either may be NULL */
 	Node *limit_offset;
 	bool may_skip; /* the rows before the offset need not be real ones */
 } GiScanPlan;

@@ -95,7 +95,8 @@ indexed_root(const RangeTblEntry *rte)
 static GiTable *
 table_to_read(PlannerInfo *root, const RelOptInfo *rel)
 {
-	if (!gi_enable_routing || (int) rel->relid == root->parse->resultRelation ||
+	if (!gi_enable_routing ||
+		(int) rel->relid == root->parse->resultRelation ||
 		get_plan_rowmark(root->rowMarks, rel->relid) != NULL)
 		return NULL;
 	return indexed_root(root->simple_rte_array[rel->relid]);
@@ -302,7 +303,8 @@ plan_hidden(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 	set_baserel_size_estimates(root, rel);
 
 	/* An equivalence can reveal a shard key that the query does not show */
-	if (forced || pruning_of(rel, (Node *) rel->baserestrictinfo) == PRUNES_NOTHING)
+	if (forced ||
+		pruning_of(rel, (Node *) rel->baserestrictinfo) == PRUNES_NOTHING)
 		paths = routed_paths(root, rel, table);
 
 	/* An index's statistics know more than the table's */

@@ -49,7 +49,7 @@ struct GiProbe
 
 	Bitmapset *vetted; /* partitions whose entries the role may be shown */
 
-	GiCursor *cursor; /* NULL once it has no more */
+	GiCursor *cursor;		/* NULL once it has no more */
 	const GiMember *member; /* of the last entry */
 	int64 nread;
 	int64 nskipped; /* rows of the offset that are not yet accounted for */
@@ -184,7 +184,8 @@ read_batch(GiProbe *probe)
 		if (probe->npointers == capacity)
 		{
 			capacity *= 2;
-			probe->batch = repalloc(probe->batch, capacity * sizeof(GiPointer));
+			probe->batch =
+				repalloc(probe->batch, capacity * sizeof(GiPointer));
 		}
 		probe->batch[probe->npointers++] =
 			(GiPointer){gi_entry_copy(probe->scan->index, entry)};
@@ -249,9 +250,9 @@ all_partitions(const GiTable *table)
 }
 
 /*
- * Find the partitions that have entries in the ranges, and return whether those
- * number more than "many".  If they do, and the caller is "hurried", the answer
- * may be all partitions.
+ * Find the partitions that have entries in the ranges, and return whether
+ * those number more than "many".  If they do, and the caller is "hurried", the
+ * answer may be all partitions.
  */
 static bool
 survey(GiProbe *probe, int64 many, bool hurried, Bitmapset **positions)
@@ -277,7 +278,8 @@ survey(GiProbe *probe, int64 many, bool hurried, Bitmapset **positions)
 			unseen--;
 		}
 		count++;
-		if (hurried ? unseen == 0 || count > many : unseen == 0 && count > many)
+		if (hurried ? unseen == 0 || count > many :
+					  unseen == 0 && count > many)
 			break;
 	}
 
@@ -302,7 +304,8 @@ ask_distrusted(GiScan *scan)
 {
 	const GiRoute *route = scan->route;
 
-	for (int i = 0; route->ndistrusted > 0 && i < scan->table->npartitions; i++)
+	for (int i = 0; route->ndistrusted > 0 && i < scan->table->npartitions;
+		 i++)
 		if (route->distrust[i] != GI_TRUSTED)
 			gi_scan_ask(scan, i, gi_distrust_name(route->distrust[i]));
 }
@@ -357,13 +360,13 @@ collect(GiProbe *probe)
 		if (gives_way(probe, first))
 			return TOO_MANY;
 
-		/* Only a batch that is likely to be the last can do without a snapshot */
-		own_connection =
-			first && bms_is_empty(scan->direct) &&
-			(probe->cursor == NULL ||
-			 (probe->bounded && scan->plan.decisive &&
-			  nrows + probe->npointers >= probe->wanted)) &&
-			gi_express_allowed(scan);
+		/* Only a batch that is likely to be the last can do without a snapshot
+		 */
+		own_connection = first && bms_is_empty(scan->direct) &&
+						 (probe->cursor == NULL ||
+						  (probe->bounded && scan->plan.decisive &&
+						   nrows + probe->npointers >= probe->wanted)) &&
+						 gi_express_allowed(scan);
 		scan->may_use_own_connection = false;
 
 		positions = fetch_batch(probe, &own_connection);
@@ -447,8 +450,8 @@ attempt(GiProbe *probe)
 static bool
 has_row_security(const GiIndex *index)
 {
-	for (int i = 0; index->table->nforeign > 0 && i < index->table->npartitions;
-		 i++)
+	for (int i = 0;
+		 index->table->nforeign > 0 && i < index->table->npartitions; i++)
 		if (index->members[i].partition->is_foreign &&
 			index->members[i].state == GI_MEMBER_BUILT &&
 			gi_capture_row_security(&index->members[i]))
@@ -478,8 +481,9 @@ create_probe(GiScan *scan, List *ranges)
 		has_row_security(scan->index);
 	probe->covering = plan->covering && !probe->secured;
 	if (!probe->covering)
-		probe->batch_context = AllocSetContextCreate(
-			CurrentMemoryContext, "global_index batch", ALLOCSET_DEFAULT_SIZES);
+		probe->batch_context =
+			AllocSetContextCreate(CurrentMemoryContext, "global_index batch",
+								  ALLOCSET_DEFAULT_SIZES);
 	if (plan->entry_quals != NIL && scan->entry_qual == NULL)
 		prepare_entry_qual(scan);
 	return probe;
