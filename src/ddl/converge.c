@@ -19,6 +19,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "capture/capture.h"
 #include "ddl/private.h"
 #include "entries/entries.h"
 #include "worker/worker.h"
@@ -151,12 +152,19 @@ follow_truncations(List *truncated)
 		Oid relid = lfirst_oid(cell);
 		GiPartition *partition = NULL;
 
+		if (!was_truncated(relid))
+			continue;
+
+		/* Indexed or not, it may be built before this transaction ends */
+		if (get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE)
+			gi_capture_note_write(relid, GetUserId());
+
 		/* Looking the table up for each partition would load it each time */
 		if (table == NULL || gi_partition_get(table, relid) == NULL)
 			table = gi_table_of(relid);
 		if (table != NULL)
 			partition = gi_partition_get(table, relid);
-		if (partition != NULL && was_truncated(relid))
+		if (partition != NULL)
 			gi_truncate_partition(partition);
 	}
 }

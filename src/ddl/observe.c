@@ -210,7 +210,7 @@ observe(GiCommand *command, ObjectAccessType access, Oid classid, Oid objectid,
 		note_oid(command, &command->created, objectid);
 	else if (access == OAT_DROP && is_relation)
 		observe_drop(command, objectid);
-	else if (access == OAT_TRUNCATE && get_rel_relispartition(objectid))
+	else if (access == OAT_TRUNCATE)
 		note_oid(command, &command->truncated, objectid);
 	else if (access == OAT_DROP && classid == TriggerRelationId &&
 			 IsA(statement, DropStmt) &&

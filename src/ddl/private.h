@@ -41,7 +41,7 @@ typedef struct GiCommand
 	MemoryContext memory; /* outlives the statement's transactions */
 	List *created;		  /* OIDs of relations of any kind */
 	List *placements;	  /* of GiPlacement: attached, detached or dropped */
-	List *truncated;	  /* OIDs of partitions */
+	List *truncated;	  /* OIDs of tables */
 	List *leftovers;	  /* of GiLeftover */
 	List *altered;		  /* OIDs of relations of any kind */
 	bool changed_owner;	  /* of those relations */
