@@ -126,6 +126,15 @@ CREATE FUNCTION wait_for(index regclass, token text, timeout interval DEFAULT '1
     AS 'MODULE_PATHNAME', 'gi_sql_wait_for' LANGUAGE c STRICT;
 COMMENT ON FUNCTION wait_for IS 'wait until the index reflects a token';
 
+CREATE FUNCTION hot_keys(index regclass, top integer DEFAULT 10)
+    RETURNS TABLE (key jsonb, entries bigint, reads bigint, writes bigint, ways integer)
+    AS 'MODULE_PATHNAME', 'gi_sql_hot_keys' LANGUAGE c STRICT ROWS 10;
+COMMENT ON FUNCTION hot_keys IS 'the heaviest keys, by size and by traffic';
+
+CREATE FUNCTION split_key(index regclass, key jsonb, ways integer) RETURNS void
+    AS 'MODULE_PATHNAME', 'gi_sql_split_key' LANGUAGE c;
+COMMENT ON FUNCTION split_key IS 'spread one key over several index partitions';
+
 CREATE FUNCTION take_over(index regclass) RETURNS void
     AS 'MODULE_PATHNAME', 'gi_sql_take_over' LANGUAGE c STRICT;
 COMMENT ON FUNCTION take_over IS 'make this coordinator the owner of the table''s shards';
@@ -166,4 +175,20 @@ CREATE FUNCTION list_watermarks()
 CREATE VIEW watermarks AS SELECT * FROM list_watermarks();
 COMMENT ON VIEW watermarks IS 'how current each global index is for each partition';
 
-GRANT SELECT ON indexes, watermarks TO PUBLIC;
+CREATE FUNCTION list_index_partitions()
+    RETURNS TABLE (schema_name text, table_name text, index_name text, indexrelid oid,
+                   index_partition integer, server_name text, entry_table text,
+                   reads bigint, writes bigint)
+    AS 'MODULE_PATHNAME', 'gi_sql_list_index_partitions' LANGUAGE c ROWS 10;
+
+CREATE FUNCTION index_partition_size(index regclass, index_partition integer) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'gi_sql_index_partition_size' LANGUAGE c STRICT STABLE;
+
+CREATE VIEW index_partitions AS
+    SELECT schema_name, table_name, index_name, indexrelid, index_partition, server_name,
+           entry_table, index_partition_size(indexrelid, index_partition) AS size_bytes,
+           reads, writes
+    FROM list_index_partitions();
+COMMENT ON VIEW index_partitions IS 'the place, size and traffic of each index partition';
+
+GRANT SELECT ON indexes, watermarks, index_partitions TO PUBLIC;

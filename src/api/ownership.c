@@ -97,7 +97,7 @@ gi_sql_cleanup(PG_FUNCTION_ARGS)
 				 "cleanup() cannot run in a transaction that has changed anything"),
 			 errhint("Commit first.")));
 
-	removed = gi_capture_sweep(server->serverid, GetUserId());
-	removed += gi_store_sweep_server(server->serverid, GetUserId());
+	removed = gi_store_sweep_server(server->serverid, GetUserId());
+	removed += gi_capture_sweep(server->serverid, GetUserId());
 	PG_RETURN_INT32(removed);
 }

@@ -8,7 +8,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "entries/store.h"
+#include "entries/servers.h"
 
 struct GiCursor
 {
@@ -33,26 +33,73 @@ create_cursor(GiIndex *index, Snapshot snapshot)
 	return cursor;
 }
 
+/* Has no member of the older definition been given a new epoch? */
+static bool
+same_epochs(GiIndex *newer, const GiIndex *older)
+{
+	for (int i = 0; i < older->table->npartitions; i++)
+	{
+		const GiMember *member = gi_member_get(newer, older->members[i].id);
+
+		if (member != NULL && member->epoch != older->members[i].epoch)
+			return false;
+	}
+	return true;
+}
+
+static void
+choose_partitions(GiRequest *request, bool counted)
+{
+	const GiIndex *index = request->index;
+	bool placed = gi_placement_visible(index, request->snapshot);
+
+	request->partitions =
+		palloc(list_length(request->ranges) * sizeof(Bitmapset *));
+	for (int i = 0; i < list_length(request->ranges); i++)
+	{
+		uint32 hash;
+		bool one_key =
+			gi_range_hash(index, list_nth(request->ranges, i), &hash);
+
+		request->partitions[i] = one_key && placed ?
+									 gi_hash_partitions(index, hash) :
+									 gi_all_partitions(index);
+		request->concerned =
+			bms_add_members(request->concerned, request->partitions[i]);
+		if (one_key && counted)
+			gi_count_key(index, hash, false);
+	}
+	for (int i = -1;
+		 counted && (i = bms_next_member(request->concerned, i)) >= 0;)
+		gi_count_partition(index, i, false);
+}
+
 static GiCursor *
-start_cursor(GiCursor *cursor, List *ranges)
+start_cursor(GiCursor *cursor, List *ranges, bool counted)
 {
 	MemoryContext caller = MemoryContextSwitchTo(cursor->context);
 	GiRequest *request = &cursor->request;
 	GiIndex *index = gi_placement_begin_read(cursor->index);
-	bool placed = gi_placement_visible(index, request->snapshot);
+	bool available = true;
 
 	request->index = index;
 	request->ranges = list_copy(ranges);
-	request->partitions = palloc(list_length(ranges) * sizeof(Bitmapset *));
-	for (int i = 0; i < list_length(ranges); i++)
-		request->partitions[i] =
-			placed ? gi_range_partitions(index, list_nth(ranges, i)) :
-					 gi_all_partitions(index);
+	choose_partitions(request, counted);
 
-	cursor->streams = gi_local_streams(request);
+	/* Newer seals may be about a loss that the caller's members do not show */
+	if (index->servers == NIL)
+		cursor->streams = gi_local_streams(request);
+	else if (ranges != NIL)
+		available =
+			(index == cursor->index || same_epochs(index, cursor->index)) &&
+			gi_remote_streams(request, &cursor->streams);
 	gi_placement_end_read(index);
 	MemoryContextSwitchTo(caller);
-	return cursor;
+
+	if (available)
+		return cursor;
+	MemoryContextDelete(cursor->context);
+	return NULL;
 }
 
 GiCursor *
@@ -64,7 +111,7 @@ gi_cursor_open(GiIndex *index, List *ranges, ScanDirection direction,
 	if (ScanDirectionIsBackward(direction))
 		cursor->request.direction = BackwardScanDirection;
 	cursor->request.expected = expected;
-	return start_cursor(cursor, ranges);
+	return start_cursor(cursor, ranges, true);
 }
 
 GiCursor *
@@ -73,7 +120,29 @@ gi_cursor_open_member(const GiMember *member, Snapshot snapshot)
 	GiCursor *cursor = create_cursor(member->index, snapshot);
 
 	cursor->request.member = member->id;
-	return start_cursor(cursor, member->id != 0 ? list_make1(NIL) : NIL);
+	return start_cursor(cursor, member->id != 0 ? list_make1(NIL) : NIL,
+						false);
+}
+
+GiCursor *
+gi_cursor_required(const GiIndex *index, GiCursor *cursor)
+{
+	if (cursor == NULL)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_CONNECTION_FAILURE),
+			 errmsg("an index server of global index \"%s\" is unavailable",
+					index->name)));
+	return cursor;
+}
+
+/* Read one range, which does not count as traffic, or raise an error */
+GiCursor *
+gi_cursor_open_quietly(GiIndex *index, List *range, Snapshot snapshot)
+{
+	return gi_cursor_required(index,
+							  start_cursor(create_cursor(index, snapshot),
+										   list_make1(range), false));
 }
 
 /* The heap keeps the greatest on top, so this is the reverse of the order */

@@ -101,8 +101,13 @@ extern void gi_store_create(GiIndex *index);
  * PostgreSQL is deleting objects: parts of the tables may be on its list.
  */
 extern void gi_store_drop(int32 store);
-/* Drop from a server the tables of ours that no index uses; returns how many */
+/*
+ * Drop from a server the tables of ours that no index uses; returns how many.
+ * The schema stays, for gi_capture_sweep() to remove.
+ */
 extern int gi_store_sweep_server(Oid serverid, Oid roleid);
+/* The position in index->servers of an index partition's server */
+extern int gi_server_of(const GiIndex *index, int partition);
 /* The qualified name of an index partition's table, and its size or -1 */
 extern char *gi_store_table_name(const GiIndex *index, int index_partition);
 extern int64 gi_store_size(const GiIndex *index, int index_partition);
@@ -110,9 +115,9 @@ extern int64 gi_store_size(const GiIndex *index, int index_partition);
 extern Oid gi_store_relid(const GiIndex *index, int index_partition);
 
 /*
- * Check the index servers.  Returns true if one has lost data; its tables then
- * exist again, and the caller has every member rebuilt in this transaction.
- * Until that commits, the server counts as unavailable.
+ * Check the index servers; call it every second or so.  Returns true if one
+ * may have lost data: its tables then exist again, and every member is left to
+ * be rebuilt.  Raises the error of a server that does not answer.
  */
 extern bool gi_store_recover(GiIndex *index);
 
@@ -204,8 +209,38 @@ extern GiCursor *gi_cursor_open(GiIndex *index, List *ranges,
 /* All entries of one member, in any order */
 extern GiCursor *gi_cursor_open_member(const GiMember *member,
 									   Snapshot snapshot);
+/* Pass on a cursor, or raise an error if it could not be opened */
+extern GiCursor *gi_cursor_required(const GiIndex *index, GiCursor *cursor);
 /* The entry lasts until the next call; NULL at the end */
 extern GiEntry *gi_cursor_next(GiCursor *cursor);
 extern void gi_cursor_close(GiCursor *cursor);
+
+/* Hot keys.  A key here is a value for each hashed column. */
+
+/* Since the server started.  A write is one entry added or removed. */
+typedef struct GiTraffic
+{
+	int64 reads;
+	int64 writes;
+} GiTraffic;
+
+typedef struct GiHotKey
+{
+	GiEntry *entry; /* one that has the key */
+	int64 nentries;
+	GiTraffic traffic;
+	int ways;
+} GiHotKey;
+
+extern GiTraffic gi_partition_traffic(const GiIndex *index,
+									  int index_partition);
+/* At most "top" GiHotKeys, by their share of the entries or of the traffic */
+extern List *gi_hot_keys(GiIndex *index, int top, Snapshot snapshot);
+
+/*
+ * Move a key's entries to where a split has them.  Returns the index's new
+ * list of splits, which the caller has to store in this transaction.
+ */
+extern List *gi_store_split(GiIndex *index, GiSplit *split);
 
 #endif /* GI_ENTRIES_H */

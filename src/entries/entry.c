@@ -50,6 +50,17 @@ gi_entry_copy(const GiIndex *index, const GiEntry *entry)
 	return copy;
 }
 
+void
+gi_entry_free(const GiIndex *index, GiEntry *copy)
+{
+	for (int i = 0; i < index->ncolumns; i++)
+	{
+		if (!copy->isnull[i] && !index->columns[i].typbyval)
+			pfree(DatumGetPointer(copy->values[i]));
+	}
+	pfree(copy);
+}
+
 /* Fill the columns of an entry table; the caller stores the virtual tuple */
 void
 gi_entry_to_slot(const GiIndex *index, const GiEntry *entry,

@@ -141,14 +141,10 @@ local_close(GiStream *stream)
 List *
 gi_local_streams(const GiRequest *request)
 {
-	Bitmapset *partitions = NULL;
 	List *streams = NIL;
 	int partition = -1;
 
-	for (int i = 0; i < list_length(request->ranges); i++)
-		partitions = bms_add_members(partitions, request->partitions[i]);
-
-	while ((partition = bms_next_member(partitions, partition)) >= 0)
+	while ((partition = bms_next_member(request->concerned, partition)) >= 0)
 	{
 		LocalStream *local = palloc0(sizeof(LocalStream));
 

@@ -18,17 +18,12 @@
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
-#include "storage/proc.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "entries/store.h"
-
-/* A load inserts this many entries at once, or as many as fit in that memory */
-#define LOAD_BATCH 1000
-#define LOAD_MEMORY ((Size) 4 * 1024 * 1024)
 
 static GiShelf *
 get_shelf(GiStore *store, int partition)
@@ -130,46 +125,42 @@ changer(const SnapshotData *dirty)
 	return TransactionIdIsValid(dirty->xmin) ? dirty->xmin : dirty->xmax;
 }
 
-/* Wait for a transaction, no longer than the store's timeout or lock_timeout */
 static void
-wait_for(const GiStore *store, TransactionId xid)
+wait_for(TransactionId xid)
 {
-	int lock_timeout = LockTimeout;
-
-	if (store->timeout > 0 &&
-		(lock_timeout == 0 || store->timeout < lock_timeout))
-		LockTimeout = store->timeout;
-	PG_TRY();
-	{
+	if (TransactionIdIsValid(xid))
 		XactLockTableWait(xid, NULL, NULL, XLTW_None);
-	}
-	PG_FINALLY();
-	{
-		LockTimeout = lock_timeout;
-	}
-	PG_END_TRY();
+	CHECK_FOR_INTERRUPTS();
+}
+
+/* A command that may touch the tuple in the shelf's slot: not the one that
+ * wrote it */
+static CommandId
+next_command(GiShelf *shelf)
+{
+	HeapTuple tuple = ExecFetchSlotHeapTuple(shelf->slot, false, NULL);
+
+	if (TransactionIdIsCurrentTransactionId(
+			HeapTupleHeaderGetXmin(tuple->t_data)) &&
+		HeapTupleHeaderGetCmin(tuple->t_data) >= GetCurrentCommandId(false))
+		CommandCounterIncrement();
+	return GetCurrentCommandId(true);
 }
 
 /*
- * Lock the tuple in the shelf's slot without waiting, since the heap's own
- * waits know nothing of our timeout.  On failure *blocker says whom to wait
+ * Lock the tuple in the shelf's slot without waiting, since the caller may
+ * hold the lock of a key.  On failure *blocker says whom to wait
  * for, if anybody, before looking again.
  */
 static bool
 lock_current(GiShelf *shelf, TransactionId *blocker)
 {
 	HeapTupleData tuple = {.t_self = shelf->slot->tts_tid};
-	HeapTupleHeader header =
-		ExecFetchSlotHeapTuple(shelf->slot, false, NULL)->t_data;
 	TM_FailureData failure;
 	Buffer buffer;
 	TM_Result result;
 
-	/* A command cannot touch what it has written itself */
-	if (TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(header)))
-		CommandCounterIncrement();
-
-	result = heap_lock_tuple(shelf->table, &tuple, GetCurrentCommandId(true),
+	result = heap_lock_tuple(shelf->table, &tuple, next_command(shelf),
 							 LockTupleExclusive, LockWaitSkip, false, &buffer,
 							 &failure);
 	ReleaseBuffer(buffer);
@@ -185,6 +176,12 @@ lock_current(GiShelf *shelf, TransactionId *blocker)
 static bool
 delete_current(GiShelf *shelf, TransactionId *blocker)
 {
+	TM_FailureData failure;
+
+	/* Locking would write a record of its own, and is seldom needed */
+	if (heap_delete(shelf->table, &shelf->slot->tts_tid, next_command(shelf),
+					InvalidSnapshot, false, &failure, false) == TM_Ok)
+		return true;
 	if (!lock_current(shelf, blocker))
 		return false;
 	simple_heap_delete(shelf->table, &shelf->slot->tts_tid);
@@ -216,8 +213,7 @@ remove_from(GiStore *store, int partition, const GiEntry *row)
 			removed |= finished;
 		}
 		end_scan(scan, shelf);
-		if (TransactionIdIsValid(blocker))
-			wait_for(store, blocker);
+		wait_for(blocker);
 	} while (!finished);
 	return removed;
 }
@@ -225,6 +221,8 @@ remove_from(GiStore *store, int partition, const GiEntry *row)
 static void
 remove_everywhere(GiStore *store, const GiEntry *row)
 {
+	if (store->exact)
+		store->index = gi_placement_hold(store->index);
 	for (int i = 0; i < store->index->nindex_partitions; i++)
 		remove_from(store, i, row);
 }
@@ -311,16 +309,15 @@ insert_unique(GiStore *store, GiShelf *shelf, GiEntry *entry, List **conflicts)
 		   !lock_rivals(store, shelf, entry, conflicts, &blocker))
 	{
 		LockRelease(&tag, ExclusiveLock, false);
-		if (TransactionIdIsValid(blocker))
-			wait_for(store, blocker);
+		wait_for(blocker);
 		LockAcquire(&tag, ExclusiveLock, false, false);
 	}
 	insert_entry(store->index, shelf, entry);
 	LockRelease(&tag, ExclusiveLock, false);
 }
 
-List *
-gi_local_apply(GiStore *store, List *removals, List *additions, bool claim)
+static List *
+local_apply(GiStore *store, List *removals, List *additions, bool claim)
 {
 	GiIndex *index = store->index;
 	bool exact = store->exact && index->nindex_partitions > 1;
@@ -354,8 +351,8 @@ gi_local_apply(GiStore *store, List *removals, List *additions, bool claim)
 	return conflicts;
 }
 
-List *
-gi_local_find_rows(GiStore *store, List *rows)
+static List *
+local_find_rows(GiStore *store, List *rows)
 {
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
 	List *entries = NIL;
@@ -396,9 +393,8 @@ refetch(const GiIndex *index, GiShelf *shelf, const GiEntry *entry,
 		   gi_compare_rows(index, &stored, entry) == 0;
 }
 
-/* Is an entry that was read still there?  If so, it can be removed too. */
-bool
-gi_local_check(GiStore *store, const GiEntry *entry, bool remove)
+static bool
+local_check(GiStore *store, const GiEntry *entry, bool remove)
 {
 	GiShelf *shelf = get_shelf(store, entry->index_partition);
 	SnapshotData dirty;
@@ -413,9 +409,7 @@ gi_local_check(GiStore *store, const GiEntry *entry, bool remove)
 			(!remove || delete_current(shelf, &blocker)))
 			break;
 		ExecClearTuple(shelf->slot);
-		if (TransactionIdIsValid(blocker))
-			wait_for(store, blocker);
-		CHECK_FOR_INTERRUPTS();
+		wait_for(blocker);
 	}
 	ExecClearTuple(shelf->slot);
 	if (remove)
@@ -424,8 +418,8 @@ gi_local_check(GiStore *store, const GiEntry *entry, bool remove)
 }
 
 /* Entries that are being changed are left for another time */
-int64
-gi_local_sweep(GiStore *store, int32 member, int64 limit)
+static int64
+local_sweep(GiStore *store, int32 member, int64 limit)
 {
 	int64 count = 0;
 	SnapshotData dirty;
@@ -490,8 +484,8 @@ rebuild_btrees(GiStore *store, int partition)
 	gi_reindex_relation(relid, &params);
 }
 
-void
-gi_local_load(GiStore *store, GiSpool *entries, bool empty)
+static void
+local_load(GiStore *store, GiSpool *entries, bool empty)
 {
 	GiIndex *index = store->index;
 	MemoryContext context = AllocSetContextCreate(
@@ -501,32 +495,27 @@ gi_local_load(GiStore *store, GiSpool *entries, bool empty)
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	TupleDesc desc =
 		CreateTupleDescCopy(RelationGetDescr(get_shelf(store, 0)->table));
-	TupleTableSlot *slots[LOAD_BATCH];
-	int n;
+	TupleTableSlot *slots[GI_BATCH_SIZE];
+	List *copies;
 
 	/* Rebuilding locks out readers, so it is for tables that nobody else sees */
 	bool rebuild = empty && get_shelf(store, 0)->table->rd_createSubid !=
 								InvalidSubTransactionId;
 
-	for (int i = 0; i < LOAD_BATCH; i++)
+	for (int i = 0; i < GI_BATCH_SIZE; i++)
 		slots[i] = MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple);
 
 	MemoryContextSwitchTo(batch);
-	do
+	while ((copies = gi_spool_batch(entries)) != NIL)
 	{
 		List **lists = palloc0(index->nindex_partitions * sizeof(List *));
-		GiEntry *entry;
+		ListCell *cell;
 
-		CHECK_FOR_INTERRUPTS();
-		for (n = 0; n < LOAD_BATCH &&
-					MemoryContextMemAllocated(batch, false) < LOAD_MEMORY &&
-					(entry = gi_spool_next(entries, NULL)) != NULL;
-			 n++)
+		foreach (cell, copies)
 		{
-			int partition = gi_entry_partition(index, entry);
+			int partition = gi_entry_partition(index, lfirst(cell));
 
-			lists[partition] =
-				lappend(lists[partition], gi_entry_copy(index, entry));
+			lists[partition] = lappend(lists[partition], lfirst(cell));
 		}
 		for (int i = 0; i < index->nindex_partitions; i++)
 		{
@@ -535,7 +524,7 @@ gi_local_load(GiStore *store, GiSpool *entries, bool empty)
 						   !rebuild);
 		}
 		MemoryContextReset(batch);
-	} while (n > 0);
+	}
 
 	CommandCounterIncrement();
 	for (int i = 0; rebuild && i < index->nindex_partitions; i++)
@@ -543,3 +532,11 @@ gi_local_load(GiStore *store, GiSpool *entries, bool empty)
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
 }
+
+const GiStoreMethods gi_local_methods = {
+	.apply = local_apply,
+	.find_rows = local_find_rows,
+	.check = local_check,
+	.load = local_load,
+	.sweep = local_sweep,
+};

@@ -4,80 +4,17 @@
  *
  * The hashed columns choose a key's home.  A key that is split n ways is in
  * its home and the next n - 1 index partitions.
- *
- * A split moves entries and changes the definition in one transaction.  Two
- * locks make sure that nobody pairs one definition with the other's entries.
- * Writers share the first until they end, and a split takes it before it moves
- * anything.  Readers share the second while they open a cursor, and a split
- * takes it only to commit.
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "access/xact.h"
-#include "catalog/pg_class.h"
 #include "common/hashfn.h"
-#include "storage/lmgr.h"
-#include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
 #include "entries/store.h"
 
-#define WRITERS_LOCK 1
-#define READERS_LOCK 2
-
-/* Take one of the locks, and return the definition that it keeps current */
-static GiIndex *
-share(GiIndex *index, uint16 lock)
+int
+gi_server_of(const GiIndex *index, int partition)
 {
-	GiIndex *latest;
-
-	if (index->nindex_partitions == 1)
-		return index;
-	LockDatabaseObject(RelationRelationId, index->oid, lock, AccessShareLock);
-	latest = gi_index_get(index->oid, true);
-	return latest != NULL && latest->store == index->store ? latest : index;
-}
-
-GiIndex *
-gi_placement_hold(GiIndex *index)
-{
-	return share(index, WRITERS_LOCK);
-}
-
-GiIndex *
-gi_placement_begin_read(GiIndex *index)
-{
-	return share(index, READERS_LOCK);
-}
-
-void
-gi_placement_end_read(const GiIndex *index)
-{
-	if (index->nindex_partitions > 1)
-		UnlockDatabaseObject(RelationRelationId, index->oid, READERS_LOCK,
-							 AccessShareLock);
-}
-
-/* Does a snapshot see entries where the latest definition has them? */
-bool
-gi_placement_visible(const GiIndex *index, Snapshot snapshot)
-{
-	HeapTuple tuple;
-	TransactionId xmin;
-
-	if (index->nindex_partitions == 1 || index->servers != NIL ||
-		!IsMVCCSnapshot(snapshot))
-		return true;
-
-	/* Splits are among the options, in this row */
-	tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(index->oid));
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for relation %u", index->oid);
-	xmin = HeapTupleHeaderGetXmin(tuple->t_data);
-	ReleaseSysCache(tuple);
-	return !TransactionIdIsCurrentTransactionId(xmin) &&
-		   !XidInMVCCSnapshot(xmin, snapshot);
+	return partition % list_length(index->servers);
 }
 
 Bitmapset *
@@ -96,32 +33,34 @@ hash_prefix(const GiIndex *index, int n, const Datum *values,
 	return hash;
 }
 
-/*
- * The number of ways for a hash of the hashed columns.  Keys that hash alike
- * share a split, so that a value of another type finds it without comparing.
- */
-static int
-ways_of_hash(const GiIndex *index, uint32 hash)
+/* The hash of the hashed columns */
+uint32
+gi_entry_hash(const GiIndex *index, const GiEntry *entry)
 {
-	int ways = 1;
-	ListCell *cell;
+	return hash_prefix(index, index->nhashed, entry->values, entry->isnull);
+}
 
-	foreach (cell, index->splits)
-	{
-		GiSplit *split = lfirst(cell);
+bool
+gi_split_covers(const GiIndex *index, const GiSplit *split,
+				const GiEntry *entry)
+{
+	GiEntry key = {.values = split->values, .isnull = split->isnull};
 
-		if (hash_prefix(index, index->nhashed, split->values, split->isnull) ==
-			hash)
-			ways = Max(ways, split->ways);
-	}
-	return ways;
+	return gi_compare_prefix(index, index->nhashed, &key, entry) == 0;
 }
 
 int
 gi_split_ways(const GiIndex *index, const GiEntry *entry)
 {
-	return ways_of_hash(index, hash_prefix(index, index->nhashed,
-										   entry->values, entry->isnull));
+	ListCell *cell;
+
+	foreach (cell, index->splits)
+	{
+		if (gi_split_covers(index, lfirst(cell), entry))
+			return Min(((GiSplit *) lfirst(cell))->ways,
+					   index->nindex_partitions);
+	}
+	return 1;
 }
 
 static int
@@ -156,59 +95,76 @@ spreading_hash(const GiIndex *index, const GiEntry *entry)
 int
 gi_entry_partition(const GiIndex *index, const GiEntry *entry)
 {
-	uint32 hash;
 	int ways;
 
 	if (index->nindex_partitions == 1)
 		return 0;
-	hash = hash_prefix(index, index->nhashed, entry->values, entry->isnull);
-	ways = ways_of_hash(index, hash);
-	if (ways == 1)
-		return nth_partition(index, hash, 0);
-	return nth_partition(index, hash,
-						 spreading_hash(index, entry) %
-							 Min(ways, index->nindex_partitions));
+	ways = gi_split_ways(index, entry);
+	return nth_partition(index, gi_entry_hash(index, entry),
+						 ways > 1 ? spreading_hash(index, entry) % ways : 0);
 }
 
-/* The index partitions that can hold entries in a range */
-Bitmapset *
-gi_range_partitions(const GiIndex *index, List *range)
+/* The hash of a range's entries; false if they need not all have the same */
+bool
+gi_range_hash(const GiIndex *index, List *range, uint32 *hash)
 {
-	Datum values[INDEX_MAX_KEYS] = {0};
-	bool isnull[INDEX_MAX_KEYS] = {0};
-	Oid types[INDEX_MAX_KEYS] = {0};
-	Bitmapset *fixed = NULL;
-	Bitmapset *partitions = NULL;
-	uint32 hash;
+	Datum values[INDEX_MAX_KEYS];
+	bool isnull[INDEX_MAX_KEYS];
+	Oid types[INDEX_MAX_KEYS];
+
+	for (int i = 0; i < index->nhashed; i++)
+	{
+		const GiCondition *fixing = NULL;
+		ListCell *cell;
+
+		foreach (cell, range)
+		{
+			const GiCondition *condition = lfirst(cell);
+
+			if (condition->column == i &&
+				(condition->strategy == BTEqualStrategyNumber ||
+				 condition->strategy == GI_IS_NULL))
+				fixing = condition;
+		}
+		if (fixing == NULL)
+			return false;
+		values[i] = fixing->value;
+		isnull[i] = fixing->strategy == GI_IS_NULL;
+		types[i] = fixing->type;
+	}
+	return gi_hash_key(index, index->nhashed, values, isnull, types, hash);
+}
+
+/*
+ * The index partitions that can hold entries with this hash.  Going by the
+ * hash lets a value of another type find its key's split.
+ */
+Bitmapset *
+gi_hash_partitions(const GiIndex *index, uint32 hash)
+{
+	Bitmapset *partitions = bms_make_singleton(nth_partition(index, hash, 0));
 	ListCell *cell;
 
-	if (index->nindex_partitions == 1)
-		return bms_make_singleton(0);
-
-	foreach (cell, range)
+	foreach (cell, index->splits)
 	{
-		GiCondition *condition = lfirst(cell);
+		const GiSplit *split = lfirst(cell);
 
-		if (condition->column >= index->nhashed ||
-			(condition->strategy != BTEqualStrategyNumber &&
-			 condition->strategy != GI_IS_NULL))
+		if (hash_prefix(index, index->nhashed, split->values, split->isnull) !=
+			hash)
 			continue;
-		fixed = bms_add_member(fixed, condition->column);
-		values[condition->column] = condition->value;
-		isnull[condition->column] = condition->strategy == GI_IS_NULL;
-		types[condition->column] = condition->type;
+		for (int i = 1; i < split->ways; i++)
+			partitions =
+				bms_add_member(partitions, nth_partition(index, hash, i));
 	}
-	if (bms_num_members(fixed) < index->nhashed ||
-		!gi_hash_key(index, index->nhashed, values, isnull, types, &hash))
-		return gi_all_partitions(index);
-
-	for (int i = ways_of_hash(index, hash) - 1; i >= 0; i--)
-		partitions = bms_add_member(partitions, nth_partition(index, hash, i));
 	return partitions;
 }
 
+/* The entry may have been read after a split that the caller does not know */
 bool
 gi_store_well_placed(const GiIndex *index, const GiEntry *entry)
 {
-	return gi_entry_partition(index, entry) == entry->index_partition;
+	return gi_entry_partition(index, entry) == entry->index_partition ||
+		   gi_entry_partition(
+			   gi_latest_definition(unconstify(GiIndex *, index)), entry) ==
+			   entry->index_partition;
 }

@@ -6,11 +6,14 @@
 
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "utils/memutils.h"
 #include "utils/tuplesort.h"
 #include "utils/tuplestore.h"
 
 #include "entries/store.h"
+
+#define BATCH_MEMORY ((Size) 4 * 1024 * 1024)
 
 /* These columns follow those of an entry table */
 enum
@@ -163,6 +166,25 @@ gi_spool_next(GiSpool *spool, int32 *tag)
 	if (tag != NULL)
 		*tag = DatumGetInt32(values[SPOOL_TAG]);
 	return entry;
+}
+
+/*
+ * Copies of the next entries, or NIL at the end.  They fill the current memory
+ * context to a limit, so the caller has to empty it between calls.
+ */
+List *
+gi_spool_batch(GiSpool *spool)
+{
+	List *entries = NIL;
+	GiEntry *entry;
+
+	CHECK_FOR_INTERRUPTS();
+	while (list_length(entries) < GI_BATCH_SIZE &&
+		   MemoryContextMemAllocated(CurrentMemoryContext, false) <
+			   BATCH_MEMORY &&
+		   (entry = gi_spool_next(spool, NULL)) != NULL)
+		entries = lappend(entries, gi_entry_copy(spool->index, entry));
+	return entries;
 }
 
 void

@@ -4,9 +4,17 @@
  */
 #include "postgres.h"
 
+#include "storage/proc.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 
-#include "entries/store.h"
+#include "entries/servers.h"
+
+typedef struct Operation
+{
+	ErrorContextCallback callback;
+	int guc_level;
+} Operation;
 
 /* Errors from the entry tables are put in terms of the index that users know */
 static void
@@ -39,13 +47,36 @@ explain_error(void *arg)
 	}
 }
 
-static void
-push_error_context(ErrorContextCallback *callback, GiStore *store)
+/* Lower lock_timeout until AtEOXact_GUC() is given the level returned */
+int
+gi_limit_waits(int timeout)
 {
-	callback->callback = explain_error;
-	callback->arg = store;
-	callback->previous = error_context_stack;
-	error_context_stack = callback;
+	int level = NewGUCNestLevel();
+
+	if (timeout > 0 && (LockTimeout == 0 || timeout < LockTimeout))
+		set_config_option("lock_timeout", psprintf("%d", timeout), PGC_USERSET,
+						  PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	return level;
+}
+
+/* Begin an operation on the keys of some entries, or on any if there are none */
+static void
+enter(Operation *operation, GiStore *store, List *entries)
+{
+	operation->callback =
+		(ErrorContextCallback){error_context_stack, explain_error, store};
+	error_context_stack = &operation->callback;
+	operation->guc_level = gi_limit_waits(store->timeout);
+	store->index = entries != NIL ?
+					   gi_placement_hold_keys(store->index, entries) :
+					   gi_placement_hold(store->index);
+}
+
+static void
+leave(const Operation *operation)
+{
+	AtEOXact_GUC(true, operation->guc_level);
+	error_context_stack = operation->callback.previous;
 }
 
 /*
@@ -74,7 +105,9 @@ gi_store_open(GiIndex *index, int timeout)
 		CurrentMemoryContext, "global_index store", ALLOCSET_DEFAULT_SIZES);
 	GiStore *store = MemoryContextAllocZero(context, sizeof(GiStore));
 
-	store->index = gi_placement_hold(index);
+	store->index = index;
+	store->methods =
+		index->servers != NIL ? &gi_remote_methods : &gi_local_methods;
 	store->timeout = timeout;
 	store->context = context;
 	store->shelves = MemoryContextAllocZero(context, index->nindex_partitions *
@@ -99,70 +132,94 @@ gi_store_close(GiStore *store)
 	MemoryContextDelete(store->context);
 }
 
+/* Placeholders do not count */
+static void
+count_writes(const GiIndex *index, List *entries)
+{
+	ListCell *cell;
+
+	foreach (cell, entries)
+	{
+		const GiEntry *entry = lfirst(cell);
+
+		if (entry->member < 0)
+			continue;
+		gi_count_key(index, gi_entry_hash(index, entry), true);
+		gi_count_partition(index, gi_entry_partition(index, entry), true);
+	}
+}
+
 List *
 gi_store_apply(GiStore *store, List *removals, List *additions, bool claim)
 {
-	ErrorContextCallback callback;
+	List *keyed =
+		store->exact ? list_concat_copy(removals, additions) : additions;
+	Operation operation;
 	List *conflicts;
 
-	push_error_context(&callback, store);
-	conflicts = gi_local_apply(store, removals, additions, claim);
-	error_context_stack = callback.previous;
+	if (removals == NIL && additions == NIL)
+		return NIL;
+	enter(&operation, store, store->exact ? keyed : NIL);
+	conflicts = store->methods->apply(store, removals, additions, claim);
+	leave(&operation);
+	count_writes(store->index, keyed);
 	return conflicts;
 }
 
 List *
 gi_store_find_rows(GiStore *store, List *rows)
 {
-	return gi_local_find_rows(store, rows);
+	Operation operation;
+	List *entries;
+
+	enter(&operation, store, NIL);
+	entries = store->methods->find_rows(store, rows);
+	leave(&operation);
+	return entries;
+}
+
+static bool
+check(GiStore *store, const GiEntry *entry, bool remove)
+{
+	Operation operation;
+	bool exists;
+
+	enter(&operation, store, NIL);
+	exists = store->methods->check(store, entry, remove);
+	leave(&operation);
+	return exists;
 }
 
 bool
 gi_store_delete(GiStore *store, const GiEntry *entry)
 {
-	return gi_local_check(store, entry, true);
+	return check(store, entry, true);
 }
 
 bool
 gi_store_unchanged(GiStore *store, const GiEntry *entry)
 {
-	return gi_local_check(store, entry, false);
+	return check(store, entry, false);
 }
 
 void
 gi_store_load(GiStore *store, GiSpool *entries, bool empty)
 {
-	ErrorContextCallback callback;
+	Operation operation;
 
-	push_error_context(&callback, store);
-	gi_local_load(store, entries, empty);
-	error_context_stack = callback.previous;
+	enter(&operation, store, NIL);
+	store->methods->load(store, entries, empty);
+	leave(&operation);
 }
 
 int64
 gi_store_sweep(GiStore *store, int32 member, int64 limit)
 {
-	return gi_local_sweep(store, member, limit);
-}
+	Operation operation;
+	int64 count;
 
-void
-gi_entries_init(void)
-{
-}
-
-bool
-gi_store_recover(GiIndex *index)
-{
-	return false;
-}
-
-int
-gi_store_sweep_server(Oid serverid, Oid roleid)
-{
-	return 0;
-}
-
-void
-gi_store_confirm(void)
-{
+	enter(&operation, store, NIL);
+	count = store->methods->sweep(store, member, limit);
+	leave(&operation);
+	return count;
 }

@@ -26,9 +26,22 @@ gi_ordered_column(const GiIndex *index, int i)
 	return i < index->nkeys ? i : index->row_key + i - index->nkeys;
 }
 
+/* What gi_store_*() do differently on the coordinator and on index servers */
+typedef struct GiStoreMethods
+{
+	List *(*apply)(GiStore *store, List *removals, List *additions,
+				   bool claim);
+	List *(*find_rows)(GiStore *store, List *rows);
+	/* Is an entry that was read still there?  If so, it can be removed too. */
+	bool (*check)(GiStore *store, const GiEntry *entry, bool remove);
+	void (*load)(GiStore *store, GiSpool *entries, bool empty);
+	int64 (*sweep)(GiStore *store, int32 member, int64 limit);
+} GiStoreMethods;
+
 struct GiStore
 {
-	GiIndex *index;
+	GiIndex *index; /* as of the last lock on its placement */
+	const GiStoreMethods *methods;
 	int timeout;
 	bool exact; /* see gi_store_expect_keys() */
 	MemoryContext context;
@@ -50,6 +63,7 @@ typedef struct GiRequest
 	GiIndex *index;
 	List *ranges;
 	Bitmapset **partitions; /* for each range, where its entries can be */
+	Bitmapset *concerned;	/* the union of those */
 	int32 member;			/* if not 0, the one range is this member */
 	ScanDirection direction;
 	Snapshot snapshot;
@@ -59,6 +73,7 @@ typedef struct GiRequest
 /* entry.c */
 extern GiEntry *gi_entry_create(const GiIndex *index, int32 member,
 								int64 version);
+extern void gi_entry_free(const GiIndex *index, GiEntry *copy);
 extern int gi_compare_prefix(const GiIndex *index, int n, const GiEntry *a,
 							 const GiEntry *b);
 extern int gi_compare_entries(const GiIndex *index, const GiEntry *a,
@@ -70,14 +85,44 @@ extern void gi_entry_to_slot(const GiIndex *index, const GiEntry *entry,
 extern void gi_entry_from_slot(const GiIndex *index, TupleTableSlot *slot,
 							   GiEntry *entry);
 
+/* spool.c */
+
+/* The most entries in a batch */
+#define GI_BATCH_SIZE 1000
+
+extern List *gi_spool_batch(GiSpool *spool);
+
 /* placement.c: which index partition holds what */
+extern uint32 gi_entry_hash(const GiIndex *index, const GiEntry *entry);
+extern bool gi_range_hash(const GiIndex *index, List *range, uint32 *hash);
+extern Bitmapset *gi_all_partitions(const GiIndex *index);
+extern Bitmapset *gi_hash_partitions(const GiIndex *index, uint32 hash);
+extern bool gi_split_covers(const GiIndex *index, const GiSplit *split,
+							const GiEntry *entry);
+extern int gi_split_ways(const GiIndex *index, const GiEntry *entry);
+
+/* placement_lock.c: keeping placement from changing under its users */
+extern void gi_placement_init(void);
+extern GiIndex *gi_latest_definition(GiIndex *index);
 extern GiIndex *gi_placement_hold(GiIndex *index);
+extern GiIndex *gi_placement_hold_keys(GiIndex *index, List *entries);
+extern GiIndex *gi_placement_try_freeze(GiIndex *index);
+extern GiIndex *gi_placement_change(GiIndex *index, uint32 hash);
 extern GiIndex *gi_placement_begin_read(GiIndex *index);
 extern void gi_placement_end_read(const GiIndex *index);
 extern bool gi_placement_visible(const GiIndex *index, Snapshot snapshot);
-extern Bitmapset *gi_all_partitions(const GiIndex *index);
-extern int gi_split_ways(const GiIndex *index, const GiEntry *entry);
-extern Bitmapset *gi_range_partitions(const GiIndex *index, List *range);
+
+/* traffic.c */
+extern void gi_traffic_request(void);
+extern void gi_traffic_attach(void);
+extern void gi_count_key(const GiIndex *index, uint32 hash, bool write);
+extern void gi_count_partition(const GiIndex *index, int partition,
+							   bool write);
+extern GiTraffic gi_key_traffic(const GiIndex *index, uint32 hash);
+
+/* cursor.c */
+extern GiCursor *gi_cursor_open_quietly(GiIndex *index, List *range,
+										Snapshot snapshot);
 
 /* tables.c: the tables on the coordinator */
 
@@ -102,15 +147,11 @@ extern void gi_shelf_read(const GiIndex *index, GiShelf *shelf,
 /* local_scan.c */
 extern List *gi_local_streams(const GiRequest *request);
 
-/* local_write.c: gi_store_*() for the coordinator */
-extern List *gi_local_apply(GiStore *store, List *removals, List *additions,
-							bool claim);
-extern List *gi_local_find_rows(GiStore *store, List *rows);
-extern bool gi_local_check(GiStore *store, const GiEntry *entry, bool remove);
-extern void gi_local_load(GiStore *store, GiSpool *entries, bool empty);
-extern int64 gi_local_sweep(GiStore *store, int32 member, int64 limit);
+/* local_write.c */
+extern const GiStoreMethods gi_local_methods;
 
 /* store.c */
+extern int gi_limit_waits(int timeout);
 extern bool gi_member_counts(GiIndex *index, int32 member);
 
 #endif /* GI_STORE_H */

@@ -27,7 +27,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "entries/store.h"
+#include "entries/servers.h"
 
 static char *
 table_name(int32 store, int partition)
@@ -216,11 +216,10 @@ gi_store_create(GiIndex *index)
 			 errmsg(
 				 "the key and the row key of global index \"%s\" have more than %d columns together",
 				 index->name, INDEX_MAX_KEYS - 1)));
-	if (index->servers != NIL)
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("index servers are not supported")));
 
-	for (int i = 0; i < index->nindex_partitions; i++)
+	if (index->servers != NIL)
+		gi_remote_create(index);
+	for (int i = 0; index->servers == NIL && i < index->nindex_partitions; i++)
 		create_entry_table(index, i);
 }
 
@@ -253,6 +252,8 @@ gi_store_drop(int32 store)
 char *
 gi_store_table_name(const GiIndex *index, int index_partition)
 {
+	if (index->servers != NIL)
+		return gi_remote_name(index, "entries", index_partition);
 	return quote_qualified_identifier(
 		GI_EXTENSION, table_name(index->store, index_partition));
 }
@@ -266,10 +267,13 @@ gi_store_relid(const GiIndex *index, int index_partition)
 int64
 gi_store_size(const GiIndex *index, int index_partition)
 {
-	Relation table = try_relation_open(gi_store_relid(index, index_partition),
-									   AccessShareLock);
+	Relation table;
 	Datum size;
 
+	if (index->servers != NIL)
+		return gi_remote_size(index, index_partition);
+	table = try_relation_open(gi_store_relid(index, index_partition),
+							  AccessShareLock);
 	if (table == NULL)
 		return -1;
 	size = DirectFunctionCall1(pg_total_relation_size,

@@ -279,15 +279,3 @@ gi_compare_member(const GiMember *member, const GiComparison *comparison)
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
 }
-
-GiCursor *
-gi_cursor_required(const GiIndex *index, GiCursor *cursor)
-{
-	if (cursor == NULL)
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_CONNECTION_FAILURE),
-			 errmsg("an index server of global index \"%s\" is unavailable",
-					index->name)));
-	return cursor;
-}

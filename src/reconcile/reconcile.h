@@ -105,9 +105,6 @@ typedef struct GiVerifyRequest
 /* Compare entries with base rows in this transaction, while writers carry on */
 extern void gi_verify(const GiVerifyRequest *request);
 
-/* Pass on a cursor, or raise an error if it could not be opened */
-extern GiCursor *gi_cursor_required(const GiIndex *index, GiCursor *cursor);
-
 /* The range, for gi_cursor_open(), of the entries with these n leading values */
 extern List *gi_key_range(const GiIndex *index, const Datum *values,
 						  const bool *isnull, int n);

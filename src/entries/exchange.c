@@ -1,0 +1,307 @@
+/*
+ * exchange.c
+ *	  Running commands on several index servers, in one round trip to each.
+ *
+ * Each server's commands go out as one pipeline, and all are sent before any
+ * answer is awaited.
+ */
+#include "postgres.h"
+
+#include "storage/proc.h"
+
+#include "entries/servers.h"
+
+/* One server's share of an exchange */
+typedef struct Leg
+{
+	int server;
+	GiLink *link;
+	int nprologue;	 /* commands that precede the calls */
+	PGresult *error; /* the first */
+} Leg;
+
+typedef struct Trip
+{
+	GiExchange *exchange;
+	List *legs;
+	bool sent;
+	bool refused; /* the error being raised is a server's */
+} Trip;
+
+/* The text and the parameters must last until the exchange has run */
+GiCall *
+gi_exchange_add(GiExchange *exchange, int server, const char *sql,
+				List *params)
+{
+	GiCall *call = palloc(sizeof(GiCall));
+
+	*call = (GiCall){server, sql, params};
+	exchange->calls = lappend(exchange->calls, call);
+	return call;
+}
+
+void
+gi_exchange_clear(GiExchange *exchange)
+{
+	ListCell *cell;
+
+	foreach (cell, exchange->calls)
+		gi_clear(((GiCall *) lfirst(cell))->result);
+	exchange->calls = NIL;
+}
+
+static Bitmapset *
+servers_called(const GiExchange *exchange)
+{
+	Bitmapset *servers = NULL;
+	ListCell *cell;
+
+	foreach (cell, exchange->calls)
+		servers = bms_add_member(servers, ((GiCall *) lfirst(cell))->server);
+	return servers;
+}
+
+static void
+send_call(GiCall *call)
+{
+	const char **params = palloc(list_length(call->params) * sizeof(char *));
+
+	/* An exchange can be run more than once */
+	gi_clear(call->result);
+	call->result = NULL;
+
+	for (int i = 0; i < list_length(call->params); i++)
+		params[i] = list_nth(call->params, i);
+	gi_send(call->link->conn, call->sql, list_length(call->params), params);
+}
+
+static void
+send_leg(const GiExchange *exchange, Leg *leg)
+{
+	GiConn *conn = leg->link->conn;
+	List *prologue = gi_link_prologue(leg->link, exchange->use);
+	ListCell *cell;
+
+	if (exchange->may_wait)
+		prologue =
+			lappend(prologue, psprintf("SET lock_timeout = %d", LockTimeout));
+	leg->nprologue = list_length(prologue);
+
+	if (!PQenterPipelineMode(conn->pg))
+		gi_remote_error(conn, NULL);
+	foreach (cell, prologue)
+		gi_send(conn, lfirst(cell), 0, NULL);
+
+	/* An early answer tells a server that waits from one that is frozen */
+	if (exchange->may_wait && !PQsendFlushRequest(conn->pg))
+		gi_remote_error(conn, NULL);
+
+	foreach (cell, exchange->calls)
+	{
+		GiCall *call = lfirst(cell);
+
+		if (call->server != leg->server)
+			continue;
+		call->link = leg->link;
+		send_call(call);
+	}
+
+	/* A seal that holds now also held when the calls took their snapshots */
+	if (exchange->sealed)
+		gi_send(conn, gi_seal_query(exchange->index, leg->server), 0, NULL);
+	if (!PQpipelineSync(conn->pg))
+		gi_remote_error(conn, NULL);
+}
+
+/* The result of the next command, or NULL if it failed or was skipped */
+static PGresult *
+receive(Leg *leg)
+{
+	GiConn *conn = leg->link->conn;
+	PGresult *result = gi_next_result(conn);
+	ExecStatusType status = PQresultStatus(result);
+
+	if (result == NULL || PQstatus(conn->pg) != CONNECTION_OK)
+		gi_remote_error(conn, result);
+	if (status != PGRES_PIPELINE_SYNC)
+		gi_clear(gi_next_result(conn));
+	if (status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK)
+		return result;
+
+	if (status == PGRES_FATAL_ERROR && leg->error == NULL)
+		leg->error = result;
+	else
+		gi_clear(result);
+	return NULL;
+}
+
+/* Returns false if the seal is wrong */
+static bool
+receive_leg(const GiExchange *exchange, Leg *leg)
+{
+	GiConn *conn = leg->link->conn;
+	bool sound = true;
+	ListCell *cell;
+
+	for (int i = 0; i < leg->nprologue; i++)
+		gi_clear(receive(leg));
+
+	conn->timeout = gi_server_patience(
+		list_nth_oid(exchange->index->servers, leg->server));
+	if (exchange->may_wait && gi_remote_timeout > 0)
+		conn->timeout = LockTimeout > 0 ?
+							(int) Min((int64) gi_remote_timeout + LockTimeout,
+									  PG_INT32_MAX) :
+							0;
+
+	foreach (cell, exchange->calls)
+	{
+		GiCall *call = lfirst(cell);
+
+		if (call->server == leg->server)
+			call->result = receive(leg);
+	}
+	if (exchange->sealed)
+	{
+		PGresult *seal = receive(leg);
+
+		sound = gi_seal_matches(exchange->index, leg->server, seal);
+		gi_clear(seal);
+	}
+
+	gi_clear(receive(leg));
+	if (!PQexitPipelineMode(conn->pg))
+		gi_remote_error(conn, leg->error);
+	return sound;
+}
+
+static int
+travel(Trip *trip)
+{
+	GiExchange *exchange = trip->exchange;
+	Bitmapset *servers = servers_called(exchange);
+	int unsound = -1;
+	ListCell *cell;
+
+	for (int server = -1; (server = bms_next_member(servers, server)) >= 0;)
+	{
+		Leg *leg = palloc0(sizeof(Leg));
+
+		leg->server = server;
+		leg->link = gi_link_get(exchange->index, server);
+		trip->legs = lappend(trip->legs, leg);
+	}
+
+	trip->sent = true;
+	foreach (cell, trip->legs)
+		send_leg(exchange, lfirst(cell));
+
+	/* What did not fit into a socket has to go before we wait for long */
+	foreach (cell, trip->legs)
+		gi_await_any(list_make1(((Leg *) lfirst(cell))->link->conn));
+
+	foreach (cell, trip->legs)
+	{
+		Leg *leg = lfirst(cell);
+
+		if (!receive_leg(exchange, leg))
+			unsound = leg->server;
+		trip->refused = leg->error != NULL;
+		if (trip->refused)
+			gi_remote_error(leg->link->conn, leg->error);
+	}
+	return unsound;
+}
+
+/* Returns a server whose seal is wrong, or -1 */
+int
+gi_exchange_run(GiExchange *exchange)
+{
+	Trip trip = {.exchange = exchange};
+
+	return travel(&trip);
+}
+
+/* Give up the connections of a failed trip, unless that would lose changes */
+static bool
+abandon(const Trip *trip)
+{
+	ListCell *cell;
+
+	if (!trip->sent)
+		return true;
+	foreach (cell, trip->legs)
+	{
+		if (((Leg *) lfirst(cell))->link->wrote)
+			return false;
+	}
+	foreach (cell, trip->legs)
+		gi_link_drop(((Leg *) lfirst(cell))->link);
+	return true;
+}
+
+/*
+ * Run an exchange that only reads.  Returns false if a server is unavailable.
+ *
+ * A subtransaction would be slow, and is impossible in a parallel query.  It
+ * is not needed either: where a connection fails or a server reports an error,
+ * we hold nothing but memory and the connections.
+ */
+bool
+gi_exchange_try(GiExchange *exchange)
+{
+	MemoryContext context = CurrentMemoryContext;
+	Bitmapset *servers = servers_called(exchange);
+	Trip *trip = palloc0(sizeof(Trip));
+	volatile bool answered = false;
+
+	if (exchange->index->seals == NULL)
+		return false;
+	for (int server = -1; (server = bms_next_member(servers, server)) >= 0;)
+	{
+		if (gi_server_is_silent(
+				list_nth_oid(exchange->index->servers, server)))
+			return false;
+	}
+
+	trip->exchange = exchange;
+	PG_TRY();
+	{
+		answered = travel(trip) < 0;
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		if ((!trip->refused && ERRCODE_TO_CATEGORY(geterrcode()) !=
+								   ERRCODE_CONNECTION_EXCEPTION) ||
+			!abandon(trip))
+			PG_RE_THROW();
+		FlushErrorState();
+	}
+	PG_END_TRY();
+	return answered;
+}
+
+/* One command for one server, whatever its seal */
+PGresult *
+gi_server_query(const GiIndex *index, int server, GiUse use, const char *sql,
+				List *params)
+{
+	GiExchange exchange = {.index = index, .use = use};
+	GiCall *call = gi_exchange_add(&exchange, server, sql, params);
+
+	gi_exchange_run(&exchange);
+	return call->result;
+}
+
+/* Several commands that change something, which a pipeline would not take */
+void
+gi_server_script(const GiIndex *index, int server, const char *sql)
+{
+	GiLink *link = gi_link_get(index, server);
+	ListCell *cell;
+
+	foreach (cell, gi_link_prologue(link, GI_USE_WRITE))
+		gi_command(link->conn, lfirst(cell));
+	gi_command(link->conn, sql);
+}

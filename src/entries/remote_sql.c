@@ -1,0 +1,163 @@
+/*
+ * remote_sql.c
+ *	  Names of objects on index servers, and pieces of the SQL about them.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_operator.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "entries/servers.h"
+
+/* So many characters of the coordinator's identity go into a name */
+#define TAG_LENGTH 12
+
+static const char *
+find_value(const char *name, size_t length, va_list pairs)
+{
+	const char *candidate;
+
+	while ((candidate = va_arg(pairs, const char *)) != NULL)
+	{
+		const char *value = va_arg(pairs, const char *);
+
+		if (strlen(candidate) == length &&
+			strncmp(candidate, name, length) == 0)
+			return value;
+	}
+	elog(ERROR, "no value for \"%.*s\" in an SQL template", (int) length,
+		 name);
+}
+
+/* Replace each {name}.  Names and values follow by turns, and then NULL. */
+char *
+gi_expand(const char *sql, ...)
+{
+	StringInfoData text;
+	const char *brace;
+
+	initStringInfo(&text);
+	while ((brace = strchr(sql, '{')) != NULL)
+	{
+		size_t length = strcspn(brace + 1, "}");
+		va_list pairs;
+
+		appendBinaryStringInfo(&text, sql, (int) (brace - sql));
+		va_start(pairs, sql);
+		appendStringInfoString(&text, find_value(brace + 1, length, pairs));
+		va_end(pairs);
+		sql = brace + length + 2;
+	}
+	appendStringInfoString(&text, sql);
+	return text.data;
+}
+
+/* What tells this coordinator's objects from those of others */
+char *
+gi_remote_owner_tag(void)
+{
+	return pnstrdup(
+		TextDatumGetCString(DirectFunctionCall1(
+			md5_text, CStringGetTextDatum(gi_coordinator_identity()))),
+		TAG_LENGTH);
+}
+
+/* A qualified name, which needs no quotes.  sweep.sql knows its form. */
+char *
+gi_remote_name(const GiIndex *index, const char *kind, int number)
+{
+	return psprintf("%s.%s_%s_%d_%d", GI_REMOTE_SCHEMA, kind,
+					gi_remote_owner_tag(), index->store, number);
+}
+
+/* Without the default length that "character" and "bit" would have */
+char *
+gi_type_sql(Oid type)
+{
+	return format_type_extended(
+		type, -1, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY);
+}
+
+char *
+gi_operator_sql(Oid oid)
+{
+	HeapTuple tuple = SearchSysCache1(OPEROID, ObjectIdGetDatum(oid));
+	Form_pg_operator form;
+	char *sql;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for operator %u", oid);
+	form = (Form_pg_operator) GETSTRUCT(tuple);
+	sql = psprintf("OPERATOR(%s.%s)",
+				   quote_identifier(get_namespace_name(form->oprnamespace)),
+				   NameStr(form->oprname));
+	ReleaseSysCache(tuple);
+	return sql;
+}
+
+/* Some consecutive columns, as for ORDER BY or CREATE INDEX */
+char *
+gi_order_sql(const GiIndex *index, int from, int to, bool backward)
+{
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	for (int i = from; i < to; i++)
+		appendStringInfo(
+			&sql, "%s%s %s NULLS %s", i > from ? ", " : "",
+			gi_column_name(index, i),
+			index->columns[i].descending != backward ? "DESC" : "ASC",
+			index->columns[i].nulls_first != backward ? "FIRST" : "LAST");
+	return sql.data;
+}
+
+static char *
+equality(const GiIndex *index, int i)
+{
+	const GiColumn *column = &index->columns[i];
+
+	return gi_expand("t.{column} {equals} e.{column}", "column",
+					 gi_column_name(index, i), "equals",
+					 gi_operator_sql(gi_column_operator(
+						 column, column->type, BTEqualStrategyNumber)),
+					 NULL);
+}
+
+/* The condition that "t" and "e" are entries of one row */
+char *
+gi_same_row_sql(const GiIndex *index)
+{
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	appendStringInfoString(&sql, "t.member = e.member");
+	for (int i = index->row_key; i < index->ncolumns; i++)
+		appendStringInfo(&sql, " AND %s", equality(index, i));
+	return sql.data;
+}
+
+/* The condition that "t" claims the key of "e" */
+char *
+gi_same_key_sql(const GiIndex *index)
+{
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	appendStringInfoString(&sql, "t.rival IS NOT NULL");
+	for (int i = 0; i < index->nkeys; i++)
+	{
+		const char *name = gi_column_name(index, i);
+
+		/* A B-tree cannot search for IS NOT DISTINCT FROM */
+		if (index->nulls_not_distinct)
+			appendStringInfo(&sql,
+							 " AND (%s OR t.%s IS NULL AND e.%s IS NULL)",
+							 equality(index, i), name, name);
+		else
+			appendStringInfo(&sql, " AND %s", equality(index, i));
+	}
+	return sql.data;
+}

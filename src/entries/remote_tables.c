@@ -1,0 +1,185 @@
+/*
+ * remote_tables.c
+ *	  Making, measuring and dropping a store's tables on index servers.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "storage/lock.h"
+#include "utils/builtins.h"
+
+#include "entries/servers.h"
+
+static const char *const table_sql =
+#include "entries/table.sql.inc"
+	;
+static const char *const apply_sql =
+#include "entries/apply.sql.inc"
+	;
+static const char *const sweep_sql =
+#include "entries/sweep.sql.inc"
+	;
+
+/* Milliseconds for which a sweep waits for a table */
+#define SWEEP_LOCK_TIMEOUT 2000
+
+static char *
+column_list(const GiIndex *index, int from, char **types)
+{
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	for (int i = from; i < index->ncolumns; i++)
+		appendStringInfo(&sql, "%s%s %s", i > from ? ", " : "",
+						 gi_column_name(index, i),
+						 types != NULL ? types[i] : "");
+	return sql.data;
+}
+
+static char *
+creation_sql(const GiIndex *index, int partition, char **types)
+{
+	char *table = gi_remote_name(index, "entries", partition);
+	char *keys = gi_order_sql(index, 0, index->nkeys, false);
+	char *body = gi_expand(apply_sql, "table", table, "same_row",
+						   gi_same_row_sql(index), "same_key",
+						   gi_same_key_sql(index), NULL);
+	char *sql = gi_expand(
+		table_sql, "table", table, "columns", column_list(index, 0, types),
+		"row_key", column_list(index, index->row_key, NULL), "key_order", keys,
+		"row_order",
+		gi_order_sql(index, index->row_key, index->ncolumns, false),
+		"function", gi_remote_name(index, "apply", partition), "body",
+		quote_literal_cstr(body), NULL);
+
+	if (!index->unique)
+		return sql;
+	return psprintf(
+		"%s CREATE UNIQUE INDEX ON %s (%s, rival) NULLS NOT DISTINCT WHERE rival IS NOT NULL;",
+		sql, table, keys);
+}
+
+/* Held until the transaction ends, by whoever makes or drops a store's tables */
+static bool
+lock_store(int32 store, bool wait)
+{
+	LOCKTAG tag;
+
+	GI_SET_LOCKTAG(tag, GI_LOCK_SERVER, InvalidOid, store);
+	return LockAcquire(&tag, ExclusiveLock, false, !wait) !=
+		   LOCKACQUIRE_NOT_AVAIL;
+}
+
+/* Make one server's tables, empty, in place of any that it has */
+void
+gi_remote_tables_create(const GiIndex *index, int server)
+{
+	Oid serverid = list_nth_oid(index->servers, server);
+	char **types;
+	LOCKTAG tag;
+
+	GI_SET_LOCKTAG(tag, GI_LOCK_SERVER, serverid, 0);
+	(void) LockAcquire(&tag, ShareLock, false, false);
+	lock_store(index->store, true);
+	gi_leftover_add(serverid, index->table->owner);
+
+	/* An uncommitted schema would hold up a capture in the same database */
+	gi_clear(gi_server_query(index, server, GI_USE_QUERY, gi_remote_schema_sql,
+							 NIL));
+
+	types = gi_remote_column_types(index, server);
+	for (int i = server; i < index->nindex_partitions;
+		 i += list_length(index->servers))
+		gi_server_script(index, server, creation_sql(index, i, types));
+}
+
+/* The names of one server's tables, as an array */
+char *
+gi_remote_tables_literal(const GiIndex *index, int server)
+{
+	Datum *names = palloc(index->nindex_partitions * sizeof(Datum));
+	int n = 0;
+
+	for (int i = server; i < index->nindex_partitions;
+		 i += list_length(index->servers))
+		names[n++] = CStringGetTextDatum(gi_remote_name(index, "entries", i));
+	return gi_array_literal(TEXTOID, names, NULL, n);
+}
+
+int64
+gi_remote_size(const GiIndex *index, int partition)
+{
+	char *table = gi_remote_name(index, "entries", partition);
+	GiExchange exchange = {.index = index, .use = GI_USE_QUERY};
+	GiCall *call = gi_exchange_add(
+		&exchange, gi_server_of(index, partition),
+		"SELECT coalesce(pg_total_relation_size(to_regclass($1)), -1)",
+		list_make1(table));
+	int64 size = -1;
+
+	if (gi_exchange_try(&exchange))
+		size = pg_strtoint64(PQgetvalue(call->result, 0, 0));
+	gi_exchange_clear(&exchange);
+	return size;
+}
+
+static bool
+is_in_use(int32 store)
+{
+	ListCell *cell;
+
+	foreach (cell, gi_index_rows(InvalidOid))
+	{
+		if (((GiIndexRow *) lfirst(cell))->store == store)
+			return true;
+	}
+	return false;
+}
+
+/* The transaction that made a store may commit just before we get the lock */
+static bool
+is_abandoned(int32 store)
+{
+	return !is_in_use(store) && lock_store(store, false) && !is_in_use(store);
+}
+
+int
+gi_store_sweep_server(Oid serverid, Oid roleid)
+{
+	GiConn *conn = gi_connect(serverid, roleid, GI_CHANNEL_SHARD);
+	const char *params[] = {GI_REMOTE_SCHEMA, gi_remote_owner_tag()};
+	PGresult *objects = gi_query(conn, sweep_sql, lengthof(params), params);
+	List *kept = NIL;
+	StringInfoData sql;
+	int ntables = 0;
+
+	initStringInfo(&sql);
+	for (int i = 0; i < PQntuples(objects); i++)
+	{
+		int32 store = pg_strtoint32(PQgetvalue(objects, i, 0));
+		const char *kind = PQgetvalue(objects, i, 1);
+		const char *name = PQgetvalue(objects, i, 2);
+
+		/* A clone has our name, and must leave its original's tables alone */
+		if (list_member_int(kept, store) || !is_abandoned(store) ||
+			(strcmp(kind, "seal") == 0 && !gi_seal_is_free(conn, name)))
+		{
+			kept = list_append_unique_int(kept, store);
+			continue;
+		}
+		appendStringInfo(&sql, "DROP %s IF EXISTS %s CASCADE;",
+						 strcmp(kind, "order") == 0 ? "COLLATION" : "TABLE",
+						 name);
+		ntables += strcmp(kind, "entries") == 0;
+	}
+	gi_clear(objects);
+
+	if (sql.len > 0)
+		gi_command(
+			conn,
+			psprintf(
+				"SET LOCAL client_min_messages = error; SET LOCAL lock_timeout = %d; %s",
+				SWEEP_LOCK_TIMEOUT, sql.data));
+	return ntables;
+}

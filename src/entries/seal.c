@@ -1,0 +1,384 @@
+/*
+ * seal.c
+ *	  Noticing that an index server has lost data, and starting its repair.
+ *
+ * A seal is a random value that the index's definition and the server both
+ * have.  Each read and write checks it, in the same round trip.  The server
+ * keeps it in an unlogged table, so it is gone after a crash, a failover and
+ * the restore of a base backup: whenever commits can have been lost.
+ *
+ * A copy made of a stopped server does keep the seal.  So a seal is good for
+ * only one run of the server, and is replaced after a clean restart.
+ *
+ * Since the seal changes in a transaction on each side, they disagree if only
+ * one commits.  That too counts as a loss, which is what makes it safe to move
+ * entries between servers.
+ *
+ * A clone of the coordinator has the same seals.  A lease keeps it from
+ * replacing them while the original lives.
+ */
+#include "postgres.h"
+
+#include "foreign/foreign.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#include "entries/servers.h"
+#include "trust/trust.h"
+
+/* index->seals has so many characters for each server */
+#define SEAL_LENGTH 16
+
+/* Conditions on a seal's row; $1 is this coordinator */
+#define IS_CURRENT "home = tableoid AND started = pg_postmaster_start_time()"
+#define IS_FREE "(holder = $1 OR renewed < now() - interval '10s')"
+#define IS_DUE "renewed < now() - interval '2s'"
+
+static const char *const storage_sql =
+#include "entries/storage.sql.inc"
+	;
+static const char *const seal_sql =
+#include "entries/seal.sql.inc"
+	;
+
+/* What a server shows */
+typedef enum Finding
+{
+	FOUND_SOUND,
+	FOUND_HELD, /* by another coordinator */
+	FOUND_RESTARTED,
+	FOUND_LOSS,
+	FOUND_NO_TABLES
+} Finding;
+
+typedef struct Inspection
+{
+	const GiIndex *index;
+	int server;
+	char *seals; /* the new ones, of all servers */
+	Finding finding;
+} Inspection;
+
+static char *
+holder(void)
+{
+	return psprintf("%u %s", MyDatabaseId, DataDir);
+}
+
+static char *
+seal_table(const GiIndex *index, int server)
+{
+	return gi_remote_name(index, "seal", server);
+}
+
+static char *
+seal_of(const char *seals, int server)
+{
+	return pnstrdup(seals + (Size) server * SEAL_LENGTH, SEAL_LENGTH);
+}
+
+/* The index's seals, to be changed; blank if it has none yet */
+static char *
+copy_seals(const GiIndex *index)
+{
+	return index->seals != NULL ?
+			   pstrdup(index->seals) :
+			   psprintf("%*s", list_length(index->servers) * SEAL_LENGTH, "");
+}
+
+static char *
+draw_seal(void)
+{
+	char bytes[SEAL_LENGTH / 2];
+	char *seal = palloc0(SEAL_LENGTH + 1);
+
+	if (!pg_strong_random(bytes, sizeof(bytes)))
+		elog(ERROR, "could not generate a random seal");
+	hex_encode(bytes, sizeof(bytes), seal);
+	return seal;
+}
+
+static void
+put_seal(char *seals, int server, const char *seal)
+{
+	for (int i = 0; i < SEAL_LENGTH; i++)
+		seals[server * SEAL_LENGTH + i] = seal[i];
+}
+
+char *
+gi_seal_query(const GiIndex *index, int server)
+{
+	return psprintf("SELECT seal FROM %s WHERE " IS_CURRENT,
+					seal_table(index, server));
+}
+
+bool
+gi_seal_matches(const GiIndex *index, int server, const PGresult *result)
+{
+	return index->seals != NULL && PQntuples(result) == 1 &&
+		   strcmp(PQgetvalue(result, 0, 0), seal_of(index->seals, server)) ==
+			   0;
+}
+
+bool
+gi_seal_is_free(GiConn *conn, const char *name)
+{
+	PGresult *result =
+		gi_query(conn, psprintf("SELECT FROM %s WHERE NOT " IS_FREE, name), 1,
+				 (const char *[]){holder()});
+	bool held = PQntuples(result) > 0;
+
+	gi_clear(result);
+	return !held;
+}
+
+static bool
+is_true(const PGresult *result, int field)
+{
+	return PQgetvalue(result, 0, field)[0] == 't';
+}
+
+/* Describe the server's storage, or return NULL if a table is missing */
+static char *
+describe_storage(const GiIndex *index, int server, bool *has_seal)
+{
+	PGresult *result =
+		gi_server_query(index, server, GI_USE_QUERY, storage_sql,
+						list_make2(seal_table(index, server),
+								   gi_remote_tables_literal(index, server)));
+	char *storage =
+		PQgetisnull(result, 0, 1) ? NULL : pstrdup(PQgetvalue(result, 0, 1));
+
+	*has_seal = is_true(result, 0);
+	gi_clear(result);
+	return storage;
+}
+
+static void
+renew_lease(const GiIndex *index, int server)
+{
+	gi_clear(gi_server_query(
+		index, server, GI_USE_QUERY,
+		psprintf("UPDATE %s SET holder = $1, renewed = now() WHERE " IS_FREE,
+				 seal_table(index, server)),
+		list_make1(holder())));
+}
+
+static Finding
+examine(const GiIndex *index, int server)
+{
+	bool has_seal;
+	char *storage = describe_storage(index, server, &has_seal);
+	Finding finding = storage != NULL ? FOUND_LOSS : FOUND_NO_TABLES;
+	PGresult *row;
+
+	if (!has_seal)
+		return finding;
+	row = gi_server_query(
+		index, server, GI_USE_QUERY,
+		psprintf("SELECT seal, " IS_FREE
+				 ", storage = $2 AND home = tableoid, " IS_CURRENT ", " IS_DUE
+				 " FROM %s",
+				 seal_table(index, server)),
+		list_make2(holder(), storage));
+
+	if (PQntuples(row) == 1 && !is_true(row, 1))
+		finding = FOUND_HELD;
+	else if (gi_seal_matches(index, server, row) && is_true(row, 2))
+		finding = is_true(row, 3) ? FOUND_SOUND : FOUND_RESTARTED;
+	if (finding == FOUND_SOUND && is_true(row, 4))
+		renew_lease(index, server);
+	gi_clear(row);
+	return finding;
+}
+
+/* Give the server its tables and a new seal, if it needs them */
+static void
+inspect(void *arg)
+{
+	Inspection *inspection = arg;
+	const GiIndex *index = inspection->index;
+	int server = inspection->server;
+	char *seal = draw_seal();
+	bool has_seal;
+
+	inspection->finding = examine(index, server);
+	gi_server_set_silent(list_nth_oid(index->servers, server), false);
+	if (inspection->finding == FOUND_SOUND ||
+		inspection->finding == FOUND_HELD)
+		return;
+	if (inspection->finding == FOUND_NO_TABLES)
+		gi_remote_tables_create(index, server);
+	gi_server_script(index, server,
+					 gi_expand(seal_sql, "seal", seal_table(index, server),
+							   "value", quote_literal_cstr(seal), "storage",
+							   quote_literal_cstr(
+								   describe_storage(index, server, &has_seal)),
+							   "holder", quote_literal_cstr(holder()), NULL));
+	put_seal(inspection->seals, server, seal);
+}
+
+static char *
+server_name(const GiIndex *index, int server)
+{
+	return GetForeignServer(list_nth_oid(index->servers, server))->servername;
+}
+
+/* A copy of a coordinator touches no index server */
+static bool
+is_passive(const GiIndex *index)
+{
+	for (int i = 0; i < index->table->npartitions; i++)
+	{
+		GiStatus status;
+
+		gi_trust_status(&index->members[i], NULL, &status);
+		if (strcmp(status.state, "passive") != 0)
+			return false;
+	}
+	return index->table->npartitions > 0;
+}
+
+void
+gi_remote_create(GiIndex *index)
+{
+	Inspection inspection = {.index = index, .seals = copy_seals(index)};
+
+	if (is_passive(index))
+		return;
+	for (; inspection.server < list_length(index->servers);
+		 inspection.server++)
+	{
+		int server = inspection.server;
+
+		/* Tables of that name are left by a coordinator that went back in time
+		 */
+		if (examine(index, server) == FOUND_HELD)
+			ereport(ERROR,
+					(errcode(ERRCODE_OBJECT_IN_USE),
+					 errmsg("a copy of this coordinator uses server \"%s\"",
+							server_name(index, server)),
+					 errhint("Stop one of the two coordinators.")));
+		gi_remote_tables_create(index, server);
+		inspect(&inspection);
+	}
+	gi_index_set_seals(index, inspection.seals);
+}
+
+/* Replace the seals of servers that are sound, as part of this transaction */
+void
+gi_seals_renew(const GiIndex *index)
+{
+	char *seals = copy_seals(index);
+
+	for (int server = 0; server < list_length(index->servers); server++)
+	{
+		char *seal = draw_seal();
+		PGresult *result = gi_server_query(
+			index, server, GI_USE_WRITE,
+			psprintf("UPDATE %s SET seal = $3 WHERE seal = $2 AND " IS_FREE
+					 " AND " IS_CURRENT " RETURNING seal",
+					 seal_table(index, server)),
+			list_make3(holder(), seal_of(seals, server), seal));
+
+		if (PQntuples(result) != 1)
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("server \"%s\" is not ready for global index \"%s\"",
+						server_name(index, server), index->name),
+				 errdetail(
+					 "It has just restarted, or another coordinator looks after it."),
+				 errhint(
+					 "Try again once the view global_index.watermarks shows the index as ready.")));
+		gi_clear(result);
+		put_seal(seals, server, seal);
+	}
+	gi_index_set_seals(index, seals);
+}
+
+static void
+distrust_members(const GiIndex *index)
+{
+	for (int i = 0; i < index->table->npartitions; i++)
+	{
+		const GiMember *member = &index->members[i];
+
+		if (member->id == 0 || member->state == GI_MEMBER_PASSIVE)
+			continue;
+		gi_trust_withdraw(member);
+		if (!gi_member_update(member, GI_MEMBER_BUILDING, member->epoch + 1,
+							  member->signature))
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				 errmsg(
+					 "global index \"%s\" changed while its servers were being checked",
+					 index->name)));
+	}
+}
+
+/* Returns the error, if there is one, and notes whether the server is silent */
+static ErrorData *
+try_inspection(Inspection *inspection)
+{
+	Oid serverid =
+		list_nth_oid(inspection->index->servers, inspection->server);
+	int patience = gi_server_patience(serverid);
+	TimestampTz start = GetCurrentTimestamp();
+	ErrorData *error = gi_attempt(inspect, inspection);
+
+	if (error != NULL)
+		gi_server_set_silent(serverid,
+							 patience > 0 &&
+								 TimestampDifferenceExceeds(
+									 start, GetCurrentTimestamp(), patience));
+	return error;
+}
+
+bool
+gi_store_recover(GiIndex *index)
+{
+	Inspection inspection = {0};
+	ErrorData *first_error = NULL;
+	bool resealed = false;
+	bool lost = false;
+
+	if (index->servers == NIL ||
+		(index = gi_placement_try_freeze(index)) == NULL || is_passive(index))
+		return false;
+
+	inspection.index = index;
+	inspection.seals = copy_seals(index);
+	for (; inspection.server < list_length(index->servers);
+		 inspection.server++)
+	{
+		ErrorData *error = try_inspection(&inspection);
+
+		if (first_error == NULL)
+			first_error = error;
+		if (error != NULL || inspection.finding == FOUND_SOUND ||
+			inspection.finding == FOUND_HELD)
+			continue;
+		resealed = true;
+		lost |= inspection.finding != FOUND_RESTARTED;
+		if (inspection.finding != FOUND_RESTARTED && index->seals != NULL)
+			ereport(
+				LOG,
+				(errmsg(
+					 "server \"%s\" may have lost entries of global index \"%s\"",
+					 server_name(index, inspection.server), index->name),
+				 errdetail(
+					 "The index will be compared with its table and repaired.")));
+	}
+
+	/* One server's trouble must not undo the recovery of another */
+	if (!resealed && first_error != NULL)
+		ReThrowError(first_error);
+	if (lost)
+		distrust_members(index);
+	if (resealed)
+		gi_index_set_seals(index, inspection.seals);
+	return lost;
+}

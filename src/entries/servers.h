@@ -1,0 +1,131 @@
+/*
+ * servers.h
+ *	  What the files that deal with index servers share with each other.
+ *
+ * "server" is always a position in index->servers.
+ */
+#ifndef GI_SERVERS_H
+#define GI_SERVERS_H
+
+#include "entries/store.h"
+#include "remote/remote.h"
+
+/* link.c: this transaction's counterparts on index servers */
+
+typedef enum GiUse
+{
+	GI_USE_QUERY,  /* needs no transaction there */
+	GI_USE_CURSOR, /* needs one, but changes nothing */
+	GI_USE_WRITE
+} GiUse;
+
+typedef struct GiLink
+{
+	GiConn *conn;
+	uint64 generation; /* of the connection that the rest is about */
+	List *levels; /* our nesting level for its transaction and each savepoint */
+	List *chores; /* commands to send ahead of the next ones */
+	List *xids;	  /* OID list: its (sub)transactions that wrote entries */
+	uint64 era;	  /* changes whenever cursors may have been closed */
+	bool wrote;
+	bool confirmed;
+} GiLink;
+
+extern void gi_links_init(void);
+extern GiLink *gi_link_get(const GiIndex *index, int server);
+extern List *gi_link_prologue(GiLink *link, GiUse use);
+extern void gi_link_defer(GiLink *link, const char *command);
+extern void gi_link_note_xid(GiLink *link, TransactionId xid);
+extern void gi_link_drop(GiLink *link);
+extern char *gi_commit_lock_class(void);
+
+/* exchange.c: commands for several servers, in one round trip to each */
+
+typedef struct GiCall
+{
+	int server;
+	const char *sql;
+	List *params; /* of C strings */
+	GiLink *link; /* these two are set by running the exchange */
+	PGresult *result;
+} GiCall;
+
+typedef struct GiExchange
+{
+	const GiIndex *index;
+	GiUse use;
+	bool sealed;   /* check the seal of each server, after its calls */
+	bool may_wait; /* for locks, as long as lock_timeout allows */
+	List *calls;
+} GiExchange;
+
+extern GiCall *gi_exchange_add(GiExchange *exchange, int server,
+							   const char *sql, List *params);
+extern int gi_exchange_run(GiExchange *exchange);
+extern bool gi_exchange_try(GiExchange *exchange);
+extern void gi_exchange_clear(GiExchange *exchange);
+extern PGresult *gi_server_query(const GiIndex *index, int server, GiUse use,
+								 const char *sql, List *params);
+extern void gi_server_script(const GiIndex *index, int server,
+							 const char *sql);
+
+/* silence.c: servers that are known not to answer */
+extern void gi_silence_request(void);
+extern void gi_silence_attach(void);
+extern bool gi_server_is_silent(Oid serverid);
+extern void gi_server_set_silent(Oid serverid, bool silent);
+extern int gi_server_patience(Oid serverid);
+
+/* remote_rows.c: entries as text, and back */
+
+/* Every query for entries returns a number, ctid, xmin, and the columns */
+typedef struct GiRowReader GiRowReader;
+
+extern GiRowReader *gi_row_reader_create(const GiIndex *index);
+extern int gi_row_number(const PGresult *result, int row);
+extern TransactionId gi_row_xmin(const PGresult *result, int row);
+extern void gi_row_read(GiRowReader *reader, const PGresult *result, int row,
+						GiEntry *entry);
+extern char *gi_rows_literal(const GiIndex *index, List *entries, bool whole);
+
+/* remote_sql.c: names, and pieces of SQL */
+extern char *gi_expand(const char *sql, ...);
+extern char *gi_remote_owner_tag(void);
+extern char *gi_remote_name(const GiIndex *index, const char *kind,
+							int number);
+extern char *gi_type_sql(Oid type);
+extern char *gi_operator_sql(Oid oid);
+extern char *gi_order_sql(const GiIndex *index, int from, int to,
+						  bool backward);
+extern char *gi_same_row_sql(const GiIndex *index);
+extern char *gi_same_key_sql(const GiIndex *index);
+
+/* remote_types.c: making a server order values as the coordinator does */
+extern char **gi_remote_column_types(const GiIndex *index, int server);
+
+/* remote_tables.c */
+extern void gi_remote_tables_create(const GiIndex *index, int server);
+extern char *gi_remote_tables_literal(const GiIndex *index, int server);
+extern int64 gi_remote_size(const GiIndex *index, int partition);
+
+/* seal.c: noticing that a server has lost data */
+extern void gi_remote_create(GiIndex *index);
+extern char *gi_seal_query(const GiIndex *index, int server);
+extern bool gi_seal_matches(const GiIndex *index, int server,
+							const PGresult *result);
+extern bool gi_seal_is_free(GiConn *conn, const char *name);
+extern void gi_seals_renew(const GiIndex *index);
+
+/* remote_query.c */
+extern bool gi_condition_is_local(const GiIndex *index,
+								  const GiCondition *condition);
+extern char *gi_remote_query(const GiRequest *request, int partition,
+							 List **params);
+
+/* remote_scan.c */
+extern bool gi_remote_streams(const GiRequest *request, List **streams);
+
+/* remote_write.c */
+extern const GiStoreMethods gi_remote_methods;
+
+#endif /* GI_SERVERS_H */

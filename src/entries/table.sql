@@ -1,0 +1,19 @@
+-- One index partition on an index server.
+--
+-- The predicate of the ordering index keeps the planner from using it for
+-- anything but the queries that state it.
+DROP TABLE IF EXISTS {table} CASCADE;
+
+CREATE TABLE {table} (
+    {columns},
+    member integer,
+    version bigint,
+    rival integer,
+    PRIMARY KEY (member, {row_key})
+);
+
+CREATE INDEX ON {table} ({key_order}, {row_order}, member) WHERE version IS NOT NULL;
+
+CREATE FUNCTION {function}(removals {table}[], additions {table}[], probe boolean, claim boolean)
+    RETURNS TABLE (item integer, place tid, writer xid, entry {table})
+    LANGUAGE plpgsql AS {body};
