@@ -161,6 +161,13 @@ narrow_partition(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel)
 void
 gi_narrow(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel)
 {
+	/* The planner hook of routed scans may start over */
+	if (planning->glob != root->glob)
+	{
+		planning->glob = root->glob;
+		planning->probes = planning->levels = NIL;
+	}
+
 	if (rel->reloptkind == RELOPT_OTHER_MEMBER_REL)
 		narrow_partition(planning, root, rel);
 	else if (rel->part_scheme != NULL && enable_partition_pruning &&
