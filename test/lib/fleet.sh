@@ -4,6 +4,15 @@
 # share the shards between them, and one for the index servers.  Unlike those of
 # the tests they keep fsync on, and reach each other by TCP with a password.
 
+# Prints what a server stores for a password.  A random password needs no
+# stretching, which would make each of thousands of connections slow to open.
+scram_secret() {
+	PASSWORD=$1 perl -MDigest::SHA=hmac_sha256,sha256 -MMIME::Base64 -e '
+		my $key = hmac_sha256("salt\0\0\0\1", $ENV{PASSWORD});
+		printf q{SCRAM-SHA-256$1:%s$%s:%s}, map { encode_base64($_, "") }
+			"salt", sha256(hmac_sha256("Client Key", $key)), hmac_sha256("Server Key", $key)'
+}
+
 # fleet_start [SETTING...]
 #
 # Leaves libpq's variables pointing at the coordinator, which has the functions
@@ -16,7 +25,7 @@ fleet_start() {
 
 	for name in shards{1..4} entries; do
 		server_start "$name" "$@"
-		psql -Xq <<<"ALTER ROLE CURRENT_USER PASSWORD '$password'"
+		psql -Xq <<<"ALTER ROLE CURRENT_USER PASSWORD '$(scram_secret "$password")'"
 		ports+=("$PGPORT")
 	done
 	server_start coordinator "$@" "shared_preload_libraries = 'global_index'"

@@ -2,6 +2,9 @@
 
 SET search_path = regress;
 
+-- The benchmark drops the schema "public" between its sections.
+ALTER EXTENSION postgres_fdw SET SCHEMA regress;
+
 CREATE TABLE fleet AS SELECT string_to_array(:'ports', ' ') AS ports, :'password'::text AS password;
 
 -- Makes a database on the given server of the fleet, and a foreign server for it.

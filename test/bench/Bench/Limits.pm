@@ -23,7 +23,7 @@ sub large
 	my $large = Bench::Operations::time_build($db, $rows, 1);
 	my $btree = [ 'building a B-tree', $large->{btree} ];
 	my $result = compare_clients(
-		$db, { rows => $rows, rounds => 11 },
+		$db, { rows => $rows, rounds => 31 },
 		key => Bench::Reads::by_shard_key('listing'),
 		vin => Bench::Reads::by_vin('listing'));
 

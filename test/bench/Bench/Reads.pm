@@ -117,7 +117,7 @@ sub _eight_clients
 {
 	my ($db, $report) = @_;
 	my $result = compare_clients(
-		$db, { clients => 8, rounds => 3, seconds => 1, rest => 0.2 },
+		$db, { clients => 8, rounds => 3, seconds => 1.2, rest => 0.2 },
 		key => by_shard_key('bare'),
 		vin => by_vin('listing'),
 		table => $by_lookup_table,
@@ -186,7 +186,7 @@ sub by_shard_count
 		$db->run("CREATE UNIQUE INDEX ON over$shards USING global (vin)");
 	}
 	$db->settle;
-	my $result = compare_clients($db, { rounds => 11 }, map { $_ => by_vin("over$_") } 4, 128);
+	my $result = compare_clients($db, { rounds => 31 }, map { $_ => by_vin("over$_") } 4, 128);
 
 	$report->ratio([ 'lookup by unique key, 128 shards', $result->{128}{latency} ],
 		[ '4 shards', $result->{4}{latency} ], 1.2);
@@ -207,7 +207,7 @@ sub local_partitions
 		'CREATE UNIQUE INDEX ON parted USING global (vin)',
 		'VACUUM ANALYZE parted');
 	$db->settle;
-	my $result = compare_clients($db, { rounds => 11 }, map { $_ => by_vin($_) } qw(whole parted));
+	my $result = compare_clients($db, { rounds => 31 }, map { $_ => by_vin($_) } qw(whole parted));
 
 	$report->ratio([ 'lookup by unique key, 64 local partitions', $result->{parted}{latency} ],
 		[ 'B-tree on one table', $result->{whole}{latency} ], 1.3);

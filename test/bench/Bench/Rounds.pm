@@ -7,7 +7,7 @@ use warnings FATAL => 'all';
 
 use Bench::Pgbench;
 use Exporter 'import';
-use List::Util qw(max pairkeys pairs sum);
+use List::Util qw(all pairkeys pairs sum);
 use POSIX qw(ceil);
 use Time::HiRes qw(sleep);
 
@@ -47,30 +47,46 @@ sub start_warm
 sub compare_clients
 {
 	my ($db, $options, @variants) = @_;
+	my $seconds = ($options->{seconds} // 0.13) * $db->pace;
+	my %results;
+
+	# Rounds that are too short for a whole transaction are run again, longer.
+	for my $attempt (0 .. 4)
+	{
+		my $rounds = _take_turns($db, { %$options, seconds => $seconds * 4**$attempt }, @variants);
+
+		%results = map { $_ => scalar _summarize(@{ $rounds->{$_} }) } keys %$rounds;
+		return \%results if all { defined } values %results;
+	}
+	die 'no transaction ended in time: ', join(', ', grep { !$results{$_} } keys %results), "\n";
+}
+
+sub _take_turns
+{
+	my ($db, $options, @variants) = @_;
 	my @names = pairkeys @variants;
-	my $seconds = max(($options->{seconds} // 0.35) * $db->pace, 0.02);
 	my %clients = map {
 		$_->key => start_warm($db, %$options, ref $_->value ? %{ $_->value } : (script => $_->value))
 	} pairs @variants;
 
-	for (1 .. $options->{rounds} // 7)
+	for (1 .. $options->{rounds} // 19)
 	{
 		for my $name (@names)
 		{
-			$clients{$name}->measure($seconds);
+			$clients{$name}->measure($options->{seconds});
 			sleep $options->{rest} // 0.005;
 		}
 		@names = reverse @names;
 	}
-	return { map { $_ => _summarize($_, $clients{$_}->finish) } @names };
+	return { map { $_ => [ $clients{$_}->finish ] } @names };
 }
 
 sub _summarize
 {
-	my ($name, @rounds) = @_;
+	my (@rounds) = @_;
 	my @latencies = grep { @$_ } map { $_->{latencies} } @rounds;
 
-	die "no transaction of \"$name\" fitted into a round; raise PACE\n" unless @latencies;
+	return if 2 * @latencies < @rounds;
 	return {
 		latency => median(map { sum(@$_) / @$_ } @latencies),
 		p99 => percentile(0.99, map { @$_ } @latencies),

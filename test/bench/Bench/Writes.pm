@@ -87,7 +87,7 @@ sub single_rows
 		my ($work, $script, @targets) = @_;
 		my %targets = @targets;
 		my @tables = grep { exists $targets{$_} } qw(one three async served triggered);
-		my $result = compare_clients($db, { rest => 0.1 }, map { $_ => $script->($_) } 'bare', @tables);
+		my $result = compare_clients($db, { rest => 0.05 }, map { $_ => $script->($_) } 'bare', @tables);
 
 		$report->ratio([ "$work, $labels{$_}", $result->{$_}{latency} ],
 			[ 'no index', $result->{bare}{latency} ], $targets{$_})
@@ -101,7 +101,7 @@ sub single_rows
 		one => 1.1, triggered => undef);
 	$compare->('update the key', sub { update(shift, 'vin') }, one => 1.7, triggered => undef);
 
-	my $result = compare_clients($db, { clients => 8, rounds => 3, seconds => 1, rest => 0.2 },
+	my $result = compare_clients($db, { clients => 8, rounds => 3, seconds => 1.2, rest => 0.2 },
 		map { $_ => _insert($_) } qw(bare one async triggered));
 
 	$report->load('insert, no index (baseline)', $result->{bare}, $result->{bare});
