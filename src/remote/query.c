@@ -316,7 +316,7 @@ gi_command(GiConn *conn, const char *sql)
 	gi_clear(gi_query(conn, sql, 0, NULL));
 }
 
-/* Wait for input on any of the connections, and read it */
+/* Read from the connections until one of them has a result */
 static void
 read_any(List *conns)
 {
@@ -326,6 +326,7 @@ read_any(List *conns)
 	PG_TRY();
 	{
 		GiConn *strictest = linitial(conns);
+		GiConn *ready = NULL;
 		TimestampTz deadline;
 		ListCell *cell;
 		WaitEvent event;
@@ -345,17 +346,23 @@ read_any(List *conns)
 		}
 
 		deadline = deadline_after(strictest->timeout);
-		do
+		while (ready == NULL)
 		{
 			ResetLatch(MyLatch);
 			CHECK_FOR_INTERRUPTS();
 			if (WaitEventSetWait(set, time_left(deadline), &event, 1,
 								 result_event()) == 0)
 				report_silence(strictest);
-		} while (event.user_data == NULL);
+			if (event.user_data == NULL)
+				continue;
 
-		if (!PQconsumeInput(((GiConn *) event.user_data)->pg))
-			gi_remote_error(event.user_data, NULL);
+			ready = event.user_data;
+			if (!PQconsumeInput(ready->pg))
+				gi_remote_error(ready, NULL);
+			if (PQisBusy(ready->pg))
+				ready = NULL;
+			deadline = deadline_after(strictest->timeout);
+		}
 	}
 	PG_FINALLY();
 	{
