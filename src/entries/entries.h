@@ -88,9 +88,17 @@ typedef enum GiSpoolOrder
 extern GiSpool *gi_spool_begin(GiIndex *index, GiSpoolOrder order,
 							   int memory_kb);
 extern void gi_spool_put(GiSpool *spool, const GiEntry *entry, int32 tag);
-/* After the last put.  The entry lasts until the next call; NULL at the end. */
+/*
+ * After the last put.  The entry, which has no tid or xmin, lasts until the
+ * next call; NULL at the end.
+ */
 extern GiEntry *gi_spool_next(GiSpool *spool, int32 *tag);
 extern void gi_spool_end(GiSpool *spool);
+
+/* Have a function see each entry that is read, whoever reads it */
+typedef void (*GiSpoolObserver)(const GiEntry *entry, void *arg);
+extern void gi_spool_observe(GiSpool *spool, GiSpoolObserver observer,
+							 void *arg);
 
 /* Entry tables.  All of this is undone if the transaction aborts. */
 

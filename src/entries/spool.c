@@ -15,41 +15,52 @@
 
 #define BATCH_MEMORY ((Size) 4 * 1024 * 1024)
 
-/* These columns follow those of an entry table */
+/*
+ * A tuple has these columns, then the row key, and then the entry's others.
+ * A sort finds a column quickly only if none before it varies in width.
+ */
 enum
 {
+	SPOOL_VERSION,
+	SPOOL_MEMBER,
 	SPOOL_TAG,
-	SPOOL_PARTITION, /* this and the rest are null unless the entry was read */
-	SPOOL_XMIN,
-	SPOOL_TID,
-	SPOOL_NEXTRA
+	SPOOL_PARTITION,
+	SPOOL_ROW_KEY
 };
 
 struct GiSpool
 {
 	GiIndex *index;
 	MemoryContext context;
-	int extra;			  /* position of the first of those columns */
 	Tuplesortstate *sort; /* exactly one of these two is set */
 	Tuplestorestate *queue;
 	bool sorted;
 	TupleTableSlot *in;
 	TupleTableSlot *out;
-	GiEntry entry;
+	GiEntry *entry;
+	GiSpoolObserver observer;
+	void *observer_arg;
 };
 
-static TupleDesc
-spool_desc(const GiSpool *spool)
+/* Where a column of the index is in a tuple */
+static inline int
+position_of(const GiIndex *index, int column)
 {
-	static const Oid types[SPOOL_NEXTRA] = {INT4OID, INT4OID, XIDOID, TIDOID};
-	TupleDesc desc = CreateTemplateTupleDesc(spool->extra + SPOOL_NEXTRA);
+	return SPOOL_ROW_KEY + column - index->row_key +
+		   (column < index->row_key ? index->ncolumns : 0);
+}
 
-	for (int i = 1; i <= spool->extra; i++)
-		TupleDescCopyEntry(desc, (AttrNumber) i, spool->index->entry_desc,
-						   (AttrNumber) i);
-	for (int i = 0; i < SPOOL_NEXTRA; i++)
-		TupleDescInitEntry(desc, (AttrNumber) (spool->extra + i + 1), NULL,
-						   types[i], -1, 0);
+static TupleDesc
+spool_desc(const GiIndex *index)
+{
+	TupleDesc desc = CreateTemplateTupleDesc(SPOOL_ROW_KEY + index->ncolumns);
+
+	for (int i = 0; i < SPOOL_ROW_KEY; i++)
+		TupleDescInitEntry(desc, (AttrNumber) (i + 1), NULL,
+						   i == SPOOL_VERSION ? INT8OID : INT4OID, -1, 0);
+	for (int i = 0; i < index->ncolumns; i++)
+		TupleDescCopyEntry(desc, (AttrNumber) (position_of(index, i) + 1),
+						   index->entry_desc, (AttrNumber) (i + 1));
 	return desc;
 }
 
@@ -66,7 +77,7 @@ begin_sort(const GiIndex *index, TupleDesc desc, GiSpoolOrder order,
 	Oid *collations = palloc0(n * sizeof(Oid));
 	bool *nulls_first = palloc0(n * sizeof(bool));
 
-	attnums[member] = (AttrNumber) (GI_MEMBER_COLUMN(index) + 1);
+	attnums[member] = SPOOL_MEMBER + 1;
 	operators[member] = Int4LessOperator;
 	for (int i = first, key = by_row ? 1 : 0; i < GI_NORDERED(index);
 		 i++, key++)
@@ -74,7 +85,7 @@ begin_sort(const GiIndex *index, TupleDesc desc, GiSpoolOrder order,
 		int position = gi_ordered_column(index, i);
 		const GiColumn *column = &index->columns[position];
 
-		attnums[key] = (AttrNumber) (position + 1);
+		attnums[key] = (AttrNumber) (position_of(index, position) + 1);
 		operators[key] =
 			gi_column_operator(column, column->type,
 							   column->descending ? BTGreaterStrategyNumber :
@@ -97,10 +108,11 @@ gi_spool_begin(GiIndex *index, GiSpoolOrder order, int memory_kb)
 
 	spool->index = index;
 	spool->context = context;
-	spool->extra = GI_VERSION_COLUMN(index) + 1;
-	desc = spool_desc(spool);
+	spool->entry = gi_entry_create(index, 0, 0);
+	desc = spool_desc(index);
 	spool->in = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
 	spool->out = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+	memset(spool->in->tts_isnull, false, SPOOL_ROW_KEY);
 	if (order == GI_SPOOL_AS_PUT)
 		spool->queue = tuplestore_begin_heap(false, false, memory_kb);
 	else
@@ -112,22 +124,30 @@ gi_spool_begin(GiIndex *index, GiSpoolOrder order, int memory_kb)
 void
 gi_spool_put(GiSpool *spool, const GiEntry *entry, int32 tag)
 {
-	Datum *values = spool->in->tts_values + spool->extra;
-	bool *isnull = spool->in->tts_isnull + spool->extra;
+	TupleTableSlot *slot = ExecClearTuple(spool->in);
 
-	gi_entry_to_slot(spool->index, entry, spool->in);
-	memset(isnull, !ItemPointerIsValid(&entry->tid), SPOOL_NEXTRA);
-	isnull[SPOOL_TAG] = false;
-	values[SPOOL_TAG] = Int32GetDatum(tag);
-	values[SPOOL_PARTITION] = Int32GetDatum(entry->index_partition);
-	values[SPOOL_XMIN] = TransactionIdGetDatum(entry->xmin);
-	values[SPOOL_TID] = PointerGetDatum(&entry->tid);
-	ExecStoreVirtualTuple(spool->in);
+	slot->tts_values[SPOOL_VERSION] = Int64GetDatum(entry->version);
+	slot->tts_values[SPOOL_MEMBER] = Int32GetDatum(entry->member);
+	slot->tts_values[SPOOL_TAG] = Int32GetDatum(tag);
+	slot->tts_values[SPOOL_PARTITION] = Int32GetDatum(entry->index_partition);
+	for (int i = 0; i < spool->index->ncolumns; i++)
+	{
+		slot->tts_values[position_of(spool->index, i)] = entry->values[i];
+		slot->tts_isnull[position_of(spool->index, i)] = entry->isnull[i];
+	}
+	ExecStoreVirtualTuple(slot);
 
 	if (spool->sort != NULL)
-		tuplesort_puttupleslot(spool->sort, spool->in);
+		tuplesort_puttupleslot(spool->sort, slot);
 	else
-		tuplestore_puttupleslot(spool->queue, spool->in);
+		tuplestore_puttupleslot(spool->queue, slot);
+}
+
+void
+gi_spool_observe(GiSpool *spool, GiSpoolObserver observer, void *arg)
+{
+	spool->observer = observer;
+	spool->observer_arg = arg;
 }
 
 static bool
@@ -144,8 +164,8 @@ fetch(GiSpool *spool)
 GiEntry *
 gi_spool_next(GiSpool *spool, int32 *tag)
 {
-	GiEntry *entry = &spool->entry;
-	Datum *values = spool->out->tts_values + spool->extra;
+	GiEntry *entry = spool->entry;
+	TupleTableSlot *slot = spool->out;
 
 	/* The slot frees a tuple that came from disk at the next call */
 	MemoryContext caller = MemoryContextSwitchTo(spool->context);
@@ -155,16 +175,19 @@ gi_spool_next(GiSpool *spool, int32 *tag)
 	if (!found)
 		return NULL;
 
-	memset(entry, 0, sizeof(GiEntry));
-	gi_entry_from_slot(spool->index, spool->out, entry);
-	if (!spool->out->tts_isnull[spool->extra + SPOOL_TID])
+	slot_getallattrs(slot);
+	entry->version = DatumGetInt64(slot->tts_values[SPOOL_VERSION]);
+	entry->member = DatumGetInt32(slot->tts_values[SPOOL_MEMBER]);
+	entry->index_partition = DatumGetInt32(slot->tts_values[SPOOL_PARTITION]);
+	for (int i = 0; i < spool->index->ncolumns; i++)
 	{
-		entry->index_partition = DatumGetInt32(values[SPOOL_PARTITION]);
-		entry->xmin = DatumGetTransactionId(values[SPOOL_XMIN]);
-		entry->tid = *(ItemPointer) DatumGetPointer(values[SPOOL_TID]);
+		entry->values[i] = slot->tts_values[position_of(spool->index, i)];
+		entry->isnull[i] = slot->tts_isnull[position_of(spool->index, i)];
 	}
 	if (tag != NULL)
-		*tag = DatumGetInt32(values[SPOOL_TAG]);
+		*tag = DatumGetInt32(slot->tts_values[SPOOL_TAG]);
+	if (spool->observer != NULL)
+		spool->observer(entry, spool->observer_arg);
 	return entry;
 }
 

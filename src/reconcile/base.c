@@ -74,8 +74,7 @@ static void
 finish_partition(Reader *reader)
 {
 	gi_progress_rows(reader->nrows);
-	if (reader->npartitions > 1)
-		gi_progress_partitions(++reader->nfinished, reader->npartitions);
+	gi_progress_partitions(++reader->nfinished, reader->npartitions);
 }
 
 static void
@@ -301,6 +300,8 @@ gi_scan_base(const GiBaseScan *scan, List *members)
 	reader.row_context = AllocSetContextCreate(
 		CurrentMemoryContext, "global_index base row", ALLOCSET_DEFAULT_SIZES);
 
+	gi_progress_phase(GI_PHASE_SCAN);
+	gi_progress_partitions(0, reader.npartitions);
 	read_streams(&reader, plan_streams(members));
 	foreach (cell, members)
 	{

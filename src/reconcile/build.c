@@ -143,6 +143,8 @@ collect(Build *build, List *members)
 	GiBaseScan scan = {
 		.index = build->index, .visit = collect_row, .arg = build};
 
+	if (members == NIL)
+		return;
 	scan.snapshot = RegisterSnapshot(GetLatestSnapshot());
 	gi_scan_base(&scan, members);
 	UnregisterSnapshot(scan.snapshot);
@@ -258,12 +260,15 @@ judge_clash(List *entries, void *arg)
 	}
 }
 
-/* A spool can be read only once, so this puts another in its place. */
+/*
+ * Check the new keys against each other and against the stored ones.  A spool
+ * can be read only once, so this puts another in its place.
+ */
 static void
-check_keys(Build *build, bool probe)
+check_keys(Build *build)
 {
 	GiClashFinder *finder =
-		gi_clashes_begin(build->index, probe, judge_clash, build);
+		gi_clashes_begin(build->index, true, judge_clash, build);
 	GiSpool *checked = gi_spool_begin(build->index, GI_SPOOL_AS_PUT,
 									  Max(maintenance_work_mem / 4, 64));
 	GiEntry *entry;
@@ -271,7 +276,7 @@ check_keys(Build *build, bool probe)
 
 	while ((entry = gi_spool_next(build->entries, &role)) != NULL)
 	{
-		gi_clashes_put(finder, entry);
+		gi_clashes_put(entry, finder);
 		if (role == ROLE_NEW)
 			gi_spool_put(checked, entry, role);
 	}
@@ -280,12 +285,19 @@ check_keys(Build *build, bool probe)
 	build->entries = checked;
 }
 
+/* With no other members, keys are checked on their way into the store. */
 static void
-load(Build *build, bool empty)
+load(Build *build, bool alone)
 {
-	GiStore *store = gi_store_open(build->index, 0);
+	GiIndex *index = build->index;
+	GiClashFinder *finder = gi_clashes_begin(index, false, judge_clash, build);
+	GiStore *store = gi_store_open(index, 0);
 
-	gi_store_load(store, build->entries, empty);
+	if (alone)
+		gi_spool_observe(build->entries, gi_clashes_put, finder);
+	gi_store_load(store, build->entries,
+				  alone && gi_retired_members(index) == NIL);
+	gi_clashes_end(finder);
 	gi_store_close(store);
 	gi_spool_end(build->entries);
 }
@@ -332,23 +344,21 @@ fill(Build *build, List *members, bool alone)
 	build->entries = gi_spool_begin(index, GI_SPOOL_BY_KEY, 3 * memory);
 	build->row_keys = gi_spool_begin(index, GI_SPOOL_BY_ROW, memory);
 
-	gi_progress_phase(GI_PHASE_SCAN);
-	gi_progress_partitions(0, list_length(members));
 	gi_test_point("build_scan");
 	collect(build, members);
-	gi_progress_partitions(list_length(members), list_length(members));
+
 	if (index->unique && !alone && build->nentries > 0)
 		collect(build, choose_witnesses(build));
 
 	gi_progress_phase(GI_PHASE_SORT);
 	gi_test_point("build_sort");
 	check_row_keys(build);
-	if (index->unique)
-		check_keys(build, !alone);
+	if (index->unique && !alone)
+		check_keys(build);
 
 	gi_progress_phase(GI_PHASE_LOAD);
 	gi_test_point("build_load");
-	load(build, alone && gi_retired_members(index) == NIL);
+	load(build, alone);
 	publish(build, members, as_of);
 }
 

@@ -2,19 +2,29 @@
  * compare.c
  *	  The first pass of a comparison: which rows' entries seem to be wrong?
  *
- * A member's entries and what its rows give are sorted together by row key.
- * For a local partition both come from one snapshot.  A shard shares no
+ * The entries, and what the rows give, are spooled as they come.  Each is also
+ * hashed to a bucket, which keeps the sum of the hashes from one side minus
+ * that from the other.  Only the contents of buckets that do not come to zero
+ * have to be sorted and matched by row key, and usually there are next to none.
+ * The hash is seeded anew each time, so a collision does not repeat itself.
+ *
+ * For a local partition both sides come from one snapshot.  A shard shares no
  * snapshot with the entries, so every row that is being written is a suspect.
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
+#include "common/pg_prng.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "utils/datum.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "reconcile/internal.h"
+
+#define NUM_BUCKETS (256 * 1024)
 
 /* A throttled comparison rests this many milliseconds after each batch */
 #define THROTTLE_PAUSE 5
@@ -23,71 +33,24 @@ typedef enum Source
 {
 	FROM_ROW,
 	FROM_ENTRY,
-	FROM_MISPLACED_ENTRY
+	FROM_MISPLACED_ENTRY,
+	NUM_SOURCES
 } Source;
 
 typedef struct Pass
 {
-	const GiMember *member;
 	const GiComparison *comparison;
-	GiSpool *spool;
+	GiIndex *index;
+	List *members;
+	GiSpool *spool; /* the tag is bucket * NUM_SOURCES + source */
+	uint64 seed;
+	uint64 *balances; /* by bucket */
 	int64 nread;
+	MemoryContext scratch; /* for one row */
+
+	List *suspects; /* of one member, and not yet passed on */
+	MemoryContext batch;
 } Pass;
-
-void
-gi_row_list_begin(GiRowList *list, bool lasting)
-{
-	list->store = tuplestore_begin_heap(false, lasting, work_mem);
-	list->length = 0;
-}
-
-void
-gi_row_list_add(GiRowList *list, const GiIndex *index, List *rows)
-{
-	int natts = index->entry_desc->natts;
-	Datum *values = palloc0(natts * sizeof(Datum));
-	bool *isnull = palloc(natts * sizeof(bool));
-	ListCell *cell;
-
-	for (int i = 0; i < natts; i++)
-		isnull[i] = i < index->row_key || i >= index->ncolumns;
-	foreach (cell, rows)
-	{
-		memcpy(values, ((GiEntry *) lfirst(cell))->values,
-			   index->ncolumns * sizeof(Datum));
-		tuplestore_putvalues(list->store, index->entry_desc, values, isnull);
-		list->length++;
-	}
-}
-
-void
-gi_row_list_clear(GiRowList *list)
-{
-	tuplestore_clear(list->store);
-	list->length = 0;
-}
-
-List *
-gi_row_list_take(GiRowList *list, const GiMember *member)
-{
-	TupleTableSlot *slot = MakeSingleTupleTableSlot(member->index->entry_desc,
-													&TTSOpsMinimalTuple);
-	List *rows = NIL;
-
-	while (list->length > 0 && list_length(rows) < GI_BATCH_ROWS &&
-		   tuplestore_gettupleslot(list->store, true, false, slot))
-	{
-		GiEntry row = {.member = member->id,
-					   .values = slot->tts_values,
-					   .isnull = slot->tts_isnull};
-
-		slot_getallattrs(slot);
-		rows = lappend(rows, gi_entry_copy(member->index, &row));
-		list->length--;
-	}
-	ExecDropSingleTupleTableSlot(slot);
-	return rows;
-}
 
 GiMember *
 gi_member_open(Oid indexoid, int32 id)
@@ -125,7 +88,7 @@ compare_with_bound(const GiIndex *index, const GiEntry *entry,
 static bool
 in_range(const Pass *pass, const GiEntry *entry)
 {
-	const GiIndex *index = pass->member->index;
+	const GiIndex *index = pass->index;
 	const GiRowRange *range = &pass->comparison->range;
 
 	return compare_with_bound(index, entry, range->from, range->nfrom) >= 0 &&
@@ -163,30 +126,106 @@ throttle(Pass *pass)
 	if (++pass->nread % GI_BATCH_ROWS != 0)
 		return;
 	if (AmBackgroundWorkerProcess())
-		yield_to_commands(pass->member);
+		yield_to_commands(linitial(pass->members));
 	if (pass->comparison->throttled)
 		gi_pause(THROTTLE_PAUSE);
 }
 
-static void
-collect_entries(Pass *pass, Snapshot snapshot, MemoryContext scratch)
+/* Of all that gi_entry_identical() compares, and of the member */
+static uint64
+hash_entry(const Pass *pass, const GiEntry *entry)
 {
-	const GiIndex *index = pass->member->index;
-	GiCursor *cursor = gi_cursor_required(
-		index, gi_cursor_open_member(pass->member, snapshot));
+	uint64 hash = hash_bytes_uint32_extended(entry->member, pass->seed);
+
+	for (int i = 0; i < pass->index->ncolumns; i++)
+	{
+		const GiColumn *column = &pass->index->columns[i];
+		Datum value = entry->values[i];
+		char *bytes = DatumGetPointer(value);
+		Datum stored;
+		Size length;
+
+		if (entry->isnull[i])
+		{
+			hash = hash_bytes_uint32_extended(i, hash);
+			continue;
+		}
+		if (column->typbyval)
+		{
+			bytes = (char *) &stored;
+			length = column->typlen;
+			store_att_byval(bytes, value, column->typlen);
+		}
+		else if (column->typlen == -1)
+		{
+			struct varlena *plain = PG_DETOAST_DATUM_PACKED(value);
+
+			bytes = VARDATA_ANY(plain);
+			length = VARSIZE_ANY_EXHDR(plain);
+		}
+		else
+			length = datumGetSize(value, false, column->typlen);
+		hash =
+			hash_bytes_extended((unsigned char *) bytes, (int) length, hash);
+	}
+	return hash;
+}
+
+static void
+collect(Pass *pass, const GiEntry *entry, Source source)
+{
+	uint64 hash = hash_entry(pass, entry);
+	int32 bucket = (int32) (hash % NUM_BUCKETS);
+
+	/* A misplaced entry cancels nothing. */
+	if (source == FROM_ROW)
+		pass->balances[bucket] += hash;
+	else if (source == FROM_ENTRY)
+		pass->balances[bucket] -= hash;
+	else
+		pass->balances[bucket] += pass->seed | 1;
+	gi_spool_put(pass->spool, entry, bucket * NUM_SOURCES + source);
+}
+
+/* Reading the entries of one member visits every page, so all are read at
+ * once. */
+static GiCursor *
+open_entries(const Pass *pass, Snapshot snapshot)
+{
+	if (list_length(pass->members) == 1 && pass->comparison->see_entry == NULL)
+		return gi_cursor_open_member(linitial(pass->members), snapshot);
+	return gi_cursor_open(pass->index, list_make1(NIL), ForwardScanDirection,
+						  snapshot, 0);
+}
+
+static void
+collect_entries(Pass *pass, Snapshot snapshot)
+{
+	const GiComparison *comparison = pass->comparison;
+	GiCursor *cursor =
+		gi_cursor_required(pass->index, open_entries(pass, snapshot));
+	bool *wanted = palloc0(pass->index->table->npartitions * sizeof(bool));
+	ListCell *cell;
 	GiEntry *entry;
+
+	foreach (cell, pass->members)
+		wanted[((GiMember *) lfirst(cell))->partition->position] = true;
 
 	while ((entry = gi_cursor_next(cursor)) != NULL)
 	{
-		MemoryContext caller = MemoryContextSwitchTo(scratch);
+		const GiMember *member = gi_member_get(pass->index, entry->member);
+		MemoryContext caller = MemoryContextSwitchTo(pass->scratch);
 
-		if (in_range(pass, entry))
-			gi_spool_put(pass->spool, entry,
-						 gi_store_well_placed(index, entry) ?
-							 FROM_ENTRY :
-							 FROM_MISPLACED_ENTRY);
+		if (comparison->see_entry != NULL)
+			comparison->see_entry(entry, comparison->arg);
+		if (member != NULL && wanted[member->partition->position] &&
+			in_range(pass, entry))
+			collect(pass, entry,
+					gi_store_well_placed(pass->index, entry) ?
+						FROM_ENTRY :
+						FROM_MISPLACED_ENTRY);
 		MemoryContextSwitchTo(caller);
-		MemoryContextReset(scratch);
+		MemoryContextReset(pass->scratch);
 		throttle(pass);
 	}
 	gi_cursor_close(cursor);
@@ -201,80 +240,133 @@ collect_row(const GiMember *member, GiEntry *entry, TupleTableSlot *row,
 	throttle(pass);
 	if (entry == NULL || !in_range(pass, entry))
 		return;
-	gi_spool_put(pass->spool, entry, FROM_ROW);
-	if (pass->comparison->keys != NULL)
-		gi_spool_put(pass->comparison->keys, entry, 0);
+	collect(pass, entry, FROM_ROW);
+	if (pass->comparison->see_row != NULL)
+		pass->comparison->see_row(entry, pass->comparison->arg);
+}
+
+/* The contents of the unbalanced buckets, by row and tagged with their source */
+static GiSpool *
+sort_unbalanced(const Pass *pass)
+{
+	GiSpool *sorted = gi_spool_begin(pass->index, GI_SPOOL_BY_ROW,
+									 Max(maintenance_work_mem / 2, 64));
+	uint64 imbalance = 0;
+	GiEntry *entry;
+	int32 tag;
+
+	for (int i = 0; i < NUM_BUCKETS; i++)
+		imbalance |= pass->balances[i];
+	while (imbalance != 0 &&
+		   (entry = gi_spool_next(pass->spool, &tag)) != NULL)
+	{
+		if (pass->balances[tag / NUM_SOURCES] != 0)
+			gi_spool_put(sorted, entry, tag % NUM_SOURCES);
+		CHECK_FOR_INTERRUPTS();
+	}
+	gi_spool_end(pass->spool);
+	return sorted;
+}
+
+static void
+flush_suspects(Pass *pass)
+{
+	MemoryContext caller = MemoryContextSwitchTo(pass->batch);
+
+	if (pass->suspects != NIL)
+	{
+		const GiEntry *first = linitial(pass->suspects);
+
+		gi_progress_phase(GI_PHASE_RECHECK);
+		pass->comparison->suspect(gi_member_get(pass->index, first->member),
+								  pass->suspects, pass->comparison->arg);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(pass->batch);
+	pass->suspects = NIL;
+}
+
+static void
+add_suspect(Pass *pass, const GiEntry *row)
+{
+	MemoryContext caller;
+
+	if (pass->suspects != NIL &&
+		(list_length(pass->suspects) == GI_BATCH_ROWS ||
+		 ((GiEntry *) linitial(pass->suspects))->member != row->member))
+		flush_suspects(pass);
+	caller = MemoryContextSwitchTo(pass->batch);
+	pass->suspects = lappend(pass->suspects, gi_entry_copy(pass->index, row));
+	MemoryContextSwitchTo(caller);
 }
 
 /* A row is sound if it comes exactly twice: from each side, and alike. */
 static void
-find_suspects(const Pass *pass, MemoryContext scratch)
+find_suspects(Pass *pass, GiSpool *sorted)
 {
-	const GiIndex *index = pass->member->index;
+	GiIndex *index = pass->index;
+	MemoryContext caller = MemoryContextSwitchTo(pass->scratch);
 	int32 source;
-	GiEntry *entry = gi_spool_next(pass->spool, &source);
-	MemoryContext caller = CurrentMemoryContext;
+	GiEntry *entry = gi_spool_next(sorted, &source);
 
 	while (entry != NULL)
 	{
-		int count[FROM_MISPLACED_ENTRY + 1] = {0};
+		GiEntry *first = gi_entry_copy(index, entry);
+		int count[NUM_SOURCES] = {0};
 		bool alike = true;
-		GiEntry *first;
 
-		MemoryContextSwitchTo(scratch);
-		first = gi_entry_copy(index, entry);
-		for (;;)
+		do
 		{
 			count[source]++;
-			MemoryContextSwitchTo(caller);
-			entry = gi_spool_next(pass->spool, &source);
-			MemoryContextSwitchTo(scratch);
-			if (entry == NULL || gi_compare_rows(index, first, entry) != 0)
-				break;
 			alike &= gi_entry_identical(index, first, entry);
-		}
+			entry = gi_spool_next(sorted, &source);
+		} while (entry != NULL && gi_compare_rows(index, first, entry) == 0);
 
-		if (count[FROM_ROW] > 1)
-			gi_row_key_repeated(pass->member, first);
 		if (!alike || count[FROM_ROW] != 1 || count[FROM_ENTRY] != 1 ||
 			count[FROM_MISPLACED_ENTRY] != 0)
-			gi_row_list_add(pass->comparison->suspects, index,
-							list_make1(first));
-		MemoryContextSwitchTo(caller);
-		MemoryContextReset(scratch);
+			add_suspect(pass, first);
+		MemoryContextReset(pass->scratch);
 		CHECK_FOR_INTERRUPTS();
 	}
+	MemoryContextSwitchTo(caller);
+	flush_suspects(pass);
+	gi_spool_end(sorted);
 }
 
 void
-gi_compare_member(const GiMember *member, const GiComparison *comparison)
+gi_compare(const GiComparison *comparison, List *members)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "global_index comparison",
 							  ALLOCSET_DEFAULT_SIZES);
-	MemoryContext scratch = AllocSetContextCreate(
-		context, "global_index compared row", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	Pass pass = {.member = member, .comparison = comparison};
-	GiBaseScan scan = {.index = member->index,
+	Pass pass = {.comparison = comparison,
+				 .index = comparison->index,
+				 .members = members};
+	GiBaseScan scan = {.index = pass.index,
 					   .range = comparison->range,
 					   .visit = collect_row,
 					   .arg = &pass};
 
-	pass.spool = gi_spool_begin(member->index, GI_SPOOL_BY_ROW,
-								Max(maintenance_work_mem / 4 * 3, 64));
+	pass.spool = gi_spool_begin(pass.index, GI_SPOOL_AS_PUT,
+								Min(work_mem, maintenance_work_mem / 4));
+	pass.seed = pg_prng_uint64(&pg_global_prng_state);
+	pass.balances = palloc0(NUM_BUCKETS * sizeof(uint64));
+	pass.scratch = AllocSetContextCreate(context, "global_index compared row",
+										 ALLOCSET_DEFAULT_SIZES);
+	pass.batch = AllocSetContextCreate(context, "global_index suspects",
+									   ALLOCSET_DEFAULT_SIZES);
+
 	scan.snapshot = RegisterSnapshot(GetLatestSnapshot());
-	gi_progress_phase(GI_PHASE_SCAN);
-	collect_entries(&pass, scan.snapshot, scratch);
+	gi_progress_phase(GI_PHASE_ENTRIES);
+	collect_entries(&pass, scan.snapshot);
 	gi_test_point("compare_entries_read");
-	gi_scan_base(&scan, list_make1(unconstify(GiMember *, member)));
+	gi_scan_base(&scan, members);
 	UnregisterSnapshot(scan.snapshot);
 
 	gi_progress_phase(GI_PHASE_COMPARE);
-	find_suspects(&pass, scratch);
-	gi_spool_end(pass.spool);
-	gi_progress_phase(GI_PHASE_RECHECK);
-	gi_test_point("compare_done");
+	gi_test_point("compare_rows_read");
+	find_suspects(&pass, sort_unbalanced(&pass));
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);

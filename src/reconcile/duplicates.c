@@ -121,8 +121,9 @@ flush_groups(GiClashFinder *finder)
 }
 
 void
-gi_clashes_put(GiClashFinder *finder, const GiEntry *entry)
+gi_clashes_put(const GiEntry *entry, void *arg)
 {
+	GiClashFinder *finder = arg;
 	const GiIndex *index = finder->index;
 	List *last = finder->groups != NIL ? llast(finder->groups) : NIL;
 	MemoryContext caller;
@@ -292,44 +293,19 @@ search_keys(Search *search, GiSpool *keys)
 	GiEntry *entry;
 
 	while ((entry = gi_spool_next(keys, NULL)) != NULL)
-		gi_clashes_put(finder, entry);
+		gi_clashes_put(entry, finder);
 	gi_clashes_end(finder);
 	gi_spool_end(keys);
 }
 
-static void
-note_clash(List *entries, void *arg)
-{
-	gi_spool_put(arg, linitial(entries), 0);
-}
-
-/* Put into "keys" each key that several entries have */
-static void
-walk_entries(GiIndex *index, GiSpool *keys)
-{
-	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	GiCursor *cursor = gi_cursor_required(
-		index, gi_cursor_open(index, list_make1(NIL), ForwardScanDirection,
-							  snapshot, 0));
-	GiClashFinder *finder = gi_clashes_begin(index, false, note_clash, keys);
-	GiEntry *entry;
-
-	while ((entry = gi_cursor_next(cursor)) != NULL)
-		gi_clashes_put(finder, entry);
-	gi_clashes_end(finder);
-	gi_cursor_close(cursor);
-	UnregisterSnapshot(snapshot);
-}
-
 void
-gi_find_duplicates(GiIndex *index, GiSpool *keys, bool whole,
+gi_find_duplicates(GiIndex *index, GiSpool *keys,
 				   void (*report)(const GiFault *fault, void *arg), void *arg)
 {
 	Search search = {.index = index, .report = report, .arg = arg};
 
 	gi_progress_phase(GI_PHASE_DUPLICATES);
-	if (whole)
-		walk_entries(index, keys);
+
 	search_keys(&search, keys);
 }
 

@@ -10,7 +10,6 @@
 #define GI_RECONCILE_INTERNAL_H
 
 #include "storage/lock.h"
-#include "utils/tuplestore.h"
 
 #include "reconcile/reconcile.h"
 
@@ -29,6 +28,7 @@ typedef enum GiPhase
 {
 	GI_PHASE_INSTALL = 2, /* core uses 1 for "initializing" */
 	GI_PHASE_WRITERS,
+	GI_PHASE_ENTRIES,
 	GI_PHASE_SCAN,
 	GI_PHASE_SORT,
 	GI_PHASE_LOAD,
@@ -115,29 +115,21 @@ extern GiConn *gi_member_connect(const GiMember *member);
 
 /* compare.c: the first pass */
 
-/* Row keys, in bounded memory; they outlive the transaction if asked to */
-typedef struct GiRowList
-{
-	Tuplestorestate *store;
-	int64 length; /* rows that have not been taken */
-} GiRowList;
-
-extern void gi_row_list_begin(GiRowList *list, bool lasting);
-extern void gi_row_list_add(GiRowList *list, const GiIndex *index, List *rows);
-extern void gi_row_list_clear(GiRowList *list);
-/* Remove a batch of rows from the front, and return them as GiEntries */
-extern List *gi_row_list_take(GiRowList *list, const GiMember *member);
-
 typedef struct GiComparison
 {
+	GiIndex *index;
 	GiRowRange range;
 	bool throttled;
-	GiRowList *suspects; /* gets the rows whose entries seem wrong */
-	GiSpool *keys;		 /* if not NULL, gets what each base row gives */
+
+	/* Gets the rows whose entries seem wrong, in batches, which do not last */
+	void (*suspect)(const GiMember *member, List *rows, void *arg);
+	void *arg;
+
+	GiSpoolObserver see_row;   /* if set, gets what each row in range gives */
+	GiSpoolObserver see_entry; /* if set, gets all entries, in index order */
 } GiComparison;
 
-extern void gi_compare_member(const GiMember *member,
-							  const GiComparison *comparison);
+extern void gi_compare(const GiComparison *comparison, List *members);
 /* Lock a member's partition; returns the member as it is by then, or NULL */
 extern GiMember *gi_member_open(Oid indexoid, int32 id);
 
@@ -170,15 +162,12 @@ typedef struct GiClashFinder GiClashFinder;
 /* With "probe", each key that is put is also looked up among the entries */
 extern GiClashFinder *gi_clashes_begin(GiIndex *index, bool probe,
 									   GiClashHandler handler, void *arg);
-/* In order of key */
-extern void gi_clashes_put(GiClashFinder *finder, const GiEntry *entry);
+/* A GiSpoolObserver for a GiClashFinder; entries come in order of key */
+extern void gi_clashes_put(const GiEntry *entry, void *arg);
 extern void gi_clashes_end(GiClashFinder *finder);
 
-/*
- * Report the rows that share a key with another, among those that have a key
- * in "keys" (a spool in key order) and, if "whole", among all entries.
- */
-extern void gi_find_duplicates(GiIndex *index, GiSpool *keys, bool whole,
+/* Report the rows that share one of these keys; consumes the sorted spool */
+extern void gi_find_duplicates(GiIndex *index, GiSpool *keys,
 							   void (*report)(const GiFault *fault, void *arg),
 							   void *arg);
 /* Raise the error for a key that keeps a unique index from being built */

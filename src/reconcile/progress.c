@@ -23,6 +23,8 @@ gi_phase_name(int64 phase)
 			return "preparing shards";
 		case GI_PHASE_WRITERS:
 			return "waiting for writers";
+		case GI_PHASE_ENTRIES:
+			return "scanning entries";
 		case GI_PHASE_SCAN:
 			return "scanning partitions";
 		case GI_PHASE_SORT:

@@ -14,6 +14,7 @@
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
+#include "utils/tuplestore.h"
 
 #include "capture/capture.h"
 #include "reconcile/internal.h"
@@ -30,21 +31,84 @@ typedef enum Purpose
 	FOR_SCHEDULE  /* the member is built, and only drift is repaired */
 } Purpose;
 
+/* Row keys, in bounded memory and from one transaction to the next */
+typedef struct RowList
+{
+	Tuplestorestate *store;
+	int64 length; /* rows that have not been taken */
+} RowList;
+
 typedef struct Job
 {
 	Purpose purpose;
 	Oid indexoid;
 	int32 id;
 	Oid partition;
-	int64 epoch;	  /* once set, the job is void if the member has another */
-	GiRowList rows;	  /* to deal with in this round */
-	GiRowList locked; /* and in the next */
+	int64 epoch;	/* once set, the job is void if the member has another */
+	RowList rows;	/* to deal with in this round */
+	RowList locked; /* and in the next */
 	int64 nrepaired;
 	bool reporting; /* the job began the progress report */
 } Job;
 
 /* Each of these runs in a transaction, and returns whether the job goes on */
 typedef bool (*Step)(Job *job, GiMember *member);
+
+static void
+row_list_begin(RowList *list)
+{
+	list->store = tuplestore_begin_heap(false, true, work_mem);
+	list->length = 0;
+}
+
+static void
+row_list_add(RowList *list, const GiIndex *index, List *rows)
+{
+	int natts = index->entry_desc->natts;
+	Datum *values = palloc0(natts * sizeof(Datum));
+	bool *isnull = palloc(natts * sizeof(bool));
+	ListCell *cell;
+
+	for (int i = 0; i < natts; i++)
+		isnull[i] = i < index->row_key || i >= index->ncolumns;
+	foreach (cell, rows)
+	{
+		memcpy(values, ((GiEntry *) lfirst(cell))->values,
+			   index->ncolumns * sizeof(Datum));
+		tuplestore_putvalues(list->store, index->entry_desc, values, isnull);
+		list->length++;
+	}
+}
+
+static void
+row_list_clear(RowList *list)
+{
+	tuplestore_clear(list->store);
+	list->length = 0;
+}
+
+/* Remove a batch of rows from the front, and return them as GiEntries */
+static List *
+row_list_take(RowList *list, const GiMember *member)
+{
+	TupleTableSlot *slot = MakeSingleTupleTableSlot(member->index->entry_desc,
+													&TTSOpsMinimalTuple);
+	List *rows = NIL;
+
+	while (list->length > 0 && list_length(rows) < GI_BATCH_ROWS &&
+		   tuplestore_gettupleslot(list->store, true, false, slot))
+	{
+		GiEntry row = {.member = member->id,
+					   .values = slot->tts_values,
+					   .isnull = slot->tts_isnull};
+
+		slot_getallattrs(slot);
+		rows = lappend(rows, gi_entry_copy(member->index, &row));
+		list->length--;
+	}
+	ExecDropSingleTupleTableSlot(slot);
+	return rows;
+}
 
 static void
 begin_transaction(void)
@@ -125,30 +189,38 @@ await_writers(const Job *job)
 	CommitTransactionCommand();
 }
 
+static void
+queue_suspects(const GiMember *member, List *rows, void *arg)
+{
+	row_list_add(&((Job *) arg)->rows, member->index, rows);
+}
+
 static bool
 compare(Job *job, GiMember *member)
 {
 	GiComparison comparison = {.throttled = job->purpose == FOR_SCHEDULE,
-							   .suspects = &job->rows};
+							   .index = member->index,
+							   .suspect = queue_suspects,
+							   .arg = job};
 
 	if (job->purpose == FOR_SCHEDULE && !gi_member_comparable(member, DEBUG1))
 		return false;
 	job->epoch = member->epoch;
 	job->reporting |= gi_progress_begin(member->index);
-	gi_compare_member(member, &comparison);
+	gi_compare(&comparison, list_make1(member));
 	return true;
 }
 
 static bool
 repair_batch(Job *job, GiMember *member)
 {
-	List *rows = gi_row_list_take(&job->rows, member);
+	List *rows = row_list_take(&job->rows, member);
 	List *locked;
 
 	if (job->purpose == FOR_SCHEDULE)
 		rows = gi_faulty_rows(gi_confirm_faults(member, rows));
 	locked = gi_try_repair(member, rows);
-	gi_row_list_add(&job->locked, member->index, locked);
+	row_list_add(&job->locked, member->index, locked);
 	job->nrepaired += list_length(rows) - list_length(locked);
 	return true;
 }
@@ -173,7 +245,7 @@ repair_all(Job *job)
 {
 	for (int round = 1;; round++)
 	{
-		GiRowList emptied;
+		RowList emptied;
 
 		while (job->rows.length > 0)
 		{
@@ -188,7 +260,7 @@ repair_all(Job *job)
 			return run_step(job, give_up);
 
 		emptied = job->rows;
-		gi_row_list_clear(&emptied);
+		row_list_clear(&emptied);
 		job->rows = job->locked;
 		job->locked = emptied;
 		gi_pause(GI_RETRY_PAUSE);
@@ -226,8 +298,8 @@ rebuild(Job *job)
 {
 	do
 	{
-		gi_row_list_clear(&job->rows);
-		gi_row_list_clear(&job->locked);
+		row_list_clear(&job->rows);
+		row_list_clear(&job->locked);
 		if (run_step(job, install_capture))
 		{
 			await_writers(job);
@@ -277,8 +349,8 @@ run_job(Purpose purpose, Oid indexoid, int32 id)
 	*job = (Job){.purpose = purpose, .indexoid = indexoid, .id = id};
 	GI_SET_LOCKTAG(tag, GI_LOCK_REBUILD, indexoid, id);
 	MemoryContextSwitchTo(context);
-	gi_row_list_begin(&job->rows, true);
-	gi_row_list_begin(&job->locked, true);
+	row_list_begin(&job->rows);
+	row_list_begin(&job->locked);
 	MemoryContextSwitchTo(caller);
 
 	PG_TRY();

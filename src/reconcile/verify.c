@@ -22,15 +22,15 @@
 typedef struct Verification
 {
 	const GiVerifyRequest *request;
-	bool whole;			/* neither a partition nor a range was given */
 	GiSpool *unmatched; /* missing and orphaned entries */
 
 	/*
-	 * For a unique index, the keys to check for duplicates.  The whole index
-	 * is checked among its entries, so then these are only the keys that they
-	 * lack.
+	 * For a unique index, the keys to check for duplicates: those of the rows
+	 * compared.  If that is all rows, it is enough to check the keys that
+	 * several entries have, and those that the entries lack.
 	 */
 	GiSpool *keys;
+	GiClashFinder *clashes; /* NULL unless it is all rows */
 } Verification;
 
 static bool
@@ -219,42 +219,39 @@ note_fault(Verification *verification, const GiFault *fault)
 	else
 		request->report(fault, request->arg);
 
-	/* The entries cannot show that such a key is a duplicate. */
-	if (verification->whole && verification->keys != NULL &&
-		fault->expected != NULL && !fault->repaired)
+	if (verification->clashes != NULL && fault->expected != NULL)
 		gi_spool_put(verification->keys, fault->expected, 0);
 }
 
 static void
-verify_member(Verification *verification, const GiMember *member)
+check_suspects(const GiMember *member, List *rows, void *arg)
 {
-	const GiVerifyRequest *request = verification->request;
-	MemoryContext batch = AllocSetContextCreate(
-		CurrentMemoryContext, "global_index batch", ALLOCSET_DEFAULT_SIZES);
-	GiRowList suspects;
-	GiComparison comparison = {
-		.range = request->range,
-		.suspects = &suspects,
-		.keys = verification->whole ? NULL : verification->keys};
+	Verification *verification = arg;
+	List *faults = gi_confirm_faults(member, rows);
+	ListCell *cell;
 
-	gi_row_list_begin(&suspects, false);
-	gi_compare_member(member, &comparison);
-	while (suspects.length > 0)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(batch);
-		List *faults =
-			gi_confirm_faults(member, gi_row_list_take(&suspects, member));
-		ListCell *cell;
+	if (verification->request->repair)
+		repair_faults(member, faults);
+	foreach (cell, faults)
+		note_fault(verification, lfirst(cell));
+}
 
-		if (request->repair)
-			repair_faults(member, faults);
-		foreach (cell, faults)
-			note_fault(verification, lfirst(cell));
-		MemoryContextSwitchTo(caller);
-		MemoryContextReset(batch);
-	}
-	tuplestore_end(suspects.store);
-	MemoryContextDelete(batch);
+static void
+note_key(const GiEntry *entry, void *arg)
+{
+	gi_spool_put(((Verification *) arg)->keys, entry, 0);
+}
+
+static void
+note_clash(List *entries, void *arg)
+{
+	note_key(linitial(entries), arg);
+}
+
+static void
+note_entry(const GiEntry *entry, void *arg)
+{
+	gi_clashes_put(entry, ((Verification *) arg)->clashes);
 }
 
 /* The next fault that note_fault() put aside; false at the end */
@@ -262,11 +259,8 @@ static bool
 next_unmatched(GiIndex *index, GiSpool *unmatched, GiFault *fault)
 {
 	int32 tag;
-	GiEntry *entry;
+	GiEntry *entry = gi_spool_next(unmatched, &tag);
 
-	do
-		entry = gi_spool_next(unmatched, &tag);
-	while (entry != NULL && gi_member_get(index, entry->member) == NULL);
 	if (entry == NULL)
 		return false;
 	*fault = (GiFault){.problem = (GiProblem) (tag / 2),
@@ -324,53 +318,73 @@ report_unmatched(GiIndex *index, const Verification *verification)
 	gi_spool_end(verification->unmatched);
 }
 
-/* Lock a member's partition.  Returns the member that it has by then, if any. */
-static const GiMember *
-open_partition(const GiMember *member)
+/* The members to compare, as they are once their partitions are locked */
+static List *
+open_members(const GiVerifyRequest *request)
 {
+	const GiTable *table = request->index->table;
+	List *members = NIL;
 	GiIndex *index;
-	GiPartition *partition;
 
-	LockRelationOid(member->partition->relid, AccessShareLock);
-	index = gi_index_get(member->index->oid, false);
-	partition = gi_partition_get(index->table, member->partition->relid);
-	return partition != NULL ? &index->members[partition->position] : NULL;
+	for (int i = 0; i < table->npartitions; i++)
+		if (request->only == NULL || request->only->position == i)
+			LockRelationOid(table->partitions[i].relid, AccessShareLock);
+
+	index = gi_index_get(request->index->oid, false);
+	for (int i = 0; i < index->table->npartitions; i++)
+	{
+		GiMember *member = &index->members[i];
+
+		if ((request->only == NULL ||
+			 request->only->relid == member->partition->relid) &&
+			gi_member_comparable(member, NOTICE))
+			members = lappend(members, member);
+	}
+	return members;
+}
+
+static void
+verify_members(const GiVerifyRequest *request, List *members)
+{
+	GiIndex *index = ((GiMember *) linitial(members))->index;
+	int memory = Max(maintenance_work_mem / 8, 64);
+	Verification verification = {.request = request};
+	GiComparison comparison = {.index = index,
+							   .range = request->range,
+							   .suspect = check_suspects,
+							   .arg = &verification};
+
+	verification.unmatched = gi_spool_begin(index, GI_SPOOL_BY_KEY, memory);
+	verification.keys = gi_spool_begin(index, GI_SPOOL_BY_KEY, memory);
+	if (index->unique && request->only == NULL && request->range.nfrom == 0 &&
+		request->range.nto == 0)
+	{
+		verification.clashes =
+			gi_clashes_begin(index, false, note_clash, &verification);
+		comparison.see_entry = note_entry;
+	}
+	else if (index->unique)
+		comparison.see_row = note_key;
+
+	gi_compare(&comparison, members);
+	report_unmatched(index, &verification);
+	if (verification.clashes != NULL)
+		gi_clashes_end(verification.clashes);
+	gi_find_duplicates(index, verification.keys, request->report,
+					   request->arg);
 }
 
 void
 gi_verify(const GiVerifyRequest *request)
 {
-	GiIndex *index = request->index;
-	int first = request->only != NULL ? request->only->position : 0;
-	int count = request->only != NULL ? 1 : index->table->npartitions;
-	int memory = Max(maintenance_work_mem / 8, 64);
-	Verification verification = {.request = request};
-	bool reporting = gi_progress_begin(index);
+	bool reporting = gi_progress_begin(request->index);
+	List *members;
 
-	verification.whole = request->only == NULL && request->range.nfrom == 0 &&
-						 request->range.nto == 0;
-	verification.unmatched = gi_spool_begin(index, GI_SPOOL_BY_KEY, memory);
-	if (index->unique)
-		verification.keys = gi_spool_begin(index, GI_SPOOL_BY_KEY, memory);
-
-	gi_write_flush(index->table);
+	gi_write_flush(request->index->table);
 	CommandCounterIncrement();
-	for (int i = 0; i < count; i++)
-	{
-		const GiMember *member = open_partition(&index->members[first + i]);
-
-		gi_progress_partitions(i, count);
-		if (member != NULL && gi_member_comparable(member, NOTICE))
-			verify_member(&verification, member);
-	}
-	gi_progress_partitions(count, count);
-
-	/* A member that has been replaced meanwhile has no faults any more. */
-	index = gi_index_get(index->oid, false);
-	report_unmatched(index, &verification);
-	if (index->unique)
-		gi_find_duplicates(index, verification.keys, verification.whole,
-						   request->report, request->arg);
+	members = open_members(request);
+	if (members != NIL)
+		verify_members(request, members);
 	if (reporting)
 		pgstat_progress_end_command();
 }
