@@ -151,10 +151,10 @@ gi_same_key_sql(const GiIndex *index)
 	{
 		const char *name = gi_column_name(index, i);
 
-		/* A B-tree cannot search for IS NOT DISTINCT FROM */
+		/* A B-tree can search for IS NOT DISTINCT FROM only a null */
 		if (index->nulls_not_distinct)
 			appendStringInfo(&sql,
-							 " AND (%s OR t.%s IS NULL AND e.%s IS NULL)",
+							 " AND (%s OR t.%s IS NOT DISTINCT FROM NULL AND e.%s IS NOT DISTINCT FROM NULL)",
 							 equality(index, i), name, name);
 		else
 			appendStringInfo(&sql, " AND %s", equality(index, i));
