@@ -240,10 +240,8 @@ estimate_on_entries(Restating *restating, const GiMatch *match)
 
 static double
 estimate_entries(PlannerInfo *root, const RelOptInfo *rel,
-				 const GiAccess *access, double table_rows)
+				 const GiIndex *index, const GiMatch *match, double table_rows)
 {
-	const GiIndex *index = access->index;
-	const GiMatch *match = access->match;
 	Oid relid = index->table->relid;
 	Restating restating = {root, index, rel->relid, true};
 	double entries;
@@ -313,8 +311,9 @@ gi_cost_access(PlannerInfo *root, const GiAccess *access, Path *path)
 	const RelOptInfo *rel = path->parent;
 	const GiTable *table = access->index->table;
 	double table_rows = rel->nparts == 0 ? rel->tuples : gi_table_rows(table);
-	double entries =
-		clamp_row_est(estimate_entries(root, rel, access, table_rows));
+	double entries = clamp_row_est(
+		estimate_entries(root, rel, access->index, access->match, table_rows));
+	Cost run = 0;
 	Cost per_entry = ENTRY * cpu_tuple_cost + rel->baserestrictcost.per_tuple;
 	Cost startup = rel->baserestrictcost.startup + 100 * cpu_tuple_cost;
 
@@ -335,7 +334,12 @@ gi_cost_access(PlannerInfo *root, const GiAccess *access, Path *path)
 	if (access->index->async || access->match->conditional)
 		startup *= 1.1;
 
-	path->total_cost = startup + contact_cost(access, entries) +
+	/* Conditions on later columns spare no entry from being looked at */
+	if (!access->match->bounded && access->match->clauses != NIL)
+		run = cpu_tuple_cost * estimate_entries(root, rel, access->index,
+												&(GiMatch){NIL}, table_rows);
+
+	path->total_cost = startup + run + contact_cost(access, entries) +
 					   entries * per_entry +
 					   path->rows * path->pathtarget->cost.per_tuple;
 

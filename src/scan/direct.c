@@ -65,11 +65,12 @@ translate(Node *node, void *context)
 	}
 	if (IsA(node, Param))
 	{
-		GiScan *scan = direct->scan;
+		ExprContext *econtext = direct->scan->values_context;
 		bool isnull;
 		Datum value =
-			ExecEvalExpr(ExecInitExpr((Expr *) node, &scan->base.ss.ps),
-						 scan->values_context, &isnull);
+			ExecEvalExpr(ExecInitExprWithParams(
+							 (Expr *) node, econtext->ecxt_param_list_info),
+						 econtext, &isnull);
 
 		return make_constant(node, value, isnull);
 	}

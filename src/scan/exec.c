@@ -129,6 +129,8 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 		scan->attnums = bms_add_member(scan->attnums, lfirst_int(cell));
 	scan->values = ExecInitExprList(scan->plan.values, state);
 	scan->sort_keys = ExecInitExprList(scan->plan.sort_exprs, state);
+	scan->limit_count = ExecInitExpr((Expr *) scan->plan.limit_count, state);
+	scan->limit_offset = ExecInitExpr((Expr *) scan->plan.limit_offset, state);
 	scan->fetched_slot = ExecInitExtraTupleSlot(
 		estate, node->ss.ss_ScanTupleSlot->tts_tupleDescriptor,
 		&TTSOpsVirtual);
@@ -149,15 +151,14 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 
 /* The value of a LIMIT or OFFSET, or -1; the Limit node rejects bad ones */
 static int64
-evaluate_limit(GiScan *scan, Node *expr)
+evaluate_limit(GiScan *scan, ExprState *expr)
 {
 	Datum value;
 	bool isnull;
 
 	if (expr == NULL)
 		return -1;
-	value = ExecEvalExpr(ExecInitExpr((Expr *) expr, &scan->base.ss.ps),
-						 scan->values_context, &isnull);
+	value = ExecEvalExpr(expr, scan->values_context, &isnull);
 	return isnull ? -1 : Min(DatumGetInt64(value), PG_INT64_MAX / 4);
 }
 
@@ -169,8 +170,8 @@ start_execution(GiScan *scan)
 
 	scan->started = true;
 	scan->index = find_index(scan);
-	scan->count = evaluate_limit(scan, scan->plan.limit_count);
-	scan->offset = evaluate_limit(scan, scan->plan.limit_offset);
+	scan->count = evaluate_limit(scan, scan->limit_count);
+	scan->offset = evaluate_limit(scan, scan->limit_offset);
 	scan->offset = Max(scan->offset, 0);
 
 	if (scan->index == NULL)

@@ -30,9 +30,11 @@ typedef struct GiScan
 	GiTable *table;
 	GiIndex *index; /* NULL if it cannot be used after all */
 	Oid roleid;
-	Bitmapset *attnums;	   /* as in the plan */
-	List *values;		   /* ExprStates */
-	List *sort_keys;	   /* ExprStates */
+	Bitmapset *attnums; /* as in the plan */
+	List *values;		/* ExprStates */
+	List *sort_keys;	/* ExprStates */
+	ExprState *limit_count;
+	ExprState *limit_offset;
 	ExprState *entry_qual; /* reads entry_slot; made when first needed */
 	TupleTableSlot *entry_slot;
 	TupleTableSlot *fetched_slot;

@@ -338,17 +338,17 @@ plan_hidden(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 	}
 }
 
-/* Are no paths left that ask a partition, or is one of ours the best? */
+/* Is a routed path the cheapest, in any order or in that of the query? */
 static bool
-is_routed_best(PlannerInfo *root, RelOptInfo *rel, List *paths)
+is_routed_best(PlannerInfo *root, RelOptInfo *rel)
 {
 	Path *sorted = get_cheapest_fractional_path_for_pathkeys(
 		rel->pathlist, root->query_pathkeys, NULL,
 		root->tuple_fraction >= 1 ? root->tuple_fraction / rel->rows :
 									root->tuple_fraction);
 
-	return list_member_ptr(paths, linitial(rel->pathlist)) ||
-		   list_member_ptr(paths, sorted);
+	return IsA(linitial(rel->pathlist), CustomPath) ||
+		   (sorted != NULL && IsA(sorted, CustomPath));
 }
 
 static void
@@ -381,7 +381,7 @@ plan_exposed(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 	 * away and makes new ones from those of the partitions.
 	 */
 	if (paths != NIL && bms_equal(root->all_baserels, rel->relids) &&
-		is_routed_best(root, rel, paths))
+		is_routed_best(root, rel))
 		rel->nparts = 0;
 }
 
