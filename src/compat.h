@@ -131,4 +131,12 @@
 #define gi_set_sort_direction(clause, descending) ((void) (descending))
 #endif
 
+#if PG_VERSION_NUM >= 160000
+#define gi_simple_heap_update(relation, tid, tuple) \
+	simple_heap_update(relation, tid, tuple, &(TU_UpdateIndexes){TU_All})
+#else
+#define gi_simple_heap_update(relation, tid, tuple) \
+	simple_heap_update(relation, tid, tuple)
+#endif
+
 #endif /* GI_COMPAT_H */

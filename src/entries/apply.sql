@@ -39,6 +39,15 @@ BEGIN
         INSERT INTO {table} SELECT * FROM unnest(additions) ON CONFLICT DO NOTHING RETURNING xmin)
     SELECT count(*), min(xmin::text)::xid INTO done, writer FROM added;
 
+    -- Entries that keep their key can keep their place in the B-trees.
+    IF done < cardinality(additions) THEN
+        WITH changed AS (
+            UPDATE {table} t SET {assignments} FROM unnest(additions) e
+            WHERE {same_row} AND coalesce({same_key} OR t.rival IS NULL AND e.rival IS NULL, false)
+            RETURNING t.xmin)
+        SELECT count(*), min(xmin::text)::xid INTO done, writer FROM changed;
+    END IF;
+
     IF done < cardinality(additions) THEN
         FOREACH e IN ARRAY additions LOOP
             LOOP

@@ -188,12 +188,54 @@ delete_current(GiShelf *shelf, TransactionId *blocker)
 	return true;
 }
 
-/* Delete a row's entries from one index partition; returns whether it had any */
+/*
+ * A transaction's snapshot that is older than a split shows a moved entry in
+ * its old place, and would go on doing so after we changed it in the new one.
+ */
+static void
+check_not_moved(const GiIndex *index, GiShelf *shelf)
+{
+	TransactionId xmin = HeapTupleHeaderGetXmin(
+		ExecFetchSlotHeapTuple(shelf->slot, false, NULL)->t_data);
+
+	if (IsolationUsesXactSnapshot() &&
+		!gi_placement_visible(index, GetTransactionSnapshot()) &&
+		!TransactionIdIsCurrentTransactionId(xmin) &&
+		XidInMVCCSnapshot(xmin, GetTransactionSnapshot()))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+			 errmsg(
+				 "could not serialize access due to a concurrent split in global index \"%s\"",
+				 index->name)));
+}
+
+/* Should the tuple in the shelf's slot be kept, to be updated to an entry? */
 static bool
-remove_from(GiStore *store, int partition, const GiEntry *row)
+is_reusable(const GiIndex *index, GiShelf *shelf, const GiEntry *entry,
+			ItemPointer kept)
+{
+	GiEntry stored;
+
+	if (kept == NULL)
+		return false;
+	if (ItemPointerIsValid(kept))
+		return ItemPointerEquals(kept, &shelf->slot->tts_tid);
+	gi_entry_from_slot(index, shelf->slot, &stored);
+	return gi_compare_keys(index, &stored, entry) == 0;
+}
+
+/*
+ * Delete a row's entries from one index partition; returns whether it had any.
+ * If "kept" is given, one that has the same key is only locked, and named
+ * there.
+ */
+static bool
+remove_from(GiStore *store, int partition, const GiEntry *row,
+			ItemPointer kept)
 {
 	GiShelf *shelf = get_shelf(store, partition);
-	bool removed = false;
+	bool found = false;
 	bool finished;
 
 	do
@@ -208,23 +250,33 @@ remove_from(GiStore *store, int partition, const GiEntry *row)
 		while (finished && scan_next(scan, shelf))
 		{
 			blocker = changer(&dirty);
-			finished = !TransactionIdIsValid(blocker) &&
-					   delete_current(shelf, &blocker);
-			removed |= finished;
+			if (TransactionIdIsValid(blocker))
+				finished = false;
+			else if (!is_reusable(store->index, shelf, row, kept))
+				finished = delete_current(shelf, &blocker);
+			else if ((finished = lock_current(shelf, &blocker)))
+				*kept = shelf->slot->tts_tid;
+			if (finished)
+				check_not_moved(store->index, shelf);
+			found |= finished;
 		}
 		end_scan(scan, shelf);
 		wait_for(blocker);
 	} while (!finished);
-	return removed;
+	return found;
 }
 
+/* From all index partitions but "except", which can be -1 */
 static void
-remove_everywhere(GiStore *store, const GiEntry *row)
+remove_everywhere(GiStore *store, const GiEntry *row, int except)
 {
 	if (store->exact)
 		store->index = gi_placement_hold(store->index);
 	for (int i = 0; i < store->index->nindex_partitions; i++)
-		remove_from(store, i, row);
+	{
+		if (i != except)
+			remove_from(store, i, row, NULL);
+	}
 }
 
 static void
@@ -241,14 +293,31 @@ index_tuple(GiShelf *shelf, bool by_row, TupleTableSlot *slot)
 				 UNIQUE_CHECK_NO, false, NULL);
 }
 
+/*
+ * Store an entry, in place of the locked tuple "old" if that is valid.  When
+ * only included columns change, that usually spares the B-trees.
+ */
 static void
-insert_entry(const GiIndex *index, GiShelf *shelf, const GiEntry *entry)
+write_entry(const GiIndex *index, GiShelf *shelf, const GiEntry *entry,
+			ItemPointer old)
 {
+	HeapTuple tuple;
+
 	gi_entry_to_slot(index, entry, shelf->slot);
 	ExecStoreVirtualTuple(shelf->slot);
-	simple_table_tuple_insert(shelf->table, shelf->slot);
-	index_tuple(shelf, false, shelf->slot);
-	index_tuple(shelf, true, shelf->slot);
+	tuple = ExecCopySlotHeapTuple(shelf->slot);
+	if (ItemPointerIsValid(old))
+		gi_simple_heap_update(shelf->table, old, tuple);
+	else
+		simple_heap_insert(shelf->table, tuple);
+
+	shelf->slot->tts_tid = tuple->t_self;
+	if (!HeapTupleIsHeapOnly(tuple))
+	{
+		index_tuple(shelf, false, shelf->slot);
+		index_tuple(shelf, true, shelf->slot);
+	}
+	heap_freetuple(tuple);
 	ExecClearTuple(shelf->slot);
 }
 
@@ -289,12 +358,13 @@ lock_rivals(GiStore *store, GiShelf *shelf, GiEntry *ours, List **conflicts,
 }
 
 /*
- * Insert an entry of a unique index; it is a claim unless conflicts is NULL.
+ * Write an entry of a unique index; it is a claim unless conflicts is NULL.
  * The others take the lock too: a scan can miss an entry that is replaced
  * while it runs.
  */
 static void
-insert_unique(GiStore *store, GiShelf *shelf, GiEntry *entry, List **conflicts)
+write_unique(GiStore *store, GiShelf *shelf, GiEntry *entry, ItemPointer old,
+			 List **conflicts)
 {
 	TransactionId blocker = InvalidTransactionId;
 	LOCKTAG tag;
@@ -312,41 +382,46 @@ insert_unique(GiStore *store, GiShelf *shelf, GiEntry *entry, List **conflicts)
 		wait_for(blocker);
 		LockAcquire(&tag, ExclusiveLock, false, false);
 	}
-	insert_entry(store->index, shelf, entry);
+	write_entry(store->index, shelf, entry, old);
 	LockRelease(&tag, ExclusiveLock, false);
+}
+
+static void
+add_entry(GiStore *store, GiEntry *entry, List **conflicts)
+{
+	GiShelf *shelf = get_shelf(store, gi_entry_partition(store->index, entry));
+	bool unique = gi_entry_claims_key(store->index, entry);
+	ItemPointerData old;
+
+	/* A claim would take the row's old entry for a rival */
+	ItemPointerSetInvalid(&old);
+	if (!store->exact)
+		remove_everywhere(store, entry, shelf->partition);
+	remove_from(store, shelf->partition, entry,
+				unique && conflicts != NULL ? NULL : &old);
+
+	if (unique)
+		write_unique(store, shelf, entry, &old, conflicts);
+	else
+		write_entry(store->index, shelf, entry, &old);
 }
 
 static List *
 local_apply(GiStore *store, List *removals, List *additions, bool claim)
 {
-	GiIndex *index = store->index;
-	bool exact = store->exact && index->nindex_partitions > 1;
 	List *conflicts = NIL;
 	ListCell *cell;
 
 	foreach (cell, removals)
 	{
 		GiEntry *row = lfirst(cell);
+		int home = store->exact ? gi_entry_partition(store->index, row) : -1;
 
-		if (!exact || !remove_from(store, gi_entry_partition(index, row), row))
-			remove_everywhere(store, row);
+		if (home < 0 || !remove_from(store, home, row, NULL))
+			remove_everywhere(store, row, home);
 	}
-
 	foreach (cell, additions)
-	{
-		GiEntry *entry = lfirst(cell);
-		GiShelf *shelf = get_shelf(store, gi_entry_partition(index, entry));
-
-		if (exact)
-			remove_from(store, shelf->partition, entry);
-		else
-			remove_everywhere(store, entry);
-
-		if (gi_entry_claims_key(index, entry))
-			insert_unique(store, shelf, entry, claim ? &conflicts : NULL);
-		else
-			insert_entry(index, shelf, entry);
-	}
+		add_entry(store, lfirst(cell), claim ? &conflicts : NULL);
 	CommandCounterIncrement();
 	return conflicts;
 }

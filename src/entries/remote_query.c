@@ -143,10 +143,9 @@ append_one_range(Builder *builder, int range)
 {
 	List *conditions = list_nth(builder->request->ranges, range);
 
-	appendStringInfo(
-		&builder->sql,
-		"(SELECT %d, ctid, xmin, * FROM %s WHERE version IS NOT NULL", range,
-		builder->table);
+	appendStringInfo(&builder->sql,
+					 "(SELECT %d, ctid, xmin, * FROM %s WHERE " GI_IN_ORDER,
+					 range, builder->table);
 	for (int i = 0; i < list_length(conditions); i++)
 		append_condition(
 			builder, list_nth(conditions, i),
@@ -188,7 +187,8 @@ append_similar_ranges(Builder *builder, List *ranges)
 
 	appendStringInfo(
 		sql,
-		") r, LATERAL (SELECT ctid, xmin, * FROM %s WHERE version IS NOT NULL AND number >= 0",
+		") r, LATERAL (SELECT ctid, xmin, * FROM %s WHERE " GI_IN_ORDER
+		" AND number >= 0",
 		builder->table);
 	for (int i = 0; i < list_length(conditions); i++)
 		append_condition(builder, list_nth(conditions, i),

@@ -153,9 +153,10 @@ gi_same_key_sql(const GiIndex *index)
 
 		/* A B-tree can search for IS NOT DISTINCT FROM only a null */
 		if (index->nulls_not_distinct)
-			appendStringInfo(&sql,
-							 " AND (%s OR t.%s IS NOT DISTINCT FROM NULL AND e.%s IS NOT DISTINCT FROM NULL)",
-							 equality(index, i), name, name);
+			appendStringInfo(
+				&sql,
+				" AND (%s OR t.%s IS NOT DISTINCT FROM NULL AND e.%s IS NOT DISTINCT FROM NULL)",
+				equality(index, i), name, name);
 		else
 			appendStringInfo(&sql, " AND %s", equality(index, i));
 	}

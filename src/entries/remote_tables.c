@@ -38,17 +38,32 @@ column_list(const GiIndex *index, int from, char **types)
 }
 
 static char *
+assignments(const GiIndex *index)
+{
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	for (int i = 0; i < index->ncolumns; i++)
+		appendStringInfoString(&sql,
+							   gi_expand("{name} = e.{name}, ", "name",
+										 gi_column_name(index, i), NULL));
+	appendStringInfoString(&sql, "version = e.version");
+	return sql.data;
+}
+
+static char *
 creation_sql(const GiIndex *index, int partition, char **types)
 {
 	char *table = gi_remote_name(index, "entries", partition);
 	char *keys = gi_order_sql(index, 0, index->nkeys, false);
-	char *body = gi_expand(apply_sql, "table", table, "same_row",
-						   gi_same_row_sql(index), "same_key",
-						   gi_same_key_sql(index), NULL);
+	char *body =
+		gi_expand(apply_sql, "table", table, "same_row",
+				  gi_same_row_sql(index), "assignments", assignments(index),
+				  "same_key", gi_same_key_sql(index), NULL);
 	char *sql = gi_expand(
 		table_sql, "table", table, "columns", column_list(index, 0, types),
-		"row_key", column_list(index, index->row_key, NULL), "key_order", keys,
-		"row_order",
+		"row_key", column_list(index, index->row_key, NULL), "always",
+		GI_IN_ORDER, "key_order", keys, "row_order",
 		gi_order_sql(index, index->row_key, index->ncolumns, false),
 		"function", gi_remote_name(index, "apply", partition), "body",
 		quote_literal_cstr(body), NULL);

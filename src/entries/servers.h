@@ -117,6 +117,10 @@ extern bool gi_seal_is_free(GiConn *conn, const char *name);
 extern void gi_seals_renew(const GiIndex *index);
 
 /* remote_query.c */
+
+/* The predicate of the B-tree in index order: see table.sql */
+#define GI_IN_ORDER "rival IS DISTINCT FROM -1"
+
 extern bool gi_condition_is_local(const GiIndex *index,
 								  const GiCondition *condition);
 extern char *gi_remote_query(const GiRequest *request, int partition,

@@ -1,7 +1,7 @@
 -- One index partition on an index server.
 --
--- The predicate of the ordering index keeps the planner from using it for
--- anything but the queries that state it.
+-- The predicate of the ordering index always holds.  It keeps the planner from
+-- using that index for anything but the queries that state it.
 DROP TABLE IF EXISTS {table} CASCADE;
 
 CREATE TABLE {table} (
@@ -12,7 +12,7 @@ CREATE TABLE {table} (
     PRIMARY KEY (member, {row_key})
 );
 
-CREATE INDEX ON {table} ({key_order}, {row_order}, member) WHERE version IS NOT NULL;
+CREATE INDEX ON {table} ({key_order}, {row_order}, member) WHERE {always};
 
 CREATE FUNCTION {function}(removals {table}[], additions {table}[], probe boolean, claim boolean)
     RETURNS TABLE (item integer, place tid, writer xid, entry {table})
