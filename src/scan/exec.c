@@ -221,7 +221,7 @@ gi_scan_finish(GiScan *scan)
 	scan->merge = NULL;
 	scan->probe = NULL;
 	scan->route = NULL;
-	scan->asked = scan->direct = NULL;
+	scan->asked = scan->direct = scan->vetted = NULL;
 	ReScanExprContext(scan->values_context);
 }
 

@@ -52,6 +52,7 @@ typedef struct GiScan
 	GiProbe *probe;
 	Bitmapset *asked;  /* positions of the partitions that were contacted */
 	Bitmapset *direct; /* of those whose entries are ignored */
+	Bitmapset *vetted; /* of those that the role has a mapping for */
 	GiMerge *merge;
 	List *local_readers;
 } GiScan;
@@ -101,6 +102,18 @@ extern GiProbe *gi_probe_begin(GiScan *scan, List *ranges);
 extern bool gi_probe_skip(GiProbe *probe);
 extern bool gi_probe_next(GiProbe *probe, TupleTableSlot *slot);
 extern void gi_probe_end(GiProbe *probe);
+
+/* cover.c: an entry in place of its row */
+
+/* Would a shard hide some of the rows that the entries stand for? */
+extern bool gi_cover_is_barred(const GiIndex *index);
+/* Raise an error unless the role could reach the partition */
+extern void gi_cover_vet(GiScan *scan, const GiPartition *partition);
+/* Does the entry satisfy the plan's entry_quals? */
+extern bool gi_cover_passes(GiScan *scan, const GiEntry *entry);
+/* Set the slot's values; the columns that the entry lacks are null */
+extern void gi_cover_fill(const GiIndex *index, const GiEntry *entry,
+						  TupleTableSlot *slot);
 
 /* fetch.c: from pointers to rows */
 

@@ -16,14 +16,10 @@
 
 #include "access/htup_details.h"
 #include "executor/executor.h"
-#include "foreign/foreign.h"
 #include "miscadmin.h"
-#include "nodes/makefuncs.h"
-#include "nodes/nodeFuncs.h"
 #include "utils/memutils.h"
 #include "utils/tuplestore.h"
 
-#include "capture/capture.h"
 #include "scan/exec.h"
 
 /* Entries in a first batch; later ones grow while they fit in work_mem */
@@ -47,8 +43,6 @@ struct GiProbe
 	int64 wanted; /* rows that are likely to be enough, or 0 for all */
 	bool bounded; /* no more than those will be asked for */
 
-	Bitmapset *vetted; /* partitions whose entries the role may be shown */
-
 	GiCursor *cursor;		/* NULL once it has no more */
 	const GiMember *member; /* of the last entry */
 	int64 nread;
@@ -66,75 +60,6 @@ struct GiProbe
 	List *held_relids;
 	int next_held;
 };
-
-/* Make a condition read its columns from an entry, as the inner tuple */
-static Node *
-refer_to_entry(Node *node, void *context)
-{
-	const GiScan *scan = context;
-	const GiIndex *index = scan->index;
-	int varno = (int) ((Scan *) scan->base.ss.ps.plan)->scanrelid;
-
-	if (node == NULL)
-		return NULL;
-	for (int i = 0; i < index->ncolumns; i++)
-	{
-		const GiColumn *column = &index->columns[i];
-
-		if (gi_match_column(index, i, varno, node))
-			return applyRelabelType(
-				(Node *) makeVar(INNER_VAR, (AttrNumber) (i + 1), column->type,
-								 column->typmod, column->collation, 0),
-				exprType(node), exprTypmod(node), exprCollation(node),
-				COERCE_IMPLICIT_CAST, -1, false);
-	}
-	return expression_tree_mutator(node, refer_to_entry, context);
-}
-
-/* For this and later executions, as a subplan must be set up only so often */
-static void
-prepare_entry_qual(GiScan *scan)
-{
-	EState *estate = scan->base.ss.ps.state;
-	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
-	Node *quals = (Node *) gi_scan_quals(scan, scan->plan.entry_quals);
-
-	scan->entry_slot = ExecInitExtraTupleSlot(
-		estate, CreateTupleDescCopy(scan->index->entry_desc), &TTSOpsVirtual);
-	scan->entry_qual =
-		ExecInitQual((List *) refer_to_entry(quals, scan), &scan->base.ss.ps);
-	MemoryContextSwitchTo(caller);
-}
-
-static bool
-entry_passes(GiProbe *probe, const GiEntry *entry)
-{
-	ExprContext *econtext = probe->scan->rows_context;
-	TupleTableSlot *slot = probe->scan->entry_slot;
-	int ncolumns = probe->scan->index->ncolumns;
-
-	if (probe->scan->entry_qual == NULL || probe->secured)
-		return true;
-
-	ExecClearTuple(slot);
-	memcpy(slot->tts_values, entry->values, ncolumns * sizeof(Datum));
-	memcpy(slot->tts_isnull, entry->isnull, ncolumns * sizeof(bool));
-	econtext->ecxt_innertuple = ExecStoreVirtualTuple(slot);
-	return ExecQualAndReset(probe->scan->entry_qual, econtext);
-}
-
-/* An entry stands in for its row only for a role that could reach the shard */
-static void
-vet(GiProbe *probe)
-{
-	const GiPartition *partition = probe->member->partition;
-
-	if (!partition->is_foreign ||
-		bms_is_member(partition->position, probe->vetted))
-		return;
-	GetUserMapping(probe->scan->roleid, partition->serverid);
-	probe->vetted = bms_add_member(probe->vetted, partition->position);
-}
 
 static void
 close_cursor(GiProbe *probe)
@@ -157,7 +82,7 @@ next_entry(GiProbe *probe)
 		probe->member = gi_member_get(scan->index, entry->member);
 		if (bms_is_member(probe->member->partition->position, scan->direct))
 			continue;
-		if (entry_passes(probe, entry))
+		if (probe->secured || gi_cover_passes(scan, entry))
 			return entry;
 		InstrCountFiltered1(scan, 1);
 	}
@@ -405,7 +330,7 @@ skip_offset(GiProbe *probe)
 		return;
 	while (probe->nskipped < scan->offset && next_entry(probe) != NULL)
 	{
-		vet(probe);
+		gi_cover_vet(scan, probe->member->partition);
 		probe->nskipped++;
 	}
 }
@@ -446,19 +371,6 @@ attempt(GiProbe *probe)
 	return has_shards && !probe->covering ? collect(probe) : COLLECTED;
 }
 
-/* Would a shard hide some of the rows that the entries stand for? */
-static bool
-has_row_security(const GiIndex *index)
-{
-	for (int i = 0;
-		 index->table->nforeign > 0 && i < index->table->npartitions; i++)
-		if (index->members[i].partition->is_foreign &&
-			index->members[i].state == GI_MEMBER_BUILT &&
-			gi_capture_row_security(&index->members[i]))
-			return true;
-	return false;
-}
-
 static GiProbe *
 create_probe(GiScan *scan, List *ranges)
 {
@@ -478,14 +390,12 @@ create_probe(GiScan *scan, List *ranges)
 
 	probe->secured =
 		(plan->covering || plan->entry_quals != NIL || scan->offset > 0) &&
-		has_row_security(scan->index);
+		gi_cover_is_barred(scan->index);
 	probe->covering = plan->covering && !probe->secured;
 	if (!probe->covering)
 		probe->batch_context =
 			AllocSetContextCreate(CurrentMemoryContext, "global_index batch",
 								  ALLOCSET_DEFAULT_SIZES);
-	if (plan->entry_quals != NIL && scan->entry_qual == NULL)
-		prepare_entry_qual(scan);
 	return probe;
 }
 
@@ -529,24 +439,12 @@ gi_probe_skip(GiProbe *probe)
 static bool
 next_covered(GiProbe *probe, TupleTableSlot *slot)
 {
-	const GiIndex *index = probe->scan->index;
 	GiEntry *entry = next_entry(probe);
 
 	if (entry == NULL)
 		return false;
-	vet(probe);
-
-	memset(slot->tts_isnull, true,
-		   slot->tts_tupleDescriptor->natts * sizeof(bool));
-	for (int i = 0; i < index->ncolumns; i++)
-	{
-		AttrNumber attnum = index->columns[i].attnum;
-
-		if (attnum == 0)
-			continue;
-		slot->tts_values[attnum - 1] = entry->values[i];
-		slot->tts_isnull[attnum - 1] = entry->isnull[i];
-	}
+	gi_cover_vet(probe->scan, probe->member->partition);
+	gi_cover_fill(probe->scan->index, entry, slot);
 	return true;
 }
 
