@@ -17,7 +17,6 @@ use List::Util qw(pairkeys);
 
 my @usual = (
 	reads => \&Bench::Reads::by_alternate_key,
-	shards => \&Bench::Reads::by_shard_count,
 	local => \&Bench::Reads::local_partitions,
 	writes => \&Bench::Writes::single_rows,
 	bulk => \&Bench::Writes::bulk,
@@ -25,7 +24,8 @@ my @usual = (
 	split => \&Bench::Writes::hot_key,
 	build => \&Bench::Operations::build,
 	detach => \&Bench::Operations::detach,
-	worker => \&Bench::Operations::worker);
+	worker => \&Bench::Operations::worker,
+	shards => \&Bench::Reads::by_shard_count);
 my @optional = (
 	large => \&Bench::Limits::large,
 	memory => \&Bench::Limits::memory,
