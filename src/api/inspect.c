@@ -101,10 +101,9 @@ gi_sql_locate(PG_FUNCTION_ARGS)
 
 	InitMaterializedSRF(fcinfo, 0);
 	gi_become(index->table->owner, &saved);
-	cursor = gi_cursor_required(
-		index,
-		gi_cursor_open(index, list_make1(gi_key_range(index, key, isnull, n)),
-					   ForwardScanDirection, GetActiveSnapshot(), 0));
+	cursor = gi_cursor_open_quietly(
+		index, list_make1(gi_key_range(index, key, isnull, n)),
+		GetActiveSnapshot());
 	while ((entry = gi_cursor_next(cursor)) != NULL)
 	{
 		const GiMember *member = gi_member_get(index, entry->member);

@@ -114,18 +114,8 @@ gi_cursor_open(GiIndex *index, List *ranges, ScanDirection direction,
 	return start_cursor(cursor, ranges, true);
 }
 
-GiCursor *
-gi_cursor_open_member(const GiMember *member, Snapshot snapshot)
-{
-	GiCursor *cursor = create_cursor(member->index, snapshot);
-
-	cursor->request.member = member->id;
-	return start_cursor(cursor, member->id != 0 ? list_make1(NIL) : NIL,
-						false);
-}
-
-GiCursor *
-gi_cursor_required(const GiIndex *index, GiCursor *cursor)
+static GiCursor *
+required(const GiIndex *index, GiCursor *cursor)
 {
 	if (cursor == NULL)
 		ereport(
@@ -136,13 +126,41 @@ gi_cursor_required(const GiIndex *index, GiCursor *cursor)
 	return cursor;
 }
 
-/* Read one range, which does not count as traffic, or raise an error */
 GiCursor *
-gi_cursor_open_quietly(GiIndex *index, List *range, Snapshot snapshot)
+gi_cursor_open_member(const GiMember *member, Snapshot snapshot)
 {
-	return gi_cursor_required(index,
-							  start_cursor(create_cursor(index, snapshot),
-										   list_make1(range), false));
+	GiCursor *cursor = create_cursor(member->index, snapshot);
+
+	cursor->request.member = member->id;
+	return required(
+		member->index,
+		start_cursor(cursor, member->id != 0 ? list_make1(NIL) : NIL, false));
+}
+
+GiCursor *
+gi_cursor_open_quietly(GiIndex *index, List *ranges, Snapshot snapshot)
+{
+	return required(
+		index, start_cursor(create_cursor(index, snapshot), ranges, false));
+}
+
+List *
+gi_key_range(const GiIndex *index, const Datum *values, const bool *isnull,
+			 int n)
+{
+	List *range = NIL;
+
+	for (int i = 0; i < n; i++)
+	{
+		GiCondition *condition = palloc0(sizeof(GiCondition));
+
+		condition->column = i;
+		condition->strategy = isnull[i] ? GI_IS_NULL : BTEqualStrategyNumber;
+		condition->type = index->columns[i].type;
+		condition->value = values[i];
+		range = lappend(range, condition);
+	}
+	return range;
 }
 
 /* The heap keeps the greatest on top, so this is the reverse of the order */

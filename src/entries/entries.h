@@ -214,11 +214,20 @@ typedef struct GiCursor GiCursor;
 extern GiCursor *gi_cursor_open(GiIndex *index, List *ranges,
 								ScanDirection direction, Snapshot snapshot,
 								int64 expected);
-/* All entries of one member, in any order */
+
+/*
+ * For maintenance: these do not count as traffic, and an unavailable index
+ * server is an error.  The entries of one member come in any order.
+ */
+extern GiCursor *gi_cursor_open_quietly(GiIndex *index, List *ranges,
+										Snapshot snapshot);
 extern GiCursor *gi_cursor_open_member(const GiMember *member,
 									   Snapshot snapshot);
-/* Pass on a cursor, or raise an error if it could not be opened */
-extern GiCursor *gi_cursor_required(const GiIndex *index, GiCursor *cursor);
+
+/* The range, for gi_cursor_open(), of the entries with these n leading values */
+extern List *gi_key_range(const GiIndex *index, const Datum *values,
+						  const bool *isnull, int n);
+
 /* The entry lasts until the next call; NULL at the end */
 extern GiEntry *gi_cursor_next(GiCursor *cursor);
 extern void gi_cursor_close(GiCursor *cursor);

@@ -163,7 +163,8 @@ List *
 gi_hot_keys(GiIndex *index, int top, Snapshot snapshot)
 {
 	Survey survey = {.index = index, .top = top};
-	GiCursor *cursor = gi_cursor_open_quietly(index, NIL, snapshot);
+	GiCursor *cursor =
+		gi_cursor_open_quietly(index, list_make1(NIL), snapshot);
 	GiHotKey key = {0};
 	GiEntry *entry;
 

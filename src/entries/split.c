@@ -28,23 +28,6 @@ revise_splits(const GiIndex *index, GiSplit *split)
 	return split->ways > 1 ? lappend(splits, split) : splits;
 }
 
-static List *
-range_of(const GiIndex *index, const GiSplit *split)
-{
-	List *range = NIL;
-
-	for (int i = 0; i < index->nhashed; i++)
-	{
-		GiCondition *condition = palloc(sizeof(GiCondition));
-
-		*condition = (GiCondition){
-			i, split->isnull[i] ? GI_IS_NULL : BTEqualStrategyNumber,
-			index->columns[i].type, split->values[i]};
-		range = lappend(range, condition);
-	}
-	return range;
-}
-
 /* The key's entries that the new definition has somewhere else */
 static GiSpool *
 find_movers(GiIndex *before, const GiIndex *after, const GiSplit *split,
@@ -53,8 +36,10 @@ find_movers(GiIndex *before, const GiIndex *after, const GiSplit *split,
 	GiSpool *movers =
 		gi_spool_begin(before, GI_SPOOL_AS_PUT, maintenance_work_mem);
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	List *range =
+		gi_key_range(before, split->values, split->isnull, before->nhashed);
 	GiCursor *cursor =
-		gi_cursor_open_quietly(before, range_of(before, split), snapshot);
+		gi_cursor_open_quietly(before, list_make1(range), snapshot);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	GiEntry *entry;
 

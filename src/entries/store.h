@@ -120,10 +120,6 @@ extern void gi_count_partition(const GiIndex *index, int partition,
 							   bool write);
 extern GiTraffic gi_key_traffic(const GiIndex *index, uint32 hash);
 
-/* cursor.c */
-extern GiCursor *gi_cursor_open_quietly(GiIndex *index, List *range,
-										Snapshot snapshot);
-
 /* tables.c: the tables on the coordinator */
 
 /* An open entry table */

@@ -194,16 +194,14 @@ open_entries(const Pass *pass, Snapshot snapshot)
 {
 	if (list_length(pass->members) == 1 && pass->comparison->see_entry == NULL)
 		return gi_cursor_open_member(linitial(pass->members), snapshot);
-	return gi_cursor_open(pass->index, list_make1(NIL), ForwardScanDirection,
-						  snapshot, 0);
+	return gi_cursor_open_quietly(pass->index, list_make1(NIL), snapshot);
 }
 
 static void
 collect_entries(Pass *pass, Snapshot snapshot)
 {
 	const GiComparison *comparison = pass->comparison;
-	GiCursor *cursor =
-		gi_cursor_required(pass->index, open_entries(pass, snapshot));
+	GiCursor *cursor = open_entries(pass, snapshot);
 	bool *wanted = palloc0(pass->index->table->npartitions * sizeof(bool));
 	ListCell *cell;
 	GiEntry *entry;

@@ -87,9 +87,7 @@ probe_entries(GiClashFinder *finder)
 	}
 
 	/* The ranges are read in the order of the groups. */
-	cursor = gi_cursor_required(
-		index,
-		gi_cursor_open(index, ranges, ForwardScanDirection, snapshot, 0));
+	cursor = gi_cursor_open_quietly(index, ranges, snapshot);
 	cell = list_head(finder->groups);
 	while ((entry = gi_cursor_next(cursor)) != NULL)
 	{
@@ -151,25 +149,6 @@ gi_clashes_end(GiClashFinder *finder)
 {
 	flush_groups(finder);
 	MemoryContextDelete(finder->context);
-}
-
-List *
-gi_key_range(const GiIndex *index, const Datum *values, const bool *isnull,
-			 int n)
-{
-	List *range = NIL;
-
-	for (int i = 0; i < n; i++)
-	{
-		GiCondition *condition = palloc0(sizeof(GiCondition));
-
-		condition->column = i;
-		condition->strategy = isnull[i] ? GI_IS_NULL : BTEqualStrategyNumber;
-		condition->type = index->columns[i].opcintype;
-		condition->value = values[i];
-		range = lappend(range, condition);
-	}
-	return range;
 }
 
 /* Waits for the transactions that are changing the holders' entries */
@@ -337,8 +316,7 @@ gi_refuse_duplicates_of(const GiMember *member)
 	GiSpool *keys =
 		gi_spool_begin(index, GI_SPOOL_BY_KEY, maintenance_work_mem);
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	GiCursor *cursor =
-		gi_cursor_required(index, gi_cursor_open_member(member, snapshot));
+	GiCursor *cursor = gi_cursor_open_member(member, snapshot);
 	GiEntry *entry;
 
 	gi_progress_phase(GI_PHASE_DUPLICATES);

@@ -105,8 +105,4 @@ typedef struct GiVerifyRequest
 /* Compare entries with base rows in this transaction, while writers carry on */
 extern void gi_verify(const GiVerifyRequest *request);
 
-/* The range, for gi_cursor_open(), of the entries with these n leading values */
-extern List *gi_key_range(const GiIndex *index, const Datum *values,
-						  const bool *isnull, int n);
-
 #endif /* GI_RECONCILE_H */
