@@ -12,7 +12,7 @@
 #include "datatype/timestamp.h"
 #include "utils/snapshot.h"
 
-#include "catalog/catalog.h"
+#include "entries/entries.h"
 
 /* Why a partition cannot be skipped */
 typedef enum GiDistrust
@@ -26,23 +26,20 @@ typedef enum GiDistrust
 	GI_DISTRUST_DOUBT,
 	GI_DISTRUST_OWN_WRITE,
 	GI_DISTRUST_STALE,
+	GI_DISTRUST_SERIALIZABLE,
 	GI_DISTRUST_INDEX_SERVER
 } GiDistrust;
 
-/* Hashes of a key, by gi_hash_key(): of all its columns, and of the first */
-typedef struct GiKeyHash
-{
-	uint32 whole;
-	uint32 leading;
-} GiKeyHash;
-
-/* The keys that a read or a claim depends on */
+/*
+ * The keys that a read or a claim depends on, as hashes by gi_hash_key(): of
+ * all key columns where those are known, else of the first.
+ */
 typedef struct GiKeySet
 {
-	bool	everything; /* no bound on the keys */
-	int		nwhole;
+	bool everything; /* no bound on the keys */
+	int nwhole;
 	uint32 *whole; /* sorted */
-	int		nleading;
+	int nleading;
 	uint32 *leading; /* sorted */
 } GiKeySet;
 
@@ -51,8 +48,8 @@ typedef struct GiStatus
 {
 	const char *state;	   /* building, catching_up, ready or passive */
 	TimestampTz watermark; /* as the snapshot sees it; DT_NOBEGIN if unknown */
-	int64		backlog;
-	char	   *last_error; /* or NULL */
+	int64 backlog;
+	char *last_error; /* or NULL */
 } GiStatus;
 
 typedef enum GiCounter
@@ -68,7 +65,8 @@ typedef enum GiCounter
 
 extern void gi_trust_init(void);
 
-/* The coordinator's clock, made never to repeat or go back.  A token is one reading. */
+/* The coordinator's clock, made never to repeat or go back.  A token is one
+ * reading. */
 extern TimestampTz gi_clock(void);
 /* Random, and new whenever shared memory is: transaction IDs may then repeat */
 extern int64 gi_run(void);
@@ -80,20 +78,33 @@ extern TimestampTz gi_trust_horizon(void);
 /* Call on SET TRANSACTION SNAPSHOT */
 extern void gi_trust_snapshot_imported(void);
 /* Has the member been ready, and these keys out of doubt, ever since then? */
-extern GiDistrust gi_trust_check(const GiMember *member, const GiKeySet *keys, TimestampTz since);
+extern GiDistrust gi_trust_check(const GiMember *member, const GiKeySet *keys,
+								 TimestampTz since);
 /* The same for a claim, which commits that are under way do not concern */
-extern GiDistrust gi_trust_check_claim(const GiMember *member, const GiKeySet *keys, TimestampTz since);
-/* The newest watermark that holds for a snapshot, or for the latest if it is NULL */
-extern TimestampTz gi_trust_watermark(const GiMember *member, Snapshot snapshot);
-extern void		   gi_trust_status(const GiMember *member, Snapshot snapshot, GiStatus *status);
+extern GiDistrust gi_trust_check_claim(const GiMember *member,
+									   const GiKeySet *keys,
+									   TimestampTz since);
+/* The newest watermark that holds for a snapshot, or for the latest if it is
+ * NULL */
+extern TimestampTz gi_trust_watermark(const GiMember *member,
+									  Snapshot snapshot);
+extern void gi_trust_status(const GiMember *member, Snapshot snapshot,
+							GiStatus *status);
 extern const char *gi_distrust_name(GiDistrust reason);
 
-/* For writers */
+/* Sort the hashes of a set that was filled */
+extern void gi_key_set_sort(GiKeySet *keys);
 
-/* This transaction changed a key, or any if it is NULL; published at commit */
-extern void gi_doubt_add(const GiMember *member, const GiKeyHash *key);
+/* For whoever changes the entries of a sync index */
+
+/* This transaction changed an entry, or any if it is NULL */
+extern void gi_doubt_add(const GiMember *member, const GiEntry *entry);
+/* It changed rows without their entries, which is as bad as failing */
+extern void gi_doubt_unapplied(const GiMember *member);
+/* It took this many records from the shard's log */
+extern void gi_doubt_note_taken(const GiMember *member, int64 nrecords);
+/* Before any other server commits.  Further calls do nothing. */
 extern void gi_doubt_publish(void);
-extern void gi_doubt_resolve(bool committed);
 
 /* For builds and the worker */
 
@@ -103,15 +114,30 @@ extern void gi_trust_vouch(const GiMember *member, TimestampTz as_of);
 extern void gi_trust_withdraw(const GiMember *member);
 /* The same, because another coordinator holds the shard's lease */
 extern void gi_trust_suspend(const GiMember *member);
-/* Is the member not ready, or does a failed commit keep a key in doubt? */
-extern bool gi_trust_unsettled(const GiMember *member);
+/*
+ * Call before each pass over a built member's log.  Returns whether the member
+ * is not ready, or a failed commit keeps a key in doubt.
+ */
+extern bool gi_trust_prepare(const GiMember *member);
+/* This transaction applies records of the member's log */
+extern void gi_trust_note_apply(const GiMember *member);
 
 /*
- * Every change committed on the shard before "as_of" is in the entries, for
- * snapshots that see "xid".  With "settled", no transaction that failed here
- * before then was still open on the shard.
+ * Every change committed on the shard before "as_of" is in the entries.  With
+ * "settled", no transaction that failed here before then was still open on the
+ * shard.
  */
-extern void gi_trust_advance(const GiMember *member, TimestampTz as_of, TransactionId xid, bool settled);
+extern void gi_trust_advance(const GiMember *member, TimestampTz as_of,
+							 bool settled);
+
+/*
+ * How many records of committed writers the log must hold, at least.  The
+ * worker reports how many it is about to delete.
+ */
+extern int64 gi_trust_outstanding(const GiMember *member);
+extern void gi_trust_acknowledge(const GiMember *member, int64 nrecords);
+
+extern int64 gi_trust_backlog(const GiMember *member);
 extern void gi_trust_set_backlog(const GiMember *member, int64 backlog);
 /* NULL clears the error.  Returns whether it differs from the one before. */
 extern bool gi_trust_set_error(const GiMember *member, const char *message);
@@ -120,7 +146,7 @@ extern void gi_trust_collect(void);
 extern void gi_trust_forget_database(Oid dbid);
 
 /* Counters of an index, since the server started */
-extern void	 gi_count(const GiIndex *index, GiCounter counter, int64 n);
+extern void gi_count(const GiIndex *index, GiCounter counter, int64 n);
 extern int64 gi_counter_value(const GiIndex *index, GiCounter counter);
 
 #endif /* GI_TRUST_H */

@@ -1,0 +1,290 @@
+/*
+ * doubt.c
+ *	  Keys in doubt, from the writer's side.
+ *
+ * From just before the first shard commits until the coordinator has, a shard
+ * may hold rows that the entries do not show.  So a writer publishes the keys
+ * that it changed for that time.  If it fails, they stay until the worker has
+ * repaired the rows.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/memutils.h"
+
+#include "trust/slot.h"
+
+/* A transaction that changes more keys of a member puts all of them in doubt */
+#define MAX_KEYS (GI_NUM_DOUBTS / 4)
+
+/* What this transaction did to one member */
+typedef struct Changes
+{
+	GiSlotKey key;
+	int ndoubts;
+	GiDoubt doubts[MAX_KEYS];
+	int64 ntaken;
+
+	/* Once they are published */
+	GiSlot *slot;
+	bool listed;
+	int16 places[MAX_KEYS];
+} Changes;
+
+static List *all_changes; /* in TopTransactionContext */
+static bool published;
+
+static Changes *
+changes_of(const GiMember *member)
+{
+	MemoryContext caller;
+	Changes *changes;
+
+	Assert(!published);
+	for (int i = list_length(all_changes) - 1; i >= 0; i--)
+	{
+		changes = list_nth(all_changes, i);
+		if (changes->key.member == member->id)
+			return changes;
+	}
+
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	changes = palloc0(sizeof(Changes));
+	changes->key = gi_slot_key(member);
+	all_changes = lappend(all_changes, changes);
+	MemoryContextSwitchTo(caller);
+	return changes;
+}
+
+void
+gi_doubt_add(const GiMember *member, const GiEntry *entry)
+{
+	const GiIndex *index = member->index;
+	GiDoubt doubt = {.state = GI_DOUBT_COMMITTING};
+	Changes *changes;
+
+	/* A local row commits together with its entry. */
+	if (!member->partition->is_foreign || member->id == 0)
+		return;
+
+	changes = changes_of(member);
+	if (changes->doubts[0].any_key)
+		return;
+
+	doubt.xid = GetTopTransactionId();
+	if (entry == NULL || changes->ndoubts == MAX_KEYS)
+	{
+		doubt.any_key = true;
+		changes->ndoubts = 0;
+	}
+	else
+	{
+		gi_hash_key(index, index->nkeys, entry->values, entry->isnull, NULL,
+					&doubt.whole);
+		gi_hash_key(index, 1, entry->values, entry->isnull, NULL,
+					&doubt.leading);
+		for (int i = 0; i < changes->ndoubts; i++)
+			if (changes->doubts[i].whole == doubt.whole &&
+				changes->doubts[i].leading == doubt.leading)
+				return;
+	}
+	changes->doubts[changes->ndoubts++] = doubt;
+}
+
+void
+gi_doubt_unapplied(const GiMember *member)
+{
+	gi_doubt_add(member, NULL);
+	if (member->id != 0)
+		changes_of(member)->doubts[0].failed = true;
+}
+
+void
+gi_doubt_note_taken(const GiMember *member, int64 nrecords)
+{
+	if (member->id != 0 && nrecords > 0)
+		changes_of(member)->ntaken += nrecords;
+}
+
+static void
+forget(GiSlot *slot, TimestampTz resolved, bool failed)
+{
+	slot->forgotten = Max(slot->forgotten, resolved);
+	if (failed)
+		slot->forgotten_failure = Max(slot->forgotten_failure, resolved);
+}
+
+/* Take the place of the next doubt that is resolved; there must be one */
+static int16
+place_doubt(GiSlot *slot, const GiDoubt *doubt)
+{
+	int place;
+
+	do
+	{
+		place = slot->next_doubt;
+		slot->next_doubt = (place + 1) % GI_NUM_DOUBTS;
+	} while (slot->doubts[place].state != GI_DOUBT_RESOLVED);
+
+	forget(slot, slot->doubts[place].time, slot->doubts[place].failed);
+	slot->doubts[place] = *doubt;
+	slot->nunresolved++;
+	return (int16) place;
+}
+
+static void
+publish(Changes *changes)
+{
+	GiSlot *slot = changes->slot;
+
+	if (slot == NULL)
+	{
+		++*gi_slotless_committers;
+		return;
+	}
+
+	slot->ncommitters++;
+	changes->listed = slot->nunresolved + changes->ndoubts <= GI_NUM_DOUBTS;
+	for (int i = 0; changes->listed && i < changes->ndoubts; i++)
+		changes->places[i] = place_doubt(slot, &changes->doubts[i]);
+	if (!changes->listed)
+		slot->nunlisted++;
+	gi_slot_changed(slot);
+}
+
+void
+gi_doubt_publish(void)
+{
+	ListCell *cell;
+
+	if (published || all_changes == NIL)
+		return;
+
+	gi_test_point("before_doubt");
+	LWLockAcquire(gi_slots_lock, LW_EXCLUSIVE);
+	foreach (cell, all_changes)
+		((Changes *) lfirst(cell))->slot =
+			gi_slot_enter(&((Changes *) lfirst(cell))->key);
+	foreach (cell, all_changes)
+		publish(lfirst(cell));
+	published = true;
+	LWLockRelease(gi_slots_lock);
+	gi_test_point("after_doubt");
+}
+
+static void
+resolve(GiSlot *slot, GiDoubt *doubt, TimestampTz now)
+{
+	doubt->state = GI_DOUBT_RESOLVED;
+	doubt->time = slot->last_resolved = now;
+	slot->nunresolved--;
+}
+
+static void
+conclude(const Changes *changes, bool committed, TimestampTz now)
+{
+	GiSlot *slot = changes->slot;
+	bool failed = !committed || changes->doubts[0].failed;
+
+	if (slot == NULL)
+	{
+		--*gi_slotless_committers;
+		return;
+	}
+
+	for (int i = 0; changes->listed && i < changes->ndoubts; i++)
+	{
+		GiDoubt *doubt = &slot->doubts[changes->places[i]];
+
+		if (!failed)
+		{
+			resolve(slot, doubt, now);
+			continue;
+		}
+		doubt->state = GI_DOUBT_FAILED;
+		doubt->failed = true;
+		doubt->time = now;
+		slot->nfailed++;
+	}
+
+	if (!changes->listed)
+	{
+		slot->nunlisted--;
+		if (failed)
+			slot->unlisted_failure = now;
+		else
+			slot->forgotten = slot->last_resolved = now;
+	}
+
+	if (committed)
+		slot->outstanding += changes->ntaken;
+	slot->ncommitters--;
+	gi_slot_changed(slot);
+}
+
+void
+gi_doubt_settle(GiSlot *slot, TimestampTz as_of)
+{
+	TimestampTz now = gi_clock();
+
+	for (int i = 0; i < GI_NUM_DOUBTS && slot->nfailed > 0; i++)
+	{
+		GiDoubt *doubt = &slot->doubts[i];
+
+		if (doubt->state == GI_DOUBT_FAILED && doubt->time < as_of)
+		{
+			resolve(slot, doubt, now);
+			slot->nfailed--;
+		}
+	}
+
+	if (slot->unlisted_failure != 0 && slot->unlisted_failure < as_of)
+	{
+		slot->unlisted_failure = 0;
+		slot->last_resolved = now;
+		forget(slot, now, true);
+	}
+}
+
+/* By now other backends already see this transaction as ended */
+static void
+at_transaction_end(XactEvent event, void *arg)
+{
+	ListCell *cell;
+
+	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT &&
+		event != XACT_EVENT_PREPARE)
+		return;
+
+	if (published)
+	{
+		TimestampTz now;
+
+		LWLockAcquire(gi_slots_lock, LW_EXCLUSIVE);
+		now = gi_clock();
+		foreach (cell, all_changes)
+			conclude(lfirst(cell), event == XACT_EVENT_COMMIT, now);
+		LWLockRelease(gi_slots_lock);
+	}
+	all_changes = NIL;
+	published = false;
+}
+
+/* Too much doubt is safe, but a count of records has to be a lower bound */
+static void
+at_subtransaction_end(SubXactEvent event, SubTransactionId subxact,
+					  SubTransactionId parent, void *arg)
+{
+	ListCell *cell;
+
+	if (event == SUBXACT_EVENT_ABORT_SUB)
+		foreach (cell, all_changes)
+			((Changes *) lfirst(cell))->ntaken = 0;
+}
+
+void
+gi_doubt_init(void)
+{
+	RegisterXactCallback(at_transaction_end, NULL);
+	RegisterSubXactCallback(at_subtransaction_end, NULL);
+}

@@ -1,0 +1,307 @@
+/*
+ * progress.c
+ *	  How far a member has got: its readiness, watermarks, backlog and error.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "mb/pg_wchar.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "trust/slot.h"
+
+/* These two return with the lock held, even if there is no slot */
+
+static const GiSlot *
+lock_to_read(const GiMember *member)
+{
+	GiSlotKey key = gi_slot_key(member);
+
+	LWLockAcquire(gi_slots_lock, LW_SHARED);
+	return gi_slot_find(&key);
+}
+
+static GiSlot *
+lock_to_change(const GiMember *member)
+{
+	GiSlotKey key = gi_slot_key(member);
+
+	LWLockAcquire(gi_slots_lock, LW_EXCLUSIVE);
+	return member->id != 0 ? gi_slot_enter(&key) : NULL;
+}
+
+static bool
+is_ready(const GiSlot *slot, const GiMember *member)
+{
+	return slot != NULL && slot->stage == gi_stage_of(member) &&
+		   slot->ready_since != DT_NOEND;
+}
+
+/* Only a pass over the log that starts after this makes it ready again */
+static void
+withdraw(GiSlot *slot)
+{
+	slot->ready_since = DT_NOEND;
+	slot->withdrawn_at = gi_clock();
+	slot->suspended = false;
+	gi_slot_changed(slot);
+	pg_write_barrier();
+}
+
+static void
+begin_stage(GiSlot *slot, const GiMember *member)
+{
+	withdraw(slot);
+	if (slot->stage / 2 != member->epoch)
+	{
+		slot->nwatermarks = 0;
+		slot->outstanding = Min(slot->outstanding, 0);
+	}
+	slot->stage = gi_stage_of(member);
+}
+
+static void
+add_watermark(GiSlot *slot, TimestampTz as_of)
+{
+	GiWatermark *newest =
+		&slot->watermarks[(slot->nwatermarks - 1) % GI_NUM_WATERMARKS];
+
+	if (slot->nwatermarks > 0 && newest->xid == slot->applier)
+		newest->as_of = Max(newest->as_of, as_of);
+	else
+		slot->watermarks[slot->nwatermarks++ % GI_NUM_WATERMARKS] =
+			(GiWatermark){as_of, gi_clock(), slot->applier};
+}
+
+/* Readers check for themselves that their snapshot sees the build */
+void
+gi_trust_vouch(const GiMember *member, TimestampTz as_of)
+{
+	GiSlot *slot = lock_to_change(member);
+
+	if (slot != NULL)
+	{
+		begin_stage(slot, member);
+		add_watermark(slot, as_of);
+		slot->ready_since = as_of;
+		gi_slot_changed(slot);
+	}
+	LWLockRelease(gi_slots_lock);
+}
+
+static void
+withdraw_member(const GiMember *member, bool suspend)
+{
+	GiSlot *slot;
+
+	if (!member->partition->is_foreign)
+		return;
+
+	slot = lock_to_change(member);
+	if (slot != NULL)
+	{
+		withdraw(slot);
+		slot->suspended = suspend;
+	}
+	LWLockRelease(gi_slots_lock);
+}
+
+void
+gi_trust_withdraw(const GiMember *member)
+{
+	withdraw_member(member, false);
+}
+
+void
+gi_trust_suspend(const GiMember *member)
+{
+	withdraw_member(member, true);
+}
+
+bool
+gi_trust_prepare(const GiMember *member)
+{
+	GiSlot *slot = lock_to_change(member);
+	bool unsettled = false;
+
+	if (slot != NULL)
+	{
+		if (slot->stage != gi_stage_of(member))
+			begin_stage(slot, member);
+		unsettled = slot->ready_since == DT_NOEND || slot->nfailed > 0 ||
+					slot->unlisted_failure != 0;
+	}
+	LWLockRelease(gi_slots_lock);
+	return unsettled;
+}
+
+void
+gi_trust_note_apply(const GiMember *member)
+{
+	TransactionId xid = GetTopTransactionId();
+	GiSlot *slot = lock_to_change(member);
+
+	if (slot != NULL)
+		slot->applier = xid;
+	LWLockRelease(gi_slots_lock);
+}
+
+void
+gi_trust_advance(const GiMember *member, TimestampTz as_of, bool settled)
+{
+	GiSlot *slot = lock_to_change(member);
+
+	if (slot != NULL && slot->stage == gi_stage_of(member) &&
+		as_of > slot->withdrawn_at)
+	{
+		slot->suspended = false;
+		if (settled)
+			gi_doubt_settle(slot, as_of);
+		if (settled && slot->ready_since == DT_NOEND)
+			slot->ready_since = gi_clock();
+		if (slot->ready_since != DT_NOEND)
+			add_watermark(slot, as_of);
+		gi_slot_changed(slot);
+	}
+	LWLockRelease(gi_slots_lock);
+}
+
+static TimestampTz
+visible_watermark(const GiSlot *slot, const GiMember *member,
+				  Snapshot snapshot)
+{
+	if (slot == NULL || slot->stage / 2 != member->epoch)
+		return DT_NOBEGIN;
+
+	for (uint64 age = 1; age <= Min(slot->nwatermarks, GI_NUM_WATERMARKS);
+		 age++)
+	{
+		const GiWatermark *mark =
+			&slot->watermarks[(slot->nwatermarks - age) % GI_NUM_WATERMARKS];
+
+		/* An ID that is old enough to have wrapped around passes the last
+		 * test. */
+		if (snapshot == NULL || !XidInMVCCSnapshot(mark->xid, snapshot) ||
+			mark->recorded < gi_trust_horizon())
+			return mark->as_of;
+	}
+	return DT_NOBEGIN;
+}
+
+TimestampTz
+gi_trust_watermark(const GiMember *member, Snapshot snapshot)
+{
+	TimestampTz watermark =
+		visible_watermark(lock_to_read(member), member, snapshot);
+
+	LWLockRelease(gi_slots_lock);
+	return watermark;
+}
+
+static const char *
+state_name(const GiSlot *slot, const GiMember *member)
+{
+	if (member->state == GI_MEMBER_PASSIVE ||
+		(slot != NULL && slot->suspended))
+		return "passive";
+	if (member->state == GI_MEMBER_BUILDING)
+		return "building";
+	return !member->partition->is_foreign || is_ready(slot, member) ?
+			   "ready" :
+			   "catching_up";
+}
+
+void
+gi_trust_status(const GiMember *member, Snapshot snapshot, GiStatus *status)
+{
+	const GiSlot *slot = lock_to_read(member);
+
+	*status =
+		(GiStatus){.state = state_name(slot, member), .watermark = DT_NOBEGIN};
+	if (member->state == GI_MEMBER_BUILT && member->partition->is_foreign)
+		status->watermark = visible_watermark(slot, member, snapshot);
+	else if (member->state == GI_MEMBER_BUILT)
+		status->watermark = snapshot != NULL && IsolationUsesXactSnapshot() ?
+								gi_trust_horizon() :
+								gi_clock();
+
+	if (slot != NULL)
+	{
+		status->backlog = slot->backlog;
+		if (slot->last_error[0] != '\0')
+			status->last_error = pstrdup(slot->last_error);
+	}
+	else if (member->partition->is_foreign && gi_slots_are_full())
+		status->last_error = pstrdup(
+			"there is no room for this partition: raise global_index.max_members");
+	LWLockRelease(gi_slots_lock);
+}
+
+int64
+gi_trust_outstanding(const GiMember *member)
+{
+	GiSlot *slot = lock_to_change(member);
+	int64 outstanding = 0;
+
+	/* Writers count too few if in doubt, and only after their commit. */
+	if (slot != NULL && slot->outstanding < 0 && slot->ncommitters == 0)
+		slot->outstanding = 0;
+	if (slot != NULL)
+		outstanding = slot->outstanding;
+	LWLockRelease(gi_slots_lock);
+	return outstanding;
+}
+
+void
+gi_trust_acknowledge(const GiMember *member, int64 nrecords)
+{
+	GiSlot *slot = lock_to_change(member);
+
+	if (slot != NULL)
+		slot->outstanding -= nrecords;
+	LWLockRelease(gi_slots_lock);
+}
+
+int64
+gi_trust_backlog(const GiMember *member)
+{
+	const GiSlot *slot = lock_to_read(member);
+	int64 backlog = slot != NULL ? slot->backlog : 0;
+
+	LWLockRelease(gi_slots_lock);
+	return backlog;
+}
+
+void
+gi_trust_set_backlog(const GiMember *member, int64 backlog)
+{
+	GiSlot *slot = lock_to_change(member);
+
+	if (slot != NULL)
+		slot->backlog = backlog;
+	LWLockRelease(gi_slots_lock);
+}
+
+bool
+gi_trust_set_error(const GiMember *member, const char *message)
+{
+	GiSlotKey key = gi_slot_key(member);
+	char clipped[GI_ERROR_LENGTH] = "";
+	GiSlot *slot;
+	bool differs;
+
+	if (message != NULL)
+		memcpy(
+			clipped, message,
+			pg_mbcliplen(message, (int) strlen(message), GI_ERROR_LENGTH - 1));
+
+	LWLockAcquire(gi_slots_lock, LW_EXCLUSIVE);
+	slot = message != NULL && member->id != 0 ? gi_slot_enter(&key) :
+												gi_slot_find(&key);
+	differs = slot != NULL && strcmp(slot->last_error, clipped) != 0;
+	if (differs)
+		strlcpy(slot->last_error, clipped, GI_ERROR_LENGTH);
+	LWLockRelease(gi_slots_lock);
+	return differs;
+}

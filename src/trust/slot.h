@@ -1,0 +1,125 @@
+/*
+ * slot.h
+ *	  A member's state in shared memory.  Private to this part.
+ *
+ * Times are readings of gi_clock().  One lock guards all slots.
+ */
+#ifndef GI_SLOT_H
+#define GI_SLOT_H
+
+#include "port/atomics.h"
+#include "storage/lwlock.h"
+
+#include "trust/trust.h"
+
+#define GI_NUM_DOUBTS 256
+#define GI_NUM_WATERMARKS 64
+#define GI_ERROR_LENGTH 400
+
+typedef struct GiSlotKey
+{
+	Oid dbid;
+	Oid indexoid;
+	int32 member;
+} GiSlotKey;
+
+typedef enum GiDoubtState
+{
+	GI_DOUBT_RESOLVED,	 /* the entries are right, since "time" */
+	GI_DOUBT_COMMITTING, /* the writer may have committed on some servers */
+	GI_DOUBT_FAILED		 /* it failed here at "time", and awaits repair */
+} GiDoubtState;
+
+/* A key that one transaction added or removed */
+typedef struct GiDoubt
+{
+	TimestampTz time;
+	uint32 whole;
+	uint32 leading;
+	TransactionId xid;
+	uint8 state;
+	bool any_key; /* there were too many to list */
+	bool failed;  /* stays set once resolved */
+} GiDoubt;
+
+/* A watermark that holds for the snapshots that see a transaction */
+typedef struct GiWatermark
+{
+	TimestampTz as_of;
+	TimestampTz recorded; /* the transaction had ended by then */
+	TransactionId xid;
+} GiWatermark;
+
+typedef struct GiSlot
+{
+	GiSlotKey key;
+	TransactionId creator; /* the member may be visible to it alone */
+
+	/*
+	 * Since when the member has been ready with nothing in doubt, or DT_NOEND.
+	 * This, the key and the stage may be read without the lock.
+	 */
+	pg_atomic_uint64 quiet_since;
+
+	/* Readiness was earned under one epoch and mode, and holds for no other */
+	int64 stage;
+	TimestampTz ready_since; /* DT_NOEND if it is not ready */
+	TimestampTz withdrawn_at;
+	bool suspended;
+
+	GiDoubt doubts[GI_NUM_DOUBTS];
+	int next_doubt;
+	int nunresolved;
+	int nfailed;
+	TimestampTz last_resolved;
+
+	/* Doubt that has no place in the array, and so concerns every key */
+	int nunlisted;				  /* writers that are committing */
+	TimestampTz unlisted_failure; /* the latest that awaits repair, or 0 */
+	TimestampTz forgotten;		  /* the latest resolution */
+	TimestampTz forgotten_failure;
+
+	int ncommitters;
+	int64 outstanding;
+
+	GiWatermark watermarks[GI_NUM_WATERMARKS];
+	uint64 nwatermarks;
+	TransactionId applier; /* the last transaction to apply records */
+
+	int64 backlog;
+	char last_error[GI_ERROR_LENGTH];
+} GiSlot;
+
+/* shared.c */
+
+extern LWLock *gi_slots_lock;
+
+/* Writers that are committing for a member which could not be given a slot */
+extern int *gi_slotless_committers;
+
+extern GiSlotKey gi_slot_key(const GiMember *member);
+extern int64 gi_stage_of(const GiMember *member);
+
+/* With the lock held; exclusively to enter.  NULL if there is none, or no
+ * room. */
+extern GiSlot *gi_slot_find(const GiSlotKey *key);
+extern GiSlot *gi_slot_enter(const GiSlotKey *key);
+extern bool gi_slots_are_full(void);
+
+/* Call after any change to a slot's readiness or doubts */
+extern void gi_slot_changed(GiSlot *slot);
+
+/* Without the lock: has the member been quiet since then?  False if unsure. */
+extern bool gi_slot_is_quiet(const GiMember *member, TimestampTz since);
+
+/* doubt.c */
+
+extern void gi_doubt_init(void);
+/* Resolve the failures from before a time */
+extern void gi_doubt_settle(GiSlot *slot, TimestampTz as_of);
+
+/* check.c */
+
+extern void gi_check_init(void);
+
+#endif /* GI_SLOT_H */
