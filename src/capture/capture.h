@@ -4,12 +4,17 @@
  *
  * A trigger on the shard records each change in the transaction that makes it.
  * A writer on the coordinator takes its own records before it commits, and the
- * worker polls for all of them and then deletes them.
+ * worker polls for all of them and then deletes them.  The log, the trigger
+ * and their functions are together called a capture.
  */
 #ifndef GI_CAPTURE_H
 #define GI_CAPTURE_H
 
+#include "entries/entries.h"
 #include "remote/remote.h"
+
+/* Milliseconds for which a shard stays with an owner that it has not heard of */
+#define GI_LEASE 5000
 
 /* install.c */
 
@@ -31,96 +36,153 @@ typedef enum GiInstallResult
  * Make the shard log the columns of partition->table->attnums.  Over an idle
  * own connection this commits on the shard at once; over a borrowed one it is
  * part of the user's transaction.  When it returns, every change that a new
- * snapshot of the shard does not see will be in the log.  *signature is for
- * the member: it changes whenever the log may have missed something.
+ * snapshot of the shard does not see will be in the log, and stay there until
+ * this transaction ends.  *signature is for the member: it changes whenever
+ * the log may have missed something.
  */
-extern GiInstallResult gi_capture_install(GiConn *conn, const GiPartition *partition, GiInstallMode mode, char **signature);
+extern GiInstallResult gi_capture_install(GiConn *conn,
+										  const GiPartition *partition,
+										  GiInstallMode mode,
+										  char **signature);
+
+/* The shard's half of that, for a caller that builds nothing on the result */
+extern GiInstallResult gi_capture_adjust(GiConn *conn,
+										 const GiPartition *partition,
+										 GiInstallMode mode);
+
+/* Is a member of the partition passive? */
+extern bool gi_capture_is_passive(const GiPartition *partition);
+/* Does an index of the table have direct_writes = refuse? */
+extern bool gi_capture_refuses(const GiTable *table);
+/* Do the table's writers take their records, or leave them to the worker? */
+extern bool gi_capture_is_taken(const GiTable *table);
+
+/*
+ * Keep builds of the partition out until this transaction ends.  Returns false
+ * if one is under way.  Its member is not visible yet, but needs the log.
+ */
+extern bool gi_capture_try_lock(Oid relid);
+/* The builder's side of that lock */
+extern void gi_capture_pin(Oid relid);
+
+/* written.c */
+
+/* This transaction wrote to a foreign table, with that role's user mapping */
+extern void gi_capture_note_write(Oid relid, Oid roleid);
+extern bool gi_capture_wrote_any(void);
+/* The roles that it wrote as, an OID list */
+extern List *gi_capture_writers(const GiPartition *partition);
 
 /*
  * The connection to install and build over: an own one, unless this transaction
  * has written to the partition, and so holds locks and unseen rows there.
  */
 extern GiConn *gi_capture_connection(const GiPartition *partition);
-extern void	   gi_capture_note_write(Oid relid, Oid roleid);
 
-/* Remove from a server the captures of ours that no index uses; returns how many */
+/* sweep.c */
+
+/* Remove from a server the captures of ours that no index uses; returns how
+ * many */
 extern int gi_capture_sweep(Oid serverid, Oid roleid);
+
+/* log.c */
 
 /* An SQL expression for the shard that draws a new version number */
 extern char *gi_capture_next_version(const GiPartition *partition);
-
-/* log.c */
 
 typedef enum GiRecordKind
 {
 	GI_RECORD_ROW = 'r',	  /* a row was inserted, updated or deleted */
 	GI_RECORD_TRUNCATE = 't', /* the table was emptied */
-	GI_RECORD_LOST = 'l'	  /* a change could not be recorded */
+	GI_RECORD_MORE = 'm',	  /* ends a take that has to be repeated */
+	GI_RECORD_FENCED = 'f'	  /* instead of a take: the shard is not ours */
 } GiRecordKind;
 
 typedef struct GiRecord
 {
-	GiRecordKind	kind;
-	int64			version;
-	TupleTableSlot *before; /* rows of the root table, or NULL */
+	GiRecordKind kind;
+	int64 version;
+	const Bitmapset *attnums; /* the columns that the images have */
+	TupleTableSlot *before;	  /* rows of the root table, or NULL */
 	TupleTableSlot *after;
-	Bitmapset	   *attnums; /* the columns that the images have */
 } GiRecord;
 
 /* Every query on a log returns the same first fields, which this reads */
 typedef struct GiLogReader GiLogReader;
 
-extern GiLogReader *gi_log_reader_create(const GiPartition *partition);
-/* The record lasts until the next call, its values as the current memory context */
-extern GiRecord *gi_log_read(GiLogReader *reader, const PGresult *result, int row);
+/* It decodes only the given columns, and is freed with the memory context */
+extern GiLogReader *gi_log_reader_create(const GiTable *table,
+										 const Bitmapset *attnums);
+/* The record lasts until the next call, its values as the current memory
+ * context */
+extern GiRecord *gi_log_read(GiLogReader *reader, const PGresult *result,
+							 int row, bool images);
+/* The columns of an index's row key */
+extern Bitmapset *gi_row_key_attnums(const GiIndex *index);
 
-/* The most records that one take or poll returns */
-#define GI_LOG_CHUNK 5000
+/* May the shard's table have row security?  False for a local partition. */
+extern bool gi_capture_row_security(const GiMember *member);
 
-/* Is there a log to take from? */
+/* Does a member say that the partition has a log? */
+extern bool gi_log_is_known(const GiPartition *partition);
+/* These ask the shard */
+extern bool gi_remote_table_exists(GiConn *conn, const GiPartition *partition);
 extern bool gi_log_exists(GiConn *conn, const GiPartition *partition);
-/* Ask for this transaction's new records, stamping them as applied to the sync indexes */
+/* The capture's signature as this connection sees it, or NULL */
+extern char *gi_log_signature(GiConn *conn, const GiPartition *partition);
+/* Ask for this transaction's new records, stamping them as applied to the sync
+ * indexes */
 extern void gi_log_send_take(GiConn *conn, const GiPartition *partition);
-/* The records that this transaction has taken so far */
-extern PGresult *gi_log_taken(GiConn *conn, const GiPartition *partition);
-
-/* The row keys of all committed records that wait in the log, as GiEntries */
-extern List *gi_log_pending_rows(GiConn *conn, const GiMember *member, bool *everything);
+/* Some of the records above a version that this transaction has taken; none at
+ * the end */
+extern PGresult *gi_log_taken(GiConn *conn, const GiPartition *partition,
+							  int64 after);
 
 /*
- * Wait until no transaction whose commit failed on the coordinator is still
- * open on the shard.  Returns false if the shard is another coordinator's.
+ * The row keys of all committed records that wait in the log, as GiEntries.
+ * Sets *everything instead if they may concern any row.
  */
-extern bool gi_log_await_orphans(GiConn *conn, const GiPartition *partition);
+extern List *gi_log_pending_rows(GiConn *conn, const GiMember *member,
+								 bool *everything);
+
+/* orphans.c */
+
+/*
+ * Wait until the shard has ended the transactions that have already failed on
+ * the coordinator.  Raises an error if that takes longer than remote_timeout.
+ */
+extern void gi_log_await_orphans(GiConn *conn, const GiPartition *partition);
 
 /* poll.c: the worker's exchange with a shard */
 
 typedef struct GiPollRequest
 {
-	int64		after;		  /* return records with a higher version */
-	const char *acknowledged; /* array of versions to delete first, or NULL */
-	int64		batches;	  /* the count of batches, once they are deleted */
-	bool		find_orphans;
+	int64 after;		/* return records with a higher version */
+	char *acknowledged; /* array of versions to delete first, or NULL */
+	char *signature;	/* under which those were read */
+	int64 batches;		/* the count of batches, once they are deleted */
+	bool find_orphans;
+	TransactionId xmin; /* set by sending: all before it had ended by then */
 } GiPollRequest;
 
 typedef enum GiOwnership
 {
 	GI_OWNER_US = 'u',
-	GI_OWNER_TWIN = 't', /* a physical copy of this coordinator, with a lease */
+	GI_OWNER_TWIN =
+		't', /* a physical copy of this coordinator, with a lease */
 	GI_OWNER_LAPSED = 'l', /* such a copy, whose lease has run out */
 	GI_OWNER_OTHER = 'o'
 } GiOwnership;
 
 typedef struct GiPollReply
 {
-	GiOwnership ownership;
-	char	   *lease;		/* changes whenever it is renewed */
-	char	   *signature;	/* NULL if the capture is damaged */
-	bool		as_wanted;	/* captures the columns that the indexes need, and no more */
-	bool		no_orphans; /* they were looked for, and there were none */
-	int64		batches;
-	int64		last_version; /* the highest in the log, or 0 */
-	int			nrecords;	  /* the result's first rows */
+	GiOwnership ownership; /* the rest is set only if the shard is ours */
+	char *signature;	   /* NULL if the capture is damaged */
+	bool as_wanted;		   /* captures what the indexes need, and no more */
+	bool no_orphans;	   /* they were looked for, and there were none */
+	int64 batches;
+	int64 last_version; /* the highest in the log, or 0 */
+	int nrecords;		/* the result's first rows, in order of version */
 } GiPollReply;
 
 /* What became of the coordinator's transaction that took a record */
@@ -132,9 +194,16 @@ typedef enum GiStamp
 	GI_STAMP_FAILED /* or unknown */
 } GiStamp;
 
-extern void	   gi_poll_send(GiConn *conn, const GiPartition *partition, const GiPollRequest *request);
-extern void	   gi_poll_reply(const PGresult *result, const GiPartition *partition, GiPollReply *reply);
-extern GiStamp gi_poll_stamp(const PGresult *result, int row);
-extern bool	   gi_poll_applied_to(const PGresult *result, int row, const GiMember *member);
+extern void gi_poll_send(GiConn *conn, const GiPartition *partition,
+						 GiPollRequest *request);
+extern void gi_poll_reply(const PGresult *result, const GiPollRequest *request,
+						  GiPollReply *reply);
+/* The stamps of all the reply's records */
+extern GiStamp *gi_poll_stamps(const PGresult *result);
+extern int64 gi_poll_version(const PGresult *result, int row);
+extern bool gi_poll_applied_to(const PGresult *result, int row,
+							   const GiMember *member);
+/* Was the record made by a session that calls itself postgres_fdw? */
+extern bool gi_poll_through_fdw(const PGresult *result, int row);
 
 #endif /* GI_CAPTURE_H */

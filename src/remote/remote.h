@@ -103,6 +103,20 @@ extern PGresult *gi_next_result(GiConn *conn);
 /* Raise the error of a result, or of the connection if there is no result */
 extern void gi_remote_error(GiConn *conn, const PGresult *result);
 
+/* identity.c: how other servers know this coordinator */
+
+typedef struct GiIdentity
+{
+	char *coordinator; /* shared with physical copies of this server */
+	char *secret;	   /* this server's alone */
+	char *owner;	   /* a digest of the secret, for shards to keep */
+} GiIdentity;
+
+extern const GiIdentity *gi_identity(void);
+
+/* SHA-256, in hexadecimal */
+extern char *gi_digest(const char *string);
+
 /* rows.c: base rows as text, and back */
 
 /* Between these calls, output functions write what any server can read */

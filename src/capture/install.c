@@ -1,0 +1,316 @@
+/*
+ * install.c
+ *	  Putting a capture on a shard.  The work is done by install.sql.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "storage/lock.h"
+#include "storage/proc.h"
+#include "utils/builtins.h"
+#include "utils/json.h"
+#include "utils/lsyscache.h"
+#include "utils/timestamp.h"
+
+#include "capture/internal.h"
+
+/* The version of the objects on a shard */
+#define FORMAT "1.0"
+
+/* Milliseconds to wait for a lock on a shard, unless lock_timeout is set */
+#define DEFAULT_LOCK_TIMEOUT 5000
+
+/* Milliseconds between looks at another server's lease */
+#define LEASE_RETRY 250
+
+static const char install_sql[] =
+#include "capture/install.sql.inc"
+	;
+
+static const char tables_template[] =
+#include "capture/tables.sql.inc"
+	;
+
+static const char functions_template[] =
+#include "capture/trigger.sql.inc"
+#include "capture/take.sql.inc"
+#include "capture/poll.sql.inc"
+	;
+
+/* The fields of install.sql's result */
+enum
+{
+	OUTCOME_WORD,
+	OUTCOME_SIGNATURE,
+	OUTCOME_BATCHES,
+	OUTCOME_PARTITION,
+	OUTCOME_SOURCE
+};
+
+int
+gi_shard_lock_timeout(void)
+{
+	return LockTimeout > 0 ? LockTimeout : DEFAULT_LOCK_TIMEOUT;
+}
+
+bool
+gi_capture_refuses(const GiTable *table)
+{
+	ListCell *cell;
+
+	foreach (cell, table->indexes)
+		if (((GiIndex *) lfirst(cell))->refuse_direct_writes)
+			return true;
+	return false;
+}
+
+bool
+gi_capture_is_taken(const GiTable *table)
+{
+	ListCell *cell;
+
+	foreach (cell, table->indexes)
+		if (!((GiIndex *) lfirst(cell))->async)
+			return true;
+	return gi_capture_refuses(table);
+}
+
+bool
+gi_capture_try_lock(Oid relid)
+{
+	LOCKTAG tag;
+
+	GI_SET_LOCKTAG(tag, GI_LOCK_LOG, relid, 0);
+	return LockAcquire(&tag, ExclusiveLock, false, true) !=
+		   LOCKACQUIRE_NOT_AVAIL;
+}
+
+void
+gi_capture_pin(Oid relid)
+{
+	LOCKTAG tag;
+
+	GI_SET_LOCKTAG(tag, GI_LOCK_LOG, relid, 0);
+	(void) LockAcquire(&tag, ShareLock, false, false);
+}
+
+bool
+gi_capture_is_passive(const GiPartition *partition)
+{
+	ListCell *cell;
+
+	foreach (cell, partition->table->indexes)
+		if (((GiIndex *) lfirst(cell))->members[partition->position].state ==
+			GI_MEMBER_PASSIVE)
+			return true;
+	return false;
+}
+
+static void
+add_string(StringInfo json, const char *key, const char *value)
+{
+	appendStringInfo(json, "\"%s\": ", key);
+	escape_json(json, value);
+	appendStringInfoString(json, ", ");
+}
+
+static void
+add_bool(StringInfo json, const char *key, bool value)
+{
+	appendStringInfo(json, "\"%s\": %s, ", key, value ? "true" : "false");
+}
+
+static void
+add_number(StringInfo json, const char *key, int64 value)
+{
+	appendStringInfo(json, "\"%s\": " INT64_FORMAT ", ", key, value);
+}
+
+/* "evict" is a partition that may lose the capture to this one */
+static char *
+make_request(const GiPartition *partition, GiInstallMode mode, Oid evict)
+{
+	const GiTable *table = partition->table;
+	const char *separator = "";
+	StringInfoData json;
+	int attnum = -1;
+
+	initStringInfo(&json);
+	appendStringInfoChar(&json, '{');
+	add_string(&json, "format", FORMAT);
+	add_string(&json, "id", gi_capture_id(partition));
+	add_string(&json, "table", partition->remote_table);
+	add_string(&json, "coordinator", gi_identity()->coordinator);
+	add_string(&json, "owner", gi_identity()->owner);
+	add_string(&json, "lease", CppAsString2(GI_LEASE) " ms");
+	add_number(&json, "partition", partition->relid);
+	add_string(&json, "source", partition->source);
+	add_bool(&json, "refuse", gi_capture_refuses(table));
+
+	add_bool(&json, "exact", mode == GI_INSTALL_EXACT);
+	add_bool(&json, "take_over", mode == GI_INSTALL_TAKE_OVER);
+	add_bool(&json, "passive", gi_capture_is_passive(partition));
+	add_number(&json, "evict", evict);
+	add_number(&json, "lock_class", gi_capture_lock_class(partition));
+	add_number(&json, "lock_timeout", gi_shard_lock_timeout());
+
+	add_string(&json, "schema", gi_remote_schema_sql);
+	add_string(&json, "tables", tables_template);
+	add_string(&json, "functions", functions_template);
+	add_string(&json, "writers", gi_writers_query(partition));
+
+	add_string(&json, "numbers", gi_wanted_numbers(table));
+	appendStringInfoString(&json, "\"columns\": [");
+	while ((attnum = bms_next_member(table->attnums, attnum)) >= 0)
+	{
+		appendStringInfo(&json, "%s{\"number\": %d, \"name\": ", separator,
+						 attnum);
+		escape_json(&json, partition->remote_columns[attnum - 1]);
+		appendStringInfoChar(&json, '}');
+		separator = ", ";
+	}
+	appendStringInfoString(&json, "]}");
+	return json.data;
+}
+
+static PGresult *
+send_request(GiConn *conn, const char *request)
+{
+	int timeout = conn->timeout;
+	PGresult *result;
+
+	/* The shard is silent while it waits for its lock. */
+	if (timeout > 0)
+		conn->timeout =
+			(int) Min((int64) timeout + gi_shard_lock_timeout(), PG_INT32_MAX);
+	result =
+		gi_query(conn,
+				 psprintf("SELECT pg_catalog.set_config('" GI_REMOTE_SCHEMA
+						  ".request', %s, true) IS NULL;\n%s",
+						  quote_literal_cstr(request), install_sql),
+				 0, NULL);
+	conn->timeout = timeout;
+	return result;
+}
+
+/* A writer takes all of a table's records, so they can serve only one
+ * partition */
+static void
+refuse_if_in_use(const GiPartition *partition, Oid relid, const char *source)
+{
+	GiTable *table = gi_table_of(relid);
+	GiPartition *other = table ? gi_partition_get(table, relid) : NULL;
+
+	if (other != NULL && other->is_foreign &&
+		strcmp(other->source, source) == 0)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			 errmsg(
+				 "partitions \"%s\" and \"%s\" cannot both have a global index",
+				 other->name, partition->name),
+			 errdetail("Both point to the same table %s of one shard.",
+					   partition->remote_table),
+			 errhint("Give each partition a table of its own on the shard.")));
+}
+
+static GiInstallResult
+install(GiConn *conn, const GiPartition *partition, GiInstallMode mode,
+		int lease_wait, PGresult **result)
+{
+	Oid evict = InvalidOid;
+
+	for (;;)
+	{
+		const char *outcome;
+
+		*result = send_request(conn, make_request(partition, mode, evict));
+		outcome = PQgetvalue(*result, 0, OUTCOME_WORD);
+
+		if (strcmp(outcome, "installed") == 0)
+			return GI_INSTALLED;
+		if (strcmp(outcome, "missing") == 0)
+			return GI_INSTALL_NO_TABLE;
+		if (strcmp(outcome, "shared") == 0)
+		{
+			evict = atooid(PQgetvalue(*result, 0, OUTCOME_PARTITION));
+			refuse_if_in_use(partition, evict,
+							 PQgetvalue(*result, 0, OUTCOME_SOURCE));
+		}
+		else if (strcmp(outcome, "twin") == 0 && lease_wait > 0)
+		{
+			/* This may be a standby that was promoted a moment ago. */
+			gi_sleep(LEASE_RETRY);
+			lease_wait -= LEASE_RETRY;
+		}
+		else
+			return GI_INSTALL_NOT_OURS;
+		gi_clear(*result);
+	}
+}
+
+GiInstallResult
+gi_capture_adjust(GiConn *conn, const GiPartition *partition,
+				  GiInstallMode mode)
+{
+	PGresult *result;
+	GiInstallResult outcome = install(conn, partition, mode, 0, &result);
+
+	gi_clear(result);
+	return outcome;
+}
+
+static bool
+has_member_with(const GiPartition *partition, const char *signature)
+{
+	ListCell *cell;
+
+	foreach (cell, partition->table->indexes)
+	{
+		const GiMember *member =
+			&((GiIndex *) lfirst(cell))->members[partition->position];
+
+		if (signature != NULL && member->signature != NULL && !member->moved &&
+			strcmp(member->signature, signature) == 0)
+			return true;
+	}
+	return false;
+}
+
+GiInstallResult
+gi_capture_install(GiConn *conn, const GiPartition *partition,
+				   GiInstallMode mode, char **signature)
+{
+	bool borrowed = PQtransactionStatus(conn->pg) != PQTRANS_IDLE;
+	GiInstallResult outcome;
+	PGresult *result;
+	LOCKTAG tag;
+
+	GI_SET_LOCKTAG(tag, GI_LOCK_SERVER, partition->serverid, 0);
+	(void) LockAcquire(&tag, ShareLock, false, false);
+	gi_capture_pin(partition->relid);
+
+	/* If this transaction fails, the capture is there all the same. */
+	gi_leftover_add(partition->serverid, partition->table->owner);
+
+	/* Other partitions of that server could not see an uncommitted schema. */
+	if (borrowed)
+		gi_command(gi_connect_owner(partition), gi_remote_schema_sql);
+
+	*signature = NULL;
+	outcome =
+		install(conn, partition, mode, GI_LEASE + 2 * LEASE_RETRY, &result);
+	if (outcome == GI_INSTALLED)
+	{
+		if (!PQgetisnull(result, 0, OUTCOME_SIGNATURE))
+			*signature = pstrdup(PQgetvalue(result, 0, OUTCOME_SIGNATURE));
+
+		/* A count that other members rely on must stay, even if it is wrong. */
+		if (!has_member_with(partition, *signature))
+			gi_batches_set(partition, pg_strtoint64(PQgetvalue(
+										  result, 0, OUTCOME_BATCHES)));
+		gi_log_await_orphans(conn, partition);
+	}
+	gi_clear(result);
+	return outcome;
+}

@@ -1,0 +1,56 @@
+/*
+ * internal.h
+ *	  What the files of this part share.
+ */
+#ifndef GI_CAPTURE_INTERNAL_H
+#define GI_CAPTURE_INTERNAL_H
+
+#include "capture/capture.h"
+
+/* The fields that every query on a log returns, and those that a poll adds */
+enum
+{
+	FIELD_KIND,
+	FIELD_VERSION,
+	FIELD_LAYOUT,
+	FIELD_OLD_ROW,
+	FIELD_NEW_ROW,
+
+	FIELD_RUN,
+	FIELD_XID,
+	FIELD_MEMBERS,
+	FIELD_THROUGH_FDW,
+	FIELD_OWNERSHIP,
+	FIELD_SIGNATURE,
+	FIELD_AS_WANTED,
+	FIELD_WRITERS,
+	FIELD_BATCHES,
+	FIELD_LAST_VERSION
+};
+
+/* log.c */
+
+/* Ends the names of a capture's objects; it follows from the table's name */
+extern char *gi_capture_id(const GiPartition *partition);
+/* The first key of the capture's advisory locks on the shard */
+extern int32 gi_capture_lock_class(const GiPartition *partition);
+/* The numbers of the columns that the table's indexes need, as an array */
+extern char *gi_wanted_numbers(const GiTable *table);
+
+/* install.c */
+
+/* Milliseconds that DDL on a shard may wait for a lock */
+extern int gi_shard_lock_timeout(void);
+
+/* orphans.c */
+
+/* The second key of the lock that a writer holds on a shard */
+extern int32 gi_writer_key(TransactionId xid);
+/* The query for the keys of all writers */
+extern char *gi_writers_query(const GiPartition *partition);
+/* A bound to take before running it: every older transaction has ended */
+extern TransactionId gi_writers_xmin(void);
+/* Those keys in its answer whose transaction has failed, an integer list */
+extern List *gi_orphans_among(const char *writers, TransactionId xmin);
+
+#endif /* GI_CAPTURE_INTERNAL_H */

@@ -1,0 +1,378 @@
+/*
+ * log.c
+ *	  Asking a shard for records, and decoding them.
+ *
+ * An image is the text of a ROW() of the captured columns.  Each record lists
+ * which those were, because indexes come and go while records wait.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_type.h"
+#include "common/string.h"
+#include "executor/executor.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+
+#include "capture/internal.h"
+#include "trust/trust.h"
+
+/* Hexadecimal digits in a capture's id */
+#define ID_LENGTH 16
+
+/* With more records than this waiting, any row counts as pending */
+#define MAX_PENDING 50000
+
+/* How to read a column.  The shard has checked any domain's constraints. */
+typedef struct Input
+{
+	FmgrInfo function;
+	Oid ioparam;
+	int32 typmod;
+} Input;
+
+struct GiLogReader
+{
+	MemoryContext context;
+	const Bitmapset *wanted;
+	Input *inputs; /* by attribute number - 1 */
+	TupleTableSlot *before;
+	TupleTableSlot *after;
+	GiRecord record;
+
+	/* The layout of the last record */
+	char *layout;
+	TupleDesc fields; /* an image, with every field as text */
+	FmgrInfo record_in;
+	Datum *texts;
+	bool *isnull;
+};
+
+char *
+gi_capture_id(const GiPartition *partition)
+{
+	char *id = gi_digest(partition->remote_table);
+
+	id[ID_LENGTH] = '\0';
+	return id;
+}
+
+int32
+gi_capture_lock_class(const GiPartition *partition)
+{
+	return (int32) (strtou64(gi_capture_id(partition), NULL, 16) &
+					PG_INT32_MAX);
+}
+
+char *
+gi_capture_next_version(const GiPartition *partition)
+{
+	return psprintf("pg_catalog.nextval('" GI_REMOTE_SCHEMA
+					".log_%s_version_seq')",
+					gi_capture_id(partition));
+}
+
+char *
+gi_wanted_numbers(const GiTable *table)
+{
+	StringInfoData array;
+	int attnum = -1;
+
+	initStringInfo(&array);
+	while ((attnum = bms_next_member(table->attnums, attnum)) >= 0)
+		appendStringInfo(&array, "%c%d", array.len == 0 ? '{' : ',', attnum);
+	appendStringInfoChar(&array, '}');
+	return array.data;
+}
+
+Bitmapset *
+gi_row_key_attnums(const GiIndex *index)
+{
+	Bitmapset *attnums = NULL;
+
+	for (int i = index->row_key; i < index->ncolumns; i++)
+		attnums = bms_add_member(attnums, index->columns[i].attnum);
+	return attnums;
+}
+
+GiLogReader *
+gi_log_reader_create(const GiTable *table, const Bitmapset *attnums)
+{
+	GiLogReader *reader = palloc0(sizeof(GiLogReader));
+	int attnum = -1;
+
+	reader->context = CurrentMemoryContext;
+	reader->wanted = attnums;
+	reader->inputs = palloc(table->desc->natts * sizeof(Input));
+	reader->before = MakeSingleTupleTableSlot(table->desc, &TTSOpsVirtual);
+	reader->after = MakeSingleTupleTableSlot(table->desc, &TTSOpsVirtual);
+
+	while ((attnum = bms_next_member(attnums, attnum)) >= 0)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(table->desc, attnum - 1);
+		Input *input = &reader->inputs[attnum - 1];
+		Oid function;
+
+		input->typmod = attribute->atttypmod;
+		getTypeInputInfo(
+			getBaseTypeAndTypmod(attribute->atttypid, &input->typmod),
+			&function, &input->ioparam);
+		fmgr_info(function, &input->function);
+	}
+	return reader;
+}
+
+/* The members of an array of positive integers, as the shard writes it */
+static Bitmapset *
+parse_layout(const char *layout)
+{
+	Bitmapset *attnums = NULL;
+
+	while (*layout != '\0')
+	{
+		char *end;
+		long attnum = strtol(layout + 1, &end, 10);
+
+		if (attnum > 0 && attnum <= MaxHeapAttributeNumber)
+			attnums = bms_add_member(attnums, (int) attnum);
+		layout = end;
+	}
+	return attnums;
+}
+
+static void
+use_layout(GiLogReader *reader, const char *layout)
+{
+	MemoryContext caller;
+	int nfields;
+
+	if (reader->layout != NULL && strcmp(reader->layout, layout) == 0)
+		return;
+
+	caller = MemoryContextSwitchTo(reader->context);
+	reader->layout = pstrdup(layout);
+	reader->record.attnums = parse_layout(layout);
+	nfields = bms_num_members(reader->record.attnums);
+	reader->fields = CreateTemplateTupleDesc(nfields);
+	for (int i = 1; i <= nfields; i++)
+		TupleDescInitBuiltinEntry(reader->fields, (AttrNumber) i, "field",
+								  TEXTOID, -1, 0);
+	BlessTupleDesc(reader->fields);
+	fmgr_info(F_RECORD_IN, &reader->record_in);
+	reader->texts = palloc(nfields * sizeof(Datum));
+	reader->isnull = palloc(nfields * sizeof(bool));
+	MemoryContextSwitchTo(caller);
+}
+
+static TupleTableSlot *
+decode_image(GiLogReader *reader, const PGresult *result, int row, int field,
+			 TupleTableSlot *slot)
+{
+	HeapTupleData image = {0};
+	int attnum = -1;
+
+	if (PQgetisnull(result, row, field))
+		return NULL;
+
+	image.t_data = DatumGetHeapTupleHeader(
+		InputFunctionCall(&reader->record_in, PQgetvalue(result, row, field),
+						  RECORDOID, reader->fields->tdtypmod));
+	image.t_len = HeapTupleHeaderGetDatumLength(image.t_data);
+	heap_deform_tuple(&image, reader->fields, reader->texts, reader->isnull);
+
+	ExecStoreAllNullTuple(slot);
+	for (int i = 0;
+		 (attnum = bms_next_member(reader->record.attnums, attnum)) >= 0; i++)
+	{
+		Input *input;
+
+		if (reader->isnull[i] || !bms_is_member(attnum, reader->wanted))
+			continue;
+		input = &reader->inputs[attnum - 1];
+		slot->tts_values[attnum - 1] = InputFunctionCall(
+			&input->function, TextDatumGetCString(reader->texts[i]),
+			input->ioparam, input->typmod);
+		slot->tts_isnull[attnum - 1] = false;
+	}
+	return slot;
+}
+
+GiRecord *
+gi_log_read(GiLogReader *reader, const PGresult *result, int row, bool images)
+{
+	GiRecord *record = &reader->record;
+
+	record->kind = (GiRecordKind) PQgetvalue(result, row, FIELD_KIND)[0];
+	record->version =
+		strtoi64(PQgetvalue(result, row, FIELD_VERSION), NULL, 10);
+	record->before = record->after = NULL;
+	if (record->kind != GI_RECORD_ROW)
+		return record;
+
+	use_layout(reader, PQgetvalue(result, row, FIELD_LAYOUT));
+	if (images)
+	{
+		record->before =
+			decode_image(reader, result, row, FIELD_OLD_ROW, reader->before);
+		record->after =
+			decode_image(reader, result, row, FIELD_NEW_ROW, reader->after);
+	}
+	return record;
+}
+
+/* The one value that a query with one parameter returns, or NULL */
+static char *
+query_value(GiConn *conn, const char *sql, const char *param)
+{
+	PGresult *result = gi_query(conn, sql, 1, &param);
+	char *value =
+		PQgetisnull(result, 0, 0) ? NULL : pstrdup(PQgetvalue(result, 0, 0));
+
+	gi_clear(result);
+	return value;
+}
+
+bool
+gi_capture_row_security(const GiMember *member)
+{
+	return member->partition->is_foreign &&
+		   (member->signature == NULL ||
+			pg_str_endswith(member->signature, "r"));
+}
+
+bool
+gi_log_is_known(const GiPartition *partition)
+{
+	ListCell *cell;
+
+	foreach (cell, partition->table->indexes)
+	{
+		const GiMember *member =
+			&((GiIndex *) lfirst(cell))->members[partition->position];
+
+		if (member->signature != NULL && !member->moved)
+			return true;
+	}
+	return false;
+}
+
+bool
+gi_remote_table_exists(GiConn *conn, const GiPartition *partition)
+{
+	return query_value(conn, "SELECT pg_catalog.to_regclass($1)",
+					   partition->remote_table) != NULL;
+}
+
+bool
+gi_log_exists(GiConn *conn, const GiPartition *partition)
+{
+	return query_value(conn, "SELECT pg_catalog.to_regproc($1)",
+					   psprintf(GI_REMOTE_SCHEMA ".take_%s",
+								gi_capture_id(partition))) != NULL;
+}
+
+char *
+gi_log_signature(GiConn *conn, const GiPartition *partition)
+{
+	return query_value(conn,
+					   psprintf("SELECT " GI_REMOTE_SCHEMA ".signature_%s($1)",
+								gi_capture_id(partition)),
+					   gi_wanted_numbers(partition->table));
+}
+
+/* Fill in the first three parameters of take() and taken() */
+static void
+identify_writer(const char **params)
+{
+	params[0] = gi_identity()->secret;
+	params[1] = psprintf(INT64_FORMAT, gi_run());
+	params[2] = psprintf(UINT64_FORMAT,
+						 U64FromFullTransactionId(GetTopFullTransactionId()));
+}
+
+void
+gi_log_send_take(GiConn *conn, const GiPartition *partition)
+{
+	const char *params[5];
+	StringInfoData members;
+	ListCell *cell;
+
+	initStringInfo(&members);
+	appendStringInfoChar(&members, '{');
+	foreach (cell, partition->table->indexes)
+	{
+		const GiIndex *index = lfirst(cell);
+
+		if (!index->async)
+			appendStringInfo(&members, "%s%d", members.len > 1 ? "," : "",
+							 index->members[partition->position].id);
+	}
+	appendStringInfoChar(&members, '}');
+
+	identify_writer(params);
+	params[3] = members.data;
+	params[4] = psprintf("%d", gi_writer_key(GetTopTransactionId()));
+	gi_send(conn,
+			psprintf("SELECT * FROM " GI_REMOTE_SCHEMA
+					 ".take_%s($1, $2, $3, $4, $5)",
+					 gi_capture_id(partition)),
+			lengthof(params), params);
+}
+
+PGresult *
+gi_log_taken(GiConn *conn, const GiPartition *partition, int64 after)
+{
+	const char *params[4];
+
+	identify_writer(params);
+	params[3] = psprintf(INT64_FORMAT, after);
+	return gi_query(conn,
+					psprintf("SELECT * FROM " GI_REMOTE_SCHEMA
+							 ".taken_%s($1, $2, $3, $4)",
+							 gi_capture_id(partition)),
+					lengthof(params), params);
+}
+
+static List *
+add_row_key(List *rows, const GiMember *member, TupleTableSlot *image)
+{
+	if (image == NULL)
+		return rows;
+	return lappend(rows, gi_entry_copy(member->index,
+									   gi_derive_row_key(member->index,
+														 member->id, image)));
+}
+
+List *
+gi_log_pending_rows(GiConn *conn, const GiMember *member, bool *everything)
+{
+	const Bitmapset *row_key = gi_row_key_attnums(member->index);
+	GiLogReader *reader = gi_log_reader_create(member->index->table, row_key);
+	PGresult *result = gi_query(
+		conn,
+		psprintf(
+			"SELECT kind, version, layout, old_row, new_row FROM " GI_REMOTE_SCHEMA
+			".log_%s LIMIT %d",
+			gi_capture_id(member->partition), MAX_PENDING),
+		0, NULL);
+	List *rows = NIL;
+
+	*everything = PQntuples(result) == MAX_PENDING;
+	for (int i = 0; i < PQntuples(result) && !*everything; i++)
+	{
+		GiRecord *record = gi_log_read(reader, result, i, true);
+
+		if (record->kind != GI_RECORD_ROW ||
+			!bms_is_subset(row_key, record->attnums))
+			*everything = true;
+		else
+			rows = add_row_key(add_row_key(rows, member, record->before),
+							   member, record->after);
+	}
+	gi_clear(result);
+	return *everything ? NIL : rows;
+}

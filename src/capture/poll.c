@@ -1,0 +1,142 @@
+/*
+ * poll.c
+ *	  The worker's exchange with a shard.  poll.sql is the other side.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+#include "utils/fmgrprotos.h"
+#include "utils/xid8.h"
+
+#include "capture/internal.h"
+#include "trust/trust.h"
+
+void
+gi_poll_send(GiConn *conn, const GiPartition *partition,
+			 GiPollRequest *request)
+{
+	const char *params[] = {
+		gi_identity()->coordinator,
+		gi_identity()->owner,
+		gi_wanted_numbers(partition->table),
+		gi_capture_refuses(partition->table) ? "t" : "f",
+		request->acknowledged,
+		request->signature,
+		psprintf(INT64_FORMAT, request->batches),
+		psprintf(INT64_FORMAT, request->after),
+		request->find_orphans ? "t" : "f",
+	};
+
+	if (request->find_orphans)
+		request->xmin = gi_writers_xmin();
+	gi_send(conn,
+			psprintf("SELECT * FROM " GI_REMOTE_SCHEMA
+					 ".poll_%s($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+					 gi_capture_id(partition)),
+			lengthof(params), params);
+}
+
+static int64
+get_int64(const PGresult *result, int row, int field)
+{
+	return pg_strtoint64(PQgetvalue(result, row, field));
+}
+
+void
+gi_poll_reply(const PGresult *result, const GiPollRequest *request,
+			  GiPollReply *reply)
+{
+	int last = PQntuples(result) - 1;
+
+	if (last < 0 || PQnfields(result) <= FIELD_LAST_VERSION)
+		elog(ERROR, "unexpected reply to a poll");
+
+	*reply = (GiPollReply){.nrecords = last};
+	reply->ownership =
+		(GiOwnership) PQgetvalue(result, last, FIELD_OWNERSHIP)[0];
+	if (reply->ownership != GI_OWNER_US)
+		return;
+
+	if (!PQgetisnull(result, last, FIELD_SIGNATURE))
+		reply->signature = PQgetvalue(result, last, FIELD_SIGNATURE);
+	reply->as_wanted = PQgetvalue(result, last, FIELD_AS_WANTED)[0] == 't';
+	reply->no_orphans =
+		request->find_orphans &&
+		gi_orphans_among(PQgetvalue(result, last, FIELD_WRITERS),
+						 request->xmin) == NIL;
+	reply->batches = get_int64(result, last, FIELD_BATCHES);
+	reply->last_version = get_int64(result, last, FIELD_LAST_VERSION);
+}
+
+/* pg_xact_status() copes with IDs that are too old to look up */
+static GiStamp
+look_up_stamp(int64 xid)
+{
+	LOCAL_FCINFO(call, 1);
+	const char *status;
+	Datum result;
+
+	InitFunctionCallInfoData(*call, NULL, 1, InvalidOid, NULL, NULL);
+	call->args[0] = (NullableDatum){
+		.value = FullTransactionIdGetDatum(FullTransactionIdFromU64(xid))};
+	result = pg_xact_status(call);
+	if (call->isnull)
+		return GI_STAMP_FAILED;
+
+	status = TextDatumGetCString(result);
+	if (strcmp(status, "committed") == 0)
+		return GI_STAMP_COMMITTED;
+	return strcmp(status, "in progress") == 0 ? GI_STAMP_RUNNING :
+												GI_STAMP_FAILED;
+}
+
+GiStamp *
+gi_poll_stamps(const PGresult *result)
+{
+	int nrecords = PQntuples(result) - 1;
+	GiStamp *stamps = palloc(nrecords * sizeof(GiStamp));
+	GiStamp last_stamp = GI_STAMP_FAILED;
+	int64 last_xid = 0;
+
+	for (int i = 0; i < nrecords; i++)
+	{
+		if (PQgetisnull(result, i, FIELD_RUN))
+			stamps[i] = GI_STAMP_NONE;
+		else if (get_int64(result, i, FIELD_RUN) != gi_run())
+			stamps[i] = GI_STAMP_FAILED;
+		else
+		{
+			int64 xid = get_int64(result, i, FIELD_XID);
+
+			if (xid != last_xid)
+				last_stamp = look_up_stamp(xid);
+			last_xid = xid;
+			stamps[i] = last_stamp;
+		}
+	}
+	return stamps;
+}
+
+int64
+gi_poll_version(const PGresult *result, int row)
+{
+	return get_int64(result, row, FIELD_VERSION);
+}
+
+bool
+gi_poll_applied_to(const PGresult *result, int row, const GiMember *member)
+{
+	char *position = PQgetvalue(result, row, FIELD_MEMBERS);
+
+	/* Each number in the array follows a brace or a comma. */
+	while (*position != '\0')
+		if (strtol(position + 1, &position, 10) == member->id)
+			return true;
+	return false;
+}
+
+bool
+gi_poll_through_fdw(const PGresult *result, int row)
+{
+	return PQgetvalue(result, row, FIELD_THROUGH_FDW)[0] == 't';
+}
