@@ -1,22 +1,26 @@
 /*
  * write.h
- *	  Synchronous maintenance: keeping entries in step with a statement's writes.
+ *	  Synchronous maintenance: keeping entries in step with a statement's
+ *writes.
  *
  * Executor hooks notice the statements that write an indexed table.  When the
- * outermost one ends, its changes are collected, from the shards' logs and from
- * the row trigger of local partitions, and applied in the user's transaction.
+ * outermost one ends, its changes are collected, from the shards' logs and
+ *from the row trigger of local partitions, and applied in the user's
+ *transaction.
  */
 #ifndef GI_WRITE_H
 #define GI_WRITE_H
 
+#include "datatype/timestamp.h"
+
 #include "entries/entries.h"
 
 /*
- * Two SQL-callable trigger functions live here.  gi_capture_row belongs on each
- * local partition, AFTER INSERT OR UPDATE OR DELETE FOR EACH ROW.  gi_guard
- * belongs on every other relation of the tree, BEFORE INSERT OR UPDATE OR DELETE
- * OR TRUNCATE FOR EACH STATEMENT: it makes writes fail where the library is not
- * preloaded.  Both must fire ALWAYS.
+ * Two SQL-callable trigger functions live here.  gi_capture_row belongs on
+ * each local partition, AFTER INSERT OR UPDATE OR DELETE FOR EACH ROW.
+ * gi_guard belongs on every other relation of the tree, BEFORE INSERT OR
+ * UPDATE OR DELETE OR TRUNCATE FOR EACH STATEMENT: it makes writes fail where
+ * the library is not preloaded.  Both must fire ALWAYS.
  */
 
 extern void gi_write_init(void);
@@ -42,11 +46,14 @@ extern void gi_write_truncated(GiPartition *partition, Oid roleid);
 extern bool gi_write_try_claim(GiStore *store, GiIndex *index, GiEntry *entry);
 
 /* How long this transaction may wait for an entry, for gi_store_open() */
-extern int gi_write_timeout(void);
+extern int gi_write_timeout(const GiIndex *index);
 
-/* Has this transaction written to the partition in a way that a read of the entries would miss? */
+/* If false, nothing is pending */
+extern bool gi_write_has_begun(void);
+/* Has this transaction written to the partition in a way that a read of the
+ * entries would miss? */
 extern bool gi_write_is_pending(const GiMember *member, Snapshot snapshot);
 /* When this session last committed a write to the partition, or DT_NOBEGIN */
-extern int64 gi_write_last_commit(const GiPartition *partition);
+extern TimestampTz gi_write_last_commit(const GiPartition *partition);
 
 #endif /* GI_WRITE_H */

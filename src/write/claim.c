@@ -1,0 +1,213 @@
+/*
+ * claim.c
+ *	  Making sure that no other row has a unique key.
+ *
+ * An entry is only evidence.  One that is in the way is checked against its
+ * row, and the absence of one counts only for partitions that can be trusted.
+ */
+#include "postgres.h"
+
+#include <limits.h>
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/pg_class.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/guc.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+#include "reconcile/reconcile.h"
+#include "trust/trust.h"
+#include "write/internal.h"
+
+static int claim_timeout = 10000;
+
+void
+gi_claim_init(void)
+{
+	DefineCustomIntVariable(
+		"global_index.claim_timeout",
+		"How long a writer that holds locks on shards waits for an entry.",
+		"This breaks deadlocks that span servers. 0 waits for ever.",
+		&claim_timeout, claim_timeout, 0, INT_MAX, PGC_USERSET, GUC_UNIT_MS,
+		NULL, NULL, NULL);
+}
+
+/* Without locks on another server, the deadlock detector sees every cycle */
+int
+gi_write_timeout(const GiIndex *index)
+{
+	return index->table->nforeign > 0 || gi_capture_wrote_any() ?
+			   claim_timeout :
+			   0;
+}
+
+void
+gi_refuse_passive(const GiMember *member)
+{
+	ereport(
+		ERROR,
+		(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		 errmsg("cannot check unique global index \"%s\" while it is passive",
+				member->index->name),
+		 errdetail(
+			 "This coordinator does not own the shard of partition \"%s\".",
+			 member->partition->name),
+		 errhint(
+			 "To make it the owner, call global_index.take_over(). A promoted standby becomes the owner by itself within seconds.")));
+}
+
+static void
+refuse_duplicate(const GiIndex *index, const GiEntry *entry)
+{
+	Relation root = table_open(index->table->relid, AccessShareLock);
+	const char *key = gi_describe_key(index, entry);
+
+	ereport(ERROR,
+			(errcode(ERRCODE_UNIQUE_VIOLATION),
+			 errmsg("duplicate key value violates unique constraint \"%s\"",
+					index->name),
+			 key ? errdetail("Key %s already exists.", key) : 0,
+			 errtableconstraint(root, index->name)));
+}
+
+/*
+ * Does the row behind the other entry have the key?  If not, the entry is one
+ * that a direct write or a failed commit left behind, and it is removed.
+ */
+static bool
+stands(GiStore *store, GiIndex *index, const GiConflict *conflict)
+{
+	const GiMember *member = gi_member_get(index, conflict->theirs->member);
+	const GiPartition *partition;
+
+	if (member == NULL)
+		return true;
+
+	/* A fresh snapshot of a shard would not show our own rows. */
+	partition = member->partition;
+	if (conflict->own && partition->is_foreign)
+		return true;
+	if (gi_row_has_key(
+			member, partition->is_foreign ? gi_connect_owner(partition) : NULL,
+			conflict->theirs))
+		return true;
+
+	/* If a statement is still writing the row, it will remove the entry. */
+	if (partition->is_foreign)
+	{
+		gi_doubt_add(member, conflict->theirs);
+		gi_store_apply(store, list_make1(conflict->theirs), NIL, false);
+	}
+	return false;
+}
+
+/* pg_restore loads local partitions in any order, with this setting off */
+static bool
+is_restoring(const GiIndex *index)
+{
+	return !check_function_bodies &&
+		   gi_owns_relation(index->table->relid, GetUserId());
+}
+
+/*
+ * One of the claims whose key is on a row that has no entry, or NULL.  This
+ * must come after the claims were stored: a commit that fails before then has
+ * left doubt, and one that fails later has had to wait for us.
+ */
+static GiEntry *
+find_unlisted_rival(const GiIndex *index, List *claims, TimestampTz since,
+					bool mid_statement)
+{
+	GiKeySet keys = {.whole = palloc(list_length(claims) * sizeof(uint32))};
+	GiEntry *rival = NULL;
+	ListCell *cell;
+
+	/* The build that is under way will meet our entries. */
+	if (!index->valid)
+		return NULL;
+
+	foreach (cell, claims)
+	{
+		const GiEntry *claim = lfirst(cell);
+
+		gi_hash_key(index, index->nkeys, claim->values, claim->isnull, NULL,
+					&keys.whole[keys.nwhole++]);
+	}
+	gi_key_set_sort(&keys);
+
+	gi_test_point("before_claim_check");
+	for (int i = 0; i < index->table->npartitions && rival == NULL; i++)
+	{
+		const GiMember *member = &index->members[i];
+		GiDistrust verdict = gi_trust_check_claim(member, &keys, since);
+
+		if (verdict == GI_DISTRUST_PASSIVE && !is_restoring(index))
+			gi_refuse_passive(member);
+		if (verdict == GI_TRUSTED ?
+				mid_statement &&
+					gi_local_changes_pending(member->partition->relid) :
+				verdict != GI_DISTRUST_PASSIVE)
+			rival = gi_ask_partition(member, claims);
+	}
+	return rival;
+}
+
+void
+gi_claim(GiStore *store, GiIndex *index, List *removals, List *additions)
+{
+	TimestampTz since = gi_clock();
+	GiEntry *rival;
+	ListCell *cell;
+
+	foreach (cell, gi_store_apply(store, removals, additions, true))
+	{
+		const GiConflict *conflict = lfirst(cell);
+
+		/* Such an entry is our own placeholder for this very row. */
+		if (conflict->theirs->member > 0 && stands(store, index, conflict))
+			refuse_duplicate(index, conflict->ours);
+	}
+
+	rival = find_unlisted_rival(index, additions, since, false);
+	if (rival != NULL)
+		refuse_duplicate(index, rival);
+}
+
+/* As in core, a row that the snapshot cannot see is no reason to skip another */
+static void
+check_visible(const GiIndex *index, const GiConflict *conflict)
+{
+	if (IsolationUsesXactSnapshot() && !conflict->own &&
+		index->servers == NIL &&
+		XidInMVCCSnapshot(conflict->theirs->xmin, GetTransactionSnapshot()))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+			 errmsg("could not serialize access due to concurrent update")));
+}
+
+bool
+gi_write_try_claim(GiStore *store, GiIndex *index, GiEntry *entry)
+{
+	TimestampTz since = gi_clock();
+	List *claims = list_make1(entry);
+	bool taken = false;
+	ListCell *cell;
+
+	foreach (cell, gi_store_apply(store, NIL, claims, true))
+	{
+		if (!taken && stands(store, index, lfirst(cell)))
+		{
+			check_visible(index, lfirst(cell));
+			taken = true;
+		}
+	}
+
+	if (!taken && find_unlisted_rival(index, claims, since, true) == NULL)
+		return true;
+	gi_store_apply(store, claims, NIL, false);
+	return false;
+}

@@ -1,0 +1,403 @@
+/*
+ * foreign.c
+ *	  Taking a statement's changes from the logs of the shards that it wrote to.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "trust/trust.h"
+#include "write/internal.h"
+
+/* Milliseconds that a writer waits for each max_backlog records, and at most */
+#define THROTTLE_STEP 10
+#define MAX_THROTTLE 1000
+
+/* A partition that was written as some role, since the last flush */
+typedef struct Pending
+{
+	Oid root;
+	Oid relid;
+	Oid roleid;
+	int level; /* the outermost that wrote */
+	bool inserts;
+	Bitmapset *updated;
+} Pending;
+
+/* The taking of those records */
+typedef struct Take
+{
+	const Pending *pending;
+	const GiPartition *partition;
+	GiConn *conn;
+	PGresult *result;
+} Take;
+
+static List *all_pending; /* in TopTransactionContext */
+
+void
+gi_foreign_note(const GiTable *table, Oid relid, Oid roleid, bool inserts,
+				const Bitmapset *updated)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	Pending *pending = NULL;
+	ListCell *cell;
+
+	foreach (cell, all_pending)
+		if (((Pending *) lfirst(cell))->relid == relid &&
+			((Pending *) lfirst(cell))->roleid == roleid)
+			pending = lfirst(cell);
+
+	if (pending == NULL)
+	{
+		pending = palloc(sizeof(Pending));
+		*pending = (Pending){table->relid, relid, roleid,
+							 GetCurrentTransactionNestLevel()};
+		all_pending = lappend(all_pending, pending);
+	}
+	pending->inserts |= inserts;
+	pending->updated = bms_add_members(pending->updated, updated);
+	MemoryContextSwitchTo(caller);
+}
+
+bool
+gi_foreign_is_pending(Oid relid)
+{
+	ListCell *cell;
+
+	foreach (cell, all_pending)
+		if (((Pending *) lfirst(cell))->relid == relid)
+			return true;
+	return false;
+}
+
+Oid
+gi_foreign_any(void)
+{
+	return all_pending != NIL ? ((Pending *) linitial(all_pending))->root :
+								InvalidOid;
+}
+
+/* Forget the writes at this level and below, of one table or of all */
+static void
+forget(Oid root, int level)
+{
+	ListCell *cell;
+
+	foreach (cell, all_pending)
+	{
+		Pending *pending = lfirst(cell);
+
+		if (pending->level >= level &&
+			(!OidIsValid(root) || pending->root == root))
+		{
+			all_pending = foreach_delete_current(all_pending, cell);
+			bms_free(pending->updated);
+			pfree(pending);
+		}
+	}
+}
+
+void
+gi_foreign_end_level(int level, bool committed)
+{
+	ListCell *cell;
+
+	if (!committed || level == 1)
+		forget(InvalidOid, level);
+	foreach (cell, all_pending)
+		((Pending *) lfirst(cell))->level =
+			Min(((Pending *) lfirst(cell))->level, level - 1);
+}
+
+static bool
+enforces_uniqueness(const GiIndex *index)
+{
+	return index->unique && index->valid;
+}
+
+static void
+install_capture(void *partition)
+{
+	gi_capture_adjust(gi_connect_owner(partition), partition,
+					  GI_INSTALL_EXTEND);
+}
+
+/*
+ * The janitor would get to it, but a unique index cannot let a write pass
+ * unrecorded meanwhile.  A failure matters only if the partition is written.
+ */
+void
+gi_foreign_prepare(const GiTable *table)
+{
+	const GiIndex *index = NULL;
+	ListCell *cell;
+
+	foreach (cell, table->nforeign > 0 ? table->indexes : NIL)
+		if (enforces_uniqueness(lfirst(cell)))
+			index = lfirst(cell);
+
+	for (int i = 0; index != NULL && i < table->npartitions; i++)
+	{
+		const GiMember *member = &index->members[i];
+
+		if (member->state == GI_MEMBER_BUILDING &&
+			member->partition->is_foreign &&
+			(member->signature == NULL || member->moved) &&
+			gi_capture_writers(member->partition) == NIL)
+			(void) gi_attempt(install_capture, member->partition);
+	}
+}
+
+/* Judging by the statements alone, could they have given a row a new key? */
+static bool
+may_claim_keys(const Pending *pending, const GiIndex *index)
+{
+	int attnum = -1;
+
+	if (!enforces_uniqueness(index))
+		return false;
+
+	while (!pending->inserts &&
+		   (attnum = bms_next_member(index->attnums, attnum)) >= 0)
+	{
+		Form_pg_attribute attribute =
+			TupleDescAttr(index->table->desc, attnum - 1);
+		AttrNumber own_number =
+			get_attnum(pending->relid, NameStr(attribute->attname));
+
+		if (bms_is_member(own_number - FirstLowInvalidHeapAttributeNumber,
+						  pending->updated) ||
+			(!bms_is_empty(pending->updated) &&
+			 get_attgenerated(pending->relid, own_number)))
+			return true;
+	}
+	return pending->inserts;
+}
+
+static void
+refuse_unrecorded(const GiMember *member)
+{
+	ereport(
+		ERROR,
+		(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		 errmsg("cannot check unique global index \"%s\" for partition \"%s\"",
+				member->index->name, member->partition->name),
+		 errdetail("The shard did not record the indexed columns of table %s.",
+				   member->partition->remote_table),
+		 errhint(
+			 "Retry once the partition is ready. The view global_index.watermarks shows what keeps it from that.")));
+}
+
+/* The partition's rows have changed in ways that we cannot learn */
+static void
+go_without_records(const Take *take, void (*refuse)(const GiMember *))
+{
+	ListCell *cell;
+
+	foreach (cell, take->partition->table->indexes)
+	{
+		const GiIndex *index = lfirst(cell);
+		const GiMember *member = &index->members[take->partition->position];
+
+		if (may_claim_keys(take->pending, index))
+			refuse(member);
+		if (!index->async && member->state == GI_MEMBER_BUILT)
+			gi_doubt_unapplied(member);
+	}
+}
+
+static void
+add_record(const Take *take, const GiRecord *record, List *deltas)
+{
+	ListCell *cell;
+
+	foreach (cell, deltas)
+	{
+		const GiIndex *index = gi_delta_index(lfirst(cell));
+		const GiMember *member = &index->members[take->partition->position];
+
+		if (index->async)
+			continue;
+		gi_doubt_note_taken(member, 1);
+		if (record->kind == GI_RECORD_ROW &&
+			bms_is_subset(index->attnums, record->attnums))
+			gi_delta_add(lfirst(cell), member, record->version, record->before,
+						 record->after);
+		else if (enforces_uniqueness(index) && record->after != NULL)
+			refuse_unrecorded(member);
+		else
+			gi_doubt_unapplied(member);
+	}
+}
+
+/* Returns whether the shard has more */
+static bool
+add_records(const Take *take, GiLogReader *reader, List *deltas)
+{
+	MemoryContext scratch = AllocSetContextCreate(
+		CurrentMemoryContext, "global_index record", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	bool more = false;
+
+	for (int i = 0; i < PQntuples(take->result); i++)
+	{
+		const GiRecord *record = gi_log_read(reader, take->result, i, true);
+
+		if (record->kind == GI_RECORD_MORE)
+			more = true;
+		else if (record->kind == GI_RECORD_FENCED)
+			go_without_records(take, gi_refuse_passive);
+		else
+			add_record(take, record, deltas);
+		MemoryContextReset(scratch);
+		CHECK_FOR_INTERRUPTS();
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+	return more;
+}
+
+/* Remove from the list and return one take for each server */
+static List *
+choose_round(List **takes)
+{
+	List *round = NIL;
+	List *servers = NIL;
+	ListCell *cell;
+
+	foreach (cell, *takes)
+	{
+		Take *take = lfirst(cell);
+
+		if (list_member_oid(servers, take->partition->serverid))
+			continue;
+		servers = lappend_oid(servers, take->partition->serverid);
+		round = lappend(round, take);
+		*takes = foreach_delete_current(*takes, cell);
+	}
+	return round;
+}
+
+/* Nothing else may run while postgres_fdw's connections are busy with this */
+static void
+exchange(List *round)
+{
+	ListCell *cell;
+
+	foreach (cell, round)
+	{
+		Take *take = lfirst(cell);
+
+		take->conn = gi_borrow(take->partition, take->pending->roleid);
+	}
+	foreach (cell, round)
+		gi_log_send_take(((Take *) lfirst(cell))->conn,
+						 ((Take *) lfirst(cell))->partition);
+	foreach (cell, round)
+		((Take *) lfirst(cell))->result =
+			gi_receive(((Take *) lfirst(cell))->conn);
+}
+
+static void
+take_all(const GiTable *table, List *takes, List *deltas)
+{
+	GiLogReader *reader = NULL;
+	ListCell *cell;
+
+	gi_test_point("before_take");
+	while (takes != NIL)
+	{
+		List *round = choose_round(&takes);
+
+		exchange(round);
+		foreach (cell, round)
+		{
+			Take *take = lfirst(cell);
+
+			if (PQntuples(take->result) > 0 && reader == NULL)
+				reader = gi_log_reader_create(table, table->attnums);
+			if (PQntuples(take->result) > 0 &&
+				add_records(take, reader, deltas))
+				takes = lappend(takes, take);
+			gi_clear(take->result);
+		}
+	}
+	gi_test_point("after_take");
+}
+
+static bool
+needs_taking(const Take *take)
+{
+	const GiPartition *partition = take->partition;
+
+	if (gi_capture_is_passive(partition))
+		go_without_records(take, gi_refuse_passive);
+	else if (!gi_capture_is_taken(partition->table))
+		return false;
+	else if (gi_log_is_known(partition) ||
+			 gi_log_exists(gi_borrow(partition, take->pending->roleid),
+						   partition))
+		return true;
+	else
+		go_without_records(take, refuse_unrecorded);
+	return false;
+}
+
+/* How many milliseconds a writer should give the worker to catch up */
+static long
+throttle_of(const GiPartition *partition)
+{
+	int64 delay = 0;
+	ListCell *cell;
+
+	foreach (cell, partition->table->indexes)
+	{
+		const GiIndex *index = lfirst(cell);
+		int64 backlog = gi_trust_backlog(&index->members[partition->position]);
+
+		if (backlog > index->max_backlog)
+			delay = Max(delay,
+						THROTTLE_STEP * backlog / Max(index->max_backlog, 1));
+	}
+	return (long) Min(delay, MAX_THROTTLE);
+}
+
+void
+gi_foreign_collect(Oid root, GiTable *table, List *deltas, bool final)
+{
+	List *takes = NIL;
+	long delay = 0;
+	ListCell *cell;
+
+	foreach (cell, table != NULL ? all_pending : NIL)
+	{
+		Take *take = palloc0(sizeof(Take));
+
+		take->pending = lfirst(cell);
+		if (take->pending->root != root ||
+			(take->partition =
+				 gi_partition_get(table, take->pending->relid)) == NULL)
+			continue;
+		gi_note_partition(take->partition->relid);
+		delay = Max(delay, throttle_of(take->partition));
+		if (needs_taking(take))
+			takes = lappend(takes, take);
+	}
+
+	if (delay > 0 && final)
+	{
+		gi_test_point("throttle");
+		gi_sleep(delay);
+	}
+	if (takes != NIL)
+		take_all(table, takes, deltas);
+
+	/* A rollback to a savepoint would put an outer level's records back. */
+	if (final)
+		forget(root, GetCurrentTransactionNestLevel());
+}

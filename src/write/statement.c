@@ -1,0 +1,340 @@
+/*
+ * statement.c
+ *	  Following the statements that write, and flushing when they end.
+ *
+ * A table is flushed only once no statement is writing it.  The row triggers
+ *of a statement fire when it ends, and so after those of the statements that
+ *it calls; only all of them together make a consistent picture.
+ */
+#include "postgres.h"
+
+#include "access/parallel.h"
+#include "access/xact.h"
+#include "catalog/pg_inherits.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "storage/lock.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+
+#include "write/internal.h"
+
+typedef struct Statement
+{
+	int level;		 /* of transaction nesting */
+	List *roots;	 /* of the indexed tables that it writes */
+	EState *estate;	 /* while the executor runs it */
+	Oid copy_target; /* while COPY runs it */
+} Statement;
+
+/*
+ * Outermost first, in TopTransactionContext.  One that has neither an executor
+ * nor a target is over, but left its triggers to the statement around it.
+ * Foreign key actions do that.
+ */
+static List *statements;
+
+static ExecutorStart_hook_type next_start_hook;
+static ExecutorFinish_hook_type next_finish_hook;
+
+static Statement *
+push_statement(void)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	Statement *statement = palloc0(sizeof(Statement));
+
+	statement->level = GetCurrentTransactionNestLevel();
+	statements = lappend(statements, statement);
+	MemoryContextSwitchTo(caller);
+	return statement;
+}
+
+static void
+pop_statement(void)
+{
+	Statement *statement = llast(statements);
+
+	statements = list_delete_last(statements);
+	list_free(statement->roots);
+	pfree(statement);
+}
+
+static void
+add_target(Statement *statement, Oid relid)
+{
+	GiTable *table = gi_table_of(relid);
+	MemoryContext caller;
+
+	if (table == NULL || list_member_oid(statement->roots, table->relid))
+		return;
+
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	statement->roots = lappend_oid(statement->roots, table->relid);
+	MemoryContextSwitchTo(caller);
+	gi_note_begun();
+	gi_foreign_prepare(table);
+}
+
+/* COPY locks just the partitions that it routes a row to */
+static bool
+is_locked_for_writing(Oid relid)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
+	return gi_lock_is_held(&tag, RowExclusiveLock);
+}
+
+static void
+note_foreign_write(Oid relid, Oid roleid, bool inserts,
+				   const Bitmapset *updated)
+{
+	GiTable *table = gi_table_of(relid);
+
+	gi_capture_note_write(relid, roleid);
+	if (table != NULL)
+		gi_foreign_note(table, relid, roleid, inserts, updated);
+}
+
+static void
+note_result_relations(EState *estate, List *infos, bool routed)
+{
+	ListCell *cell;
+
+	foreach (cell, infos)
+	{
+		ResultRelInfo *info = lfirst(cell);
+		Bitmapset *updated;
+
+		if (info->ri_FdwRoutine == NULL)
+			continue;
+		updated = routed ? NULL : ExecGetUpdatedCols(info, estate);
+		note_foreign_write(
+			RelationGetRelid(info->ri_RelationDesc),
+			gi_result_rel_user(info, estate),
+			routed || (bms_is_empty(updated) &&
+					   estate->es_plannedstmt->commandType != CMD_DELETE),
+			updated);
+	}
+}
+
+/* Note the foreign tables that a statement has written so far */
+static void
+note_writes(const Statement *statement)
+{
+	ListCell *cell;
+
+	if (statement->estate != NULL)
+	{
+		note_result_relations(statement->estate,
+							  statement->estate->es_opened_result_relations,
+							  false);
+		note_result_relations(
+			statement->estate,
+			statement->estate->es_tuple_routing_result_relations, true);
+	}
+	else if (OidIsValid(statement->copy_target))
+	{
+		foreach (cell,
+				 find_all_inheritors(statement->copy_target, NoLock, NULL))
+			if (is_locked_for_writing(lfirst_oid(cell)) &&
+				get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
+				note_foreign_write(lfirst_oid(cell), GetUserId(), true, NULL);
+	}
+}
+
+bool
+gi_statement_writes_table(Oid root)
+{
+	ListCell *cell;
+
+	foreach (cell, statements)
+		if (list_member_oid(((Statement *) lfirst(cell))->roots, root))
+			return true;
+	return false;
+}
+
+/* End a statement, and those inside it that left their triggers to it */
+static void
+end_statement(int position)
+{
+	List *roots = NIL;
+	ListCell *cell;
+
+	note_writes(list_nth(statements, position));
+	while (list_length(statements) > position)
+	{
+		roots = list_concat_unique_oid(
+			roots, ((Statement *) llast(statements))->roots);
+		pop_statement();
+	}
+
+	foreach (cell, roots)
+		if (!gi_statement_writes_table(lfirst_oid(cell)))
+			gi_flush(lfirst_oid(cell));
+	list_free(roots);
+}
+
+static void
+start_executor(QueryDesc *query, int eflags)
+{
+	PlannedStmt *plan;
+	Statement *statement;
+	ListCell *cell;
+
+	if (next_start_hook != NULL)
+		next_start_hook(query, eflags);
+	else
+		standard_ExecutorStart(query, eflags);
+
+	plan = query->plannedstmt;
+	if (plan->resultRelations == NIL || (eflags & EXEC_FLAG_EXPLAIN_ONLY) ||
+		IsParallelWorker())
+		return;
+
+	statement = push_statement();
+	statement->estate = query->estate;
+	foreach (cell, query->estate->es_opened_result_relations)
+		add_target(statement,
+				   RelationGetRelid(
+					   ((ResultRelInfo *) lfirst(cell))->ri_RelationDesc));
+}
+
+static void
+finish_executor(QueryDesc *query)
+{
+	EState *estate = query->estate;
+
+	if (next_finish_hook != NULL)
+		next_finish_hook(query);
+	else
+		standard_ExecutorFinish(query);
+
+	for (int i = list_length(statements) - 1; i >= 0; i--)
+	{
+		Statement *statement = list_nth(statements, i);
+		MemoryContext caller;
+
+		if (statement->estate != estate)
+			continue;
+
+		caller = MemoryContextSwitchTo(estate->es_query_cxt);
+		if (!(estate->es_top_eflags & EXEC_FLAG_SKIP_TRIGGERS) || i == 0)
+			end_statement(i);
+		else
+		{
+			/* Rather than pile up, it leaves its tables to a single stand-in. */
+			Statement *below = list_nth(statements, i - 1);
+
+			note_writes(statement);
+			statement->estate = NULL;
+			if (i == list_length(statements) - 1 && below->estate == NULL &&
+				!OidIsValid(below->copy_target) &&
+				below->level == statement->level)
+			{
+				MemoryContextSwitchTo(TopTransactionContext);
+				below->roots =
+					list_concat_unique_oid(below->roots, statement->roots);
+				pop_statement();
+			}
+		}
+		MemoryContextSwitchTo(caller);
+		break;
+	}
+}
+
+void
+gi_write_begin_copy(Oid relid)
+{
+	Statement *statement = push_statement();
+
+	statement->copy_target = relid;
+	add_target(statement, relid);
+}
+
+void
+gi_write_end_copy(Oid relid)
+{
+	int position = list_length(statements) - 1;
+
+	while (((Statement *) list_nth(statements, position))->copy_target !=
+		   relid)
+		position--;
+	end_statement(position);
+}
+
+void
+gi_write_flush(GiTable *table)
+{
+	ListCell *cell;
+
+	foreach (cell, statements)
+		if (list_member_oid(((Statement *) lfirst(cell))->roots, table->relid))
+			note_writes(lfirst(cell));
+	gi_flush(table->relid);
+}
+
+static bool
+has_relation(List *infos, Oid relid)
+{
+	ListCell *cell;
+
+	foreach (cell, infos)
+		if (RelationGetRelid(
+				((ResultRelInfo *) lfirst(cell))->ri_RelationDesc) == relid)
+			return true;
+	return false;
+}
+
+bool
+gi_statement_changed(const GiPartition *partition, Snapshot snapshot)
+{
+	ListCell *cell;
+
+	foreach (cell, statements)
+	{
+		const Statement *statement = lfirst(cell);
+		const EState *estate = statement->estate;
+
+		if (!list_member_oid(statement->roots, partition->table->relid))
+			continue;
+		if (estate == NULL && is_locked_for_writing(partition->relid))
+			return true;
+
+		/* A statement does not see its own local rows, but a shard shows them.
+		 */
+		if (estate != NULL &&
+			(partition->is_foreign ||
+			 snapshot->curcid > estate->es_output_cid) &&
+			(has_relation(estate->es_opened_result_relations,
+						  partition->relid) ||
+			 has_relation(estate->es_tuple_routing_result_relations,
+						  partition->relid)))
+			return true;
+	}
+	return false;
+}
+
+void
+gi_statement_end_level(int level, bool committed)
+{
+	ListCell *cell;
+
+	while (statements != NIL &&
+		   (level == 1 ||
+			(!committed && ((Statement *) llast(statements))->level >= level)))
+		pop_statement();
+	foreach (cell, statements)
+		((Statement *) lfirst(cell))->level =
+			Min(((Statement *) lfirst(cell))->level, level - 1);
+}
+
+void
+gi_statement_init(void)
+{
+	next_start_hook = ExecutorStart_hook;
+	ExecutorStart_hook = start_executor;
+	next_finish_hook = ExecutorFinish_hook;
+	ExecutorFinish_hook = finish_executor;
+}
