@@ -11,14 +11,14 @@
 
 typedef struct GiRoute
 {
-	GiIndex	   *index;
-	GiKeySet	keys;
-	Snapshot	snapshot;  /* read the entries with this one */
-	GiDistrust *distrust;  /* by partition position; unless GI_TRUSTED, ask the
-							* partition directly and ignore its entries */
-	int			ndistrusted;
-	int64		lag; /* of an async read, in microseconds; else -1 */
-	bool		own_snapshot;
+	GiIndex *index;
+	GiKeySet keys;
+	Snapshot snapshot;	  /* read the entries with this one */
+	GiDistrust *distrust; /* by partition position; unless GI_TRUSTED, ask the
+						   * partition directly and ignore its entries */
+	int ndistrusted;
+	int64 lag; /* of an async read, in microseconds; else -1 */
+	bool own_snapshot;
 } GiRoute;
 
 /* global_index.enable_routing */
@@ -37,7 +37,8 @@ extern bool gi_route_usable(const GiIndex *index, bool writes);
  * Judge each partition for a read of these ranges (see gi_cursor_open()) under
  * the statement's snapshot.  Applies on_stale, so it may wait, warn or fail.
  */
-extern GiRoute *gi_route_begin(GiIndex *index, List *ranges, Snapshot snapshot);
+extern GiRoute *gi_route_begin(GiIndex *index, List *ranges,
+							   Snapshot snapshot);
 
 /*
  * Judge the trusted partitions again, and return true if one is no longer so.

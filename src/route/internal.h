@@ -1,0 +1,18 @@
+/*
+ * internal.h
+ *	  What the files of this part share.
+ */
+#ifndef GI_ROUTE_INTERNAL_H
+#define GI_ROUTE_INTERNAL_H
+
+#include "route/route.h"
+
+/* route.c: the first reason against a partition is the one that is kept */
+extern void gi_route_distrust(GiRoute *route, int position, GiDistrust reason);
+
+/* staleness.c */
+extern void gi_staleness_init(void);
+/* Apply max_staleness and on_stale to the partitions that are still trusted */
+extern void gi_judge_staleness(GiRoute *route);
+
+#endif /* GI_ROUTE_INTERNAL_H */

@@ -1,0 +1,218 @@
+/*
+ * route.c
+ *	  Judging, for one read, whose entries may be believed.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/guc.h"
+#include "utils/snapmgr.h"
+
+#include "route/internal.h"
+#include "wake/wake.h"
+#include "write/write.h"
+
+bool gi_enable_routing = true;
+
+void
+gi_route_init(void)
+{
+	gi_staleness_init();
+	DefineCustomBoolVariable("global_index.enable_routing",
+							 "Enables the planner's use of global indexes.",
+							 "They are maintained either way.",
+							 &gi_enable_routing, true, PGC_USERSET,
+							 GUC_EXPLAIN, NULL, NULL, NULL);
+}
+
+bool
+gi_route_usable(const GiIndex *index, bool writes)
+{
+	if (!gi_enable_routing || !index->valid || index->table->detaching)
+		return false;
+
+	/* An index server cannot tell us whose writes a read conflicts with. */
+	if (IsolationIsSerializable())
+		return !index->async && index->servers == NIL;
+	return !index->async || !writes;
+}
+
+/* Add to the set a hash that all keys in a range share */
+static void
+add_range(GiKeySet *keys, const GiIndex *index, List *range)
+{
+	Datum values[INDEX_MAX_KEYS];
+	bool isnull[INDEX_MAX_KEYS];
+	Oid types[INDEX_MAX_KEYS] = {InvalidOid};
+	int nfixed = 0;
+	ListCell *cell;
+
+	foreach (cell, range)
+	{
+		const GiCondition *condition = lfirst(cell);
+		int column = condition->column;
+
+		if (column >= index->nkeys ||
+			(condition->strategy != BTEqualStrategyNumber &&
+			 condition->strategy != GI_IS_NULL))
+			continue;
+		values[column] = condition->value;
+		isnull[column] = condition->strategy == GI_IS_NULL;
+		types[column] = isnull[column] || !OidIsValid(condition->type) ?
+							index->columns[column].opcintype :
+							condition->type;
+	}
+	while (nfixed < index->nkeys && OidIsValid(types[nfixed]))
+		nfixed++;
+
+	if (nfixed == index->nkeys &&
+		gi_hash_key(index, nfixed, values, isnull, types,
+					&keys->whole[keys->nwhole]))
+		keys->nwhole++;
+	else if (nfixed > 0 && gi_hash_key(index, 1, values, isnull, types,
+									   &keys->leading[keys->nleading]))
+		keys->nleading++;
+	else
+		keys->everything = true;
+}
+
+static void
+collect_keys(GiKeySet *keys, const GiIndex *index, List *ranges)
+{
+	keys->whole = palloc(list_length(ranges) * sizeof(uint32));
+	keys->leading = palloc(list_length(ranges) * sizeof(uint32));
+	for (int i = 0; i < list_length(ranges) && !keys->everything; i++)
+		add_range(keys, index, list_nth(ranges, i));
+	gi_key_set_sort(keys);
+}
+
+void
+gi_route_distrust(GiRoute *route, int position, GiDistrust reason)
+{
+	if (reason != GI_TRUSTED && route->distrust[position] == GI_TRUSTED)
+	{
+		route->distrust[position] = reason;
+		route->ndistrusted++;
+	}
+}
+
+/* A build's entries show the rows as of its own time, not the snapshot's */
+static bool
+sees_build(const GiMember *member, Snapshot snapshot)
+{
+	if (TransactionIdPrecedes(member->xmin, snapshot->xmin))
+		return true;
+	if (TransactionIdIsCurrentTransactionId(member->xmin))
+		return !IsolationUsesXactSnapshot();
+	return !XidInMVCCSnapshot(member->xmin, snapshot);
+}
+
+static GiDistrust
+judge(const GiRoute *route, const GiMember *member, TimestampTz horizon,
+	  bool has_written)
+{
+	GiDistrust verdict = GI_TRUSTED;
+
+	if (member->partition->is_foreign || member->state != GI_MEMBER_BUILT)
+		verdict = gi_trust_check(member, &route->keys, horizon);
+	if (verdict != GI_TRUSTED)
+		return verdict;
+	if (!sees_build(member, route->snapshot))
+		return GI_DISTRUST_SNAPSHOT;
+	if (has_written && gi_write_is_pending(member, route->snapshot))
+		return GI_DISTRUST_OWN_WRITE;
+	return GI_TRUSTED;
+}
+
+static void
+judge_all(GiRoute *route)
+{
+	const GiIndex *index = route->index;
+	TimestampTz horizon =
+		index->table->nforeign > 0 ? gi_trust_horizon() : DT_NOBEGIN;
+	bool has_written = gi_write_has_begun();
+	bool catching_up = false;
+
+	for (int i = 0; i < index->table->npartitions; i++)
+	{
+		GiDistrust verdict =
+			judge(route, &index->members[i], horizon, has_written);
+
+		gi_route_distrust(route, i, verdict);
+		catching_up |= verdict == GI_DISTRUST_CATCHING_UP;
+	}
+	if (catching_up)
+		gi_worker_ensure();
+}
+
+static void
+distrust_all(GiRoute *route, GiDistrust reason)
+{
+	for (int i = 0; i < route->index->table->npartitions; i++)
+		gi_route_distrust(route, i, reason);
+}
+
+GiRoute *
+gi_route_begin(GiIndex *index, List *ranges, Snapshot snapshot)
+{
+	GiRoute *route = palloc0(sizeof(GiRoute));
+
+	route->index = index;
+	route->snapshot = snapshot;
+	route->distrust = palloc0(index->table->npartitions * sizeof(GiDistrust));
+	route->lag = -1;
+	if (index->table->nforeign > 0)
+		collect_keys(&route->keys, index, ranges);
+
+	if (!index->valid)
+		distrust_all(route, GI_DISTRUST_BUILDING);
+	else if (IsolationIsSerializable() &&
+			 (index->async || index->servers != NIL))
+		distrust_all(route, GI_DISTRUST_SERIALIZABLE);
+	else
+		judge_all(route);
+
+	if (index->async)
+		gi_judge_staleness(route);
+	gi_test_point("route_after_judging");
+	return route;
+}
+
+bool
+gi_route_recheck(GiRoute *route)
+{
+	const GiIndex *index = route->index;
+	int ndistrusted = route->ndistrusted;
+	TimestampTz horizon;
+
+	if (index->table->nforeign == 0)
+		return false;
+
+	horizon = gi_trust_horizon();
+	for (int i = 0; i < index->table->npartitions; i++)
+		if (route->distrust[i] == GI_TRUSTED)
+			gi_route_distrust(
+				route, i,
+				gi_trust_check(&index->members[i], &route->keys, horizon));
+	return route->ndistrusted > ndistrusted;
+}
+
+void
+gi_route_abandon(GiRoute *route)
+{
+	distrust_all(route, GI_DISTRUST_INDEX_SERVER);
+}
+
+void
+gi_route_end(GiRoute *route, int nasked)
+{
+	const GiIndex *index = route->index;
+
+	gi_count(index, GI_COUNT_ROUTED_READS, 1);
+	gi_count(index, GI_COUNT_PARTITIONS_SKIPPED,
+			 index->table->npartitions - nasked);
+	gi_count(index, GI_COUNT_FALLBACKS, route->ndistrusted);
+	if (route->own_snapshot)
+		UnregisterSnapshot(route->snapshot);
+	route->own_snapshot = false;
+}
