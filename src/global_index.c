@@ -8,12 +8,14 @@
 #include "common/hashfn.h"
 #include "fmgr.h"
 #include "miscadmin.h"
+#include "storage/latch.h"
 #include "storage/lock.h"
 #include "utils/builtins.h"
 #include "utils/fmgrprotos.h"
 #include "utils/guc.h"
 #include "utils/resowner.h"
 #include "utils/varlena.h"
+#include "utils/wait_event.h"
 
 #include "catalog/catalog.h"
 #include "ddl/ddl.h"
@@ -23,6 +25,7 @@
 #include "route/route.h"
 #include "scan/scan.h"
 #include "trust/trust.h"
+#include "wake/wake.h"
 #include "worker/worker.h"
 #include "write/write.h"
 
@@ -40,34 +43,38 @@ _PG_init(void)
 	 * schema, in servers that need not preload anything.  No row is written.
 	 */
 	if (!process_shared_preload_libraries_in_progress && !IsBinaryUpgrade)
-		ereport(ERROR,
-				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				 errmsg("global_index must be loaded when the server starts"),
-				 errhint("Add global_index to shared_preload_libraries, and restart the server.")));
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			 errmsg("global_index must be loaded when the server starts"),
+			 errhint(
+				 "Add global_index to shared_preload_libraries, and restart the server.")));
 
 	gi_catalog_init();
 	gi_ddl_init();
 	if (!process_shared_preload_libraries_in_progress)
 		return;
 
-	DefineCustomStringVariable("global_index.test_points",
-							   "Places where tests make a process wait or fail.",
-							   NULL, &test_points, "", PGC_SUSET,
-							   GUC_NOT_IN_SAMPLE | GUC_NO_SHOW_ALL | GUC_SUPERUSER_ONLY,
-							   NULL, NULL, NULL);
+	DefineCustomStringVariable(
+		"global_index.test_points",
+		"Places where tests make a process wait or fail.", NULL, &test_points,
+		"", PGC_SUSET,
+		GUC_NOT_IN_SAMPLE | GUC_NO_SHOW_ALL | GUC_SUPERUSER_ONLY, NULL, NULL,
+		NULL);
 
 	/*
-	 * Transaction callbacks run newest first.  Remote comes early so that it
-	 * cleans up last; the worker is woken only once doubt is resolved.
+	 * Transaction callbacks run newest first.  So doubt is published before
+	 * index servers commit, and connections are cleaned up last.
 	 */
 	gi_remote_init();
+	gi_wake_init();
 	gi_trust_init();
-	gi_worker_init();
-	gi_write_init();
 	gi_entries_init();
+	gi_write_init();
 	gi_route_init();
 	gi_scan_init();
 	gi_modify_init();
+	gi_worker_init();
 
 	MarkGUCPrefixReserved(GI_EXTENSION);
 }
@@ -76,10 +83,11 @@ void
 gi_become(Oid roleid, GiSavedRole *saved)
 {
 	GetUserIdAndSecContext(&saved->roleid, &saved->sec_context);
-	SetUserIdAndSecContext(roleid, saved->sec_context | SECURITY_RESTRICTED_OPERATION);
+	SetUserIdAndSecContext(roleid,
+						   saved->sec_context | SECURITY_RESTRICTED_OPERATION);
 	saved->guc_level = NewGUCNestLevel();
-	set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
-					  GUC_ACTION_SAVE, true, 0, false);
+	set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET,
+					  PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
 }
 
 void
@@ -120,28 +128,47 @@ gi_attempt(void (*function)(void *), void *arg)
 }
 
 void
+gi_sleep(long milliseconds)
+{
+	static uint32 event;
+
+	if (event == 0)
+		event = WaitEventExtensionNew("GlobalIndexSleep");
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					 milliseconds, event);
+	ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
+}
+
+void
 gi_test_point(const char *name)
 {
-	List	 *items;
+	List *items;
 	ListCell *cell;
 
 	if (likely(test_points == NULL || test_points[0] == '\0') ||
 		!SplitGUCList(pstrdup(test_points), ',', &items))
 		return;
 
-	foreach(cell, items)
+	foreach (cell, items)
 	{
 		if (strcmp(lfirst(cell), psprintf("%s:error", name)) == 0)
-			ereport(ERROR,
-					(errcode(ERRCODE_RAISE_EXCEPTION),
-					 errmsg("error at test point \"%s\"", name)));
+			ereport(ERROR, (errcode(ERRCODE_RAISE_EXCEPTION),
+							errmsg("error at test point \"%s\"", name)));
 
 		if (strcmp(lfirst(cell), psprintf("%s:wait", name)) == 0)
 		{
-			int32 hash = (int32) hash_bytes((const unsigned char *) name, (int) strlen(name));
+			int32 hash = (int32) hash_bytes((const unsigned char *) name,
+											(int) strlen(name));
+			int level = NewGUCNestLevel();
 
-			DirectFunctionCall1(pg_advisory_lock_shared_int8, Int64GetDatum(hash));
-			DirectFunctionCall1(pg_advisory_unlock_shared_int8, Int64GetDatum(hash));
+			set_config_option("lock_timeout", "0", PGC_USERSET, PGC_S_SESSION,
+							  GUC_ACTION_SAVE, true, 0, false);
+			DirectFunctionCall1(pg_advisory_lock_shared_int8,
+								Int64GetDatum(hash));
+			DirectFunctionCall1(pg_advisory_unlock_shared_int8,
+								Int64GetDatum(hash));
+			AtEOXact_GUC(true, level);
 		}
 	}
 }

@@ -17,10 +17,11 @@ typedef enum GiLockKind
 	GI_LOCK_REPAIR,		  /* (index, member): one repairer at a time */
 	GI_LOCK_REBUILD,	  /* (index, member): one whole pass at a time */
 	GI_LOCK_SERVER,		  /* (server, 0): installing against sweeping */
-	GI_LOCK_LOG			  /* (partition, 0): building against trimming its log */
+	GI_LOCK_LOG /* (partition, 0): building against trimming its log */
 } GiLockKind;
 
-#define GI_SET_LOCKTAG(tag, kind, id1, id2) SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, id1, id2, kind)
+#define GI_SET_LOCKTAG(tag, kind, id1, id2)                                   \
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, id1, id2, kind)
 
 /* What gi_become() changed, for gi_unbecome() */
 typedef struct GiSavedRole
@@ -42,6 +43,9 @@ extern void gi_unbecome(const GiSavedRole *saved);
  * raised.  Cancellation is never caught.
  */
 extern ErrorData *gi_attempt(void (*function)(void *), void *arg);
+
+/* Sleep for at most this many milliseconds, and check for interrupts */
+extern void gi_sleep(long milliseconds);
 
 /*
  * A named place where tests can make a process wait or fail.  The superuser

@@ -20,6 +20,7 @@
 
 #include "api/api.h"
 #include "reconcile/reconcile.h"
+#include "write/write.h"
 
 PG_FUNCTION_INFO_V1(gi_sql_locate);
 PG_FUNCTION_INFO_V1(gi_sql_verify);
@@ -223,6 +224,7 @@ compare(FunctionCallInfo fcinfo, bool repair)
 
 	InitMaterializedSRF(fcinfo, 0);
 	request.only = partition_argument(fcinfo, index);
+	gi_write_flush(index->table);
 	gi_become(index->table->owner, &saved);
 	request.range.nfrom = bound_argument(fcinfo, ARG_FROM, "from_row", index,
 										 &request.range.from);

@@ -19,7 +19,7 @@
 #include "capture/capture.h"
 #include "entries/entries.h"
 #include "trust/trust.h"
-#include "worker/worker.h"
+#include "wake/wake.h"
 
 PG_FUNCTION_INFO_V1(gi_sql_take_over);
 PG_FUNCTION_INFO_V1(gi_sql_cleanup);

@@ -14,7 +14,7 @@
 
 #include "api/api.h"
 #include "route/route.h"
-#include "worker/worker.h"
+#include "wake/wake.h"
 
 PG_FUNCTION_INFO_V1(gi_sql_list_indexes);
 PG_FUNCTION_INFO_V1(gi_sql_index_size);

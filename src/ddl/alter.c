@@ -30,7 +30,7 @@
 #include "ddl/private.h"
 #include "entries/entries.h"
 #include "trust/trust.h"
-#include "worker/worker.h"
+#include "wake/wake.h"
 
 /* Set or reset options; core refuses to do that for a partitioned index */
 static void

@@ -22,7 +22,7 @@
 #include "capture/capture.h"
 #include "ddl/private.h"
 #include "entries/entries.h"
-#include "worker/worker.h"
+#include "wake/wake.h"
 
 static bool
 relation_exists(Oid relid)

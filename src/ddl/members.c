@@ -13,7 +13,7 @@
 
 #include "ddl/private.h"
 #include "reconcile/reconcile.h"
-#include "worker/worker.h"
+#include "wake/wake.h"
 #include "write/write.h"
 
 /* The members of an index for some of its partitions */

@@ -21,7 +21,7 @@
 #include "ddl/private.h"
 #include "reconcile/reconcile.h"
 #include "route/route.h"
-#include "worker/worker.h"
+#include "wake/wake.h"
 
 /* How long to wait for the worker to vouch for what was built, in milliseconds
  */

@@ -15,7 +15,7 @@
 
 #include "ddl/private.h"
 #include "trust/trust.h"
-#include "worker/worker.h"
+#include "wake/wake.h"
 #include "write/write.h"
 
 static ProcessUtility_hook_type next_utility_hook;

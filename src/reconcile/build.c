@@ -15,7 +15,7 @@
 #include "capture/capture.h"
 #include "reconcile/internal.h"
 #include "trust/trust.h"
-#include "worker/worker.h"
+#include "wake/wake.h"
 
 typedef enum Role
 {
@@ -150,18 +150,6 @@ collect(Build *build, List *members)
 	UnregisterSnapshot(scan.snapshot);
 }
 
-static bool
-remote_table_exists(const GiPartition *partition)
-{
-	const char *name = partition->remote_table;
-	PGresult *result = gi_query(gi_capture_connection(partition),
-								"SELECT pg_catalog.to_regclass($1)", 1, &name);
-	bool exists = !PQgetisnull(result, 0, 0);
-
-	gi_clear(result);
-	return exists;
-}
-
 /* The other members, if their entries cannot show that a key is free */
 static List *
 choose_witnesses(Build *build)
@@ -185,7 +173,9 @@ choose_witnesses(Build *build)
 			 gi_trust_check_claim(member, &all_keys, gi_clock()) ==
 				 GI_TRUSTED))
 			continue;
-		if (partition->is_foreign && !remote_table_exists(partition))
+		if (partition->is_foreign &&
+			!gi_remote_table_exists(gi_capture_connection(partition),
+									partition))
 			continue;
 		if (partition->is_foreign && member->signature != NULL)
 			gi_log_await_orphans(gi_connect_owner(partition), partition);

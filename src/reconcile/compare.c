@@ -128,7 +128,7 @@ throttle(Pass *pass)
 	if (AmBackgroundWorkerProcess())
 		yield_to_commands(linitial(pass->members));
 	if (pass->comparison->throttled)
-		gi_pause(THROTTLE_PAUSE);
+		gi_sleep(THROTTLE_PAUSE);
 }
 
 /* Of all that gi_entry_identical() compares, and of the member */

@@ -256,7 +256,7 @@ confirm_clash(List *entries, void *arg)
 	{
 		if (!search->patient)
 			return;
-		gi_pause(GI_RETRY_PAUSE);
+		gi_sleep(GI_RETRY_PAUSE);
 	}
 	if (list_length(search->holders) > 1)
 		foreach (cell, search->holders)

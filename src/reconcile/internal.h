@@ -42,7 +42,6 @@ extern bool gi_progress_begin(const GiIndex *index);
 extern void gi_progress_phase(GiPhase phase);
 extern void gi_progress_rows(int64 done);
 extern void gi_progress_partitions(int done, int total);
-extern void gi_pause(long milliseconds);
 
 /* base.c: reading whole partitions */
 
@@ -136,12 +135,6 @@ extern GiMember *gi_member_open(Oid indexoid, int32 id);
 /* repair.c */
 
 extern void gi_member_unlock(const GiMember *member, LOCKMODE mode);
-
-/*
- * Repair rows that have drifted, leaving no lock on the shard.  Returns those
- * that are locked, or whose entries are.
- */
-extern List *gi_try_repair(const GiMember *member, List *rows);
 
 /* verify.c */
 

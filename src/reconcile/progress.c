@@ -82,11 +82,4 @@ gi_progress_partitions(int done, int total)
 	pgstat_progress_update_multi_param(lengthof(params), params, values);
 }
 
-void
-gi_pause(long milliseconds)
-{
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-					 milliseconds, PG_WAIT_EXTENSION);
-	ResetLatch(MyLatch);
-	CHECK_FOR_INTERRUPTS();
-}
+

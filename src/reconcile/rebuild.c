@@ -19,7 +19,7 @@
 #include "capture/capture.h"
 #include "reconcile/internal.h"
 #include "trust/trust.h"
-#include "worker/worker.h"
+#include "wake/wake.h"
 
 /* Background work comes back to locked rows this often before it gives up */
 #define MAX_ROUNDS 20
@@ -219,7 +219,7 @@ repair_batch(Job *job, GiMember *member)
 
 	if (job->purpose == FOR_SCHEDULE)
 		rows = gi_faulty_rows(gi_confirm_faults(member, rows));
-	locked = gi_try_repair(member, rows);
+	locked = gi_repair_rows(member, NULL, rows);
 	row_list_add(&job->locked, member->index, locked);
 	job->nrepaired += list_length(rows) - list_length(locked);
 	return true;
@@ -252,7 +252,7 @@ repair_all(Job *job)
 			if (!run_step(job, repair_batch))
 				return false;
 			if (job->purpose == FOR_SCHEDULE)
-				gi_pause(GI_RETRY_PAUSE);
+				gi_sleep(GI_RETRY_PAUSE);
 		}
 		if (job->locked.length == 0)
 			return true;
@@ -263,7 +263,7 @@ repair_all(Job *job)
 		row_list_clear(&emptied);
 		job->rows = job->locked;
 		job->locked = emptied;
-		gi_pause(GI_RETRY_PAUSE);
+		gi_sleep(GI_RETRY_PAUSE);
 	}
 }
 

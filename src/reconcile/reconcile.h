@@ -38,17 +38,11 @@ extern void gi_reconcile_in_background(Oid indexoid);
 /*
  * Make the entries of some rows (GiEntries, of which only the row key is read;
  * repeats are allowed) agree with the shard, in this transaction, and return
- * those that could not be dealt with now because they are locked.  The caller
- * holds GI_LOCK_REPAIR on the member.  Waits for an entry only briefly, then
- * raises ERRCODE_LOCK_NOT_AVAILABLE.
- *
- * For a sync index this leaves a transaction open on conn that holds share
- * locks.  Call gi_repair_confirm() last thing before committing, and
- * gi_repair_release() after.  Several calls may share that transaction.
+ * those that could not be dealt with now because they or their entries are
+ * locked.  Takes GI_LOCK_REPAIR on the member, and leaves no lock on the shard.
+ * conn is the worker's connection, or NULL.
  */
 extern List *gi_repair_rows(const GiMember *member, GiConn *conn, List *rows);
-extern void gi_repair_confirm(GiConn *conn);
-extern void gi_repair_release(GiConn *conn);
 
 /* Take GI_LOCK_REPAIR on a member, waiting for it */
 extern void gi_member_lock(const GiMember *member, LOCKMODE mode);

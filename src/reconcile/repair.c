@@ -170,6 +170,18 @@ remove_strays(const Repair *repair, GiStore *store, const GiRowState *state)
 	return true;
 }
 
+/* A reader's snapshot of the shard may still have the row as it was */
+static void
+doubt_row(const GiMember *member, const GiRowState *state)
+{
+	ListCell *cell;
+
+	foreach (cell, state->entries)
+		gi_doubt_add(member, lfirst(cell));
+	if (state->expected != NULL)
+		gi_doubt_add(member, state->expected);
+}
+
 static void
 write_entries(Repair *repair, GiStore *store, GiLook *look, bool locked)
 {
@@ -191,12 +203,22 @@ write_entries(Repair *repair, GiStore *store, GiLook *look, bool locked)
 		}
 		if (state->expected != NULL && (locked || wrong))
 			additions = lappend(additions, state->expected);
+		if (wrong && !index->async)
+			doubt_row(repair->member, state);
 		repair->nrepaired += wrong;
 	}
 	if (removals != NIL || additions != NIL)
 		report_duplicates(
 			repair, look,
 			gi_store_apply(store, removals, additions, index->unique));
+}
+
+static void
+release_locks(GiConn *conn)
+{
+	/* Nothing was written, and a rollback need not wait for the disk. */
+	if (conn->pg != NULL && PQtransactionStatus(conn->pg) != PQTRANS_IDLE)
+		gi_command(conn, "ROLLBACK");
 }
 
 static void
@@ -218,7 +240,7 @@ repair_rows(Repair *repair)
 						   GI_BRIEF_WAIT));
 	gi_look_at_base(look, locked ? GI_LOOK_LOCK : GI_LOOK_VERSION);
 	if (begins && !locked)
-		gi_repair_release(conn);
+		release_locks(conn);
 	gi_test_point("repair_read");
 
 	write_entries(repair, store, look, locked);
@@ -226,23 +248,8 @@ repair_rows(Repair *repair)
 	gi_test_point("repair_written");
 }
 
-List *
-gi_repair_rows(const GiMember *member, GiConn *conn, List *rows)
-{
-	Repair repair = {.member = member, .conn = conn, .rows = rows};
-
-	if (rows == NIL)
-		return NIL;
-	repair_rows(&repair);
-
-	/* For an async index this is ordinary maintenance. */
-	if (!member->index->async && member->state == GI_MEMBER_BUILT)
-		gi_count(member->index, GI_COUNT_REPAIRS, repair.nrepaired);
-	return repair.deferred;
-}
-
-void
-gi_repair_confirm(GiConn *conn)
+static void
+confirm_locks(GiConn *conn)
 {
 	/* Only the end of the shard's transaction can have released a lock. */
 	if (conn->pg == NULL)
@@ -252,14 +259,6 @@ gi_repair_confirm(GiConn *conn)
 						conn->server_name)));
 	if (PQtransactionStatus(conn->pg) != PQTRANS_IDLE)
 		gi_command(conn, "SELECT");
-}
-
-void
-gi_repair_release(GiConn *conn)
-{
-	/* Nothing was written, and a rollback need not wait for the disk. */
-	if (conn->pg != NULL && PQtransactionStatus(conn->pg) != PQTRANS_IDLE)
-		gi_command(conn, "ROLLBACK");
 }
 
 /*
@@ -275,30 +274,39 @@ repair_and_unlock(void *arg)
 
 	gi_member_lock(repair->member, ExclusiveLock);
 	repair->own_writes = gi_wrote_to_shard(repair->member->partition);
-	repair->conn = gi_member_connect(repair->member);
+	if (repair->conn == NULL)
+		repair->conn = gi_member_connect(repair->member);
 	repair_rows(repair);
 	if (repair->conn != NULL)
 	{
-		gi_repair_confirm(repair->conn);
-		gi_repair_release(repair->conn);
+		confirm_locks(repair->conn);
+		release_locks(repair->conn);
 	}
 }
 
 List *
-gi_try_repair(const GiMember *member, List *rows)
+gi_repair_rows(const GiMember *member, GiConn *conn, List *rows)
 {
 	List *batches = rows != NIL ? list_make1(rows) : NIL;
 	List *deferred = NIL;
 
 	for (int i = 0; i < list_length(batches); i++)
 	{
-		Repair repair = {.member = member, .rows = list_nth(batches, i)};
+		Repair repair = {
+			.member = member, .conn = conn, .rows = list_nth(batches, i)};
 		ErrorData *error = gi_attempt(repair_and_unlock, &repair);
 		int half = list_length(repair.rows) / 2;
 
+		if (error != NULL && conn != NULL &&
+			(PQtransactionStatus(conn->pg) == PQTRANS_INTRANS ||
+			 PQtransactionStatus(conn->pg) == PQTRANS_INERROR))
+			release_locks(conn);
 		if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 			ReThrowError(error);
-		if (error == NULL && member->state == GI_MEMBER_BUILT)
+
+		/* For an async index, the worker's repairs are ordinary maintenance. */
+		if (error == NULL && member->state == GI_MEMBER_BUILT &&
+			(conn == NULL || !member->index->async))
 			gi_count(member->index, GI_COUNT_REPAIRS, repair.nrepaired);
 
 		/* One locked entry should not hold up the rest of its batch. */

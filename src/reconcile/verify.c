@@ -14,7 +14,6 @@
 #include "capture/capture.h"
 #include "reconcile/internal.h"
 #include "trust/trust.h"
-#include "write/write.h"
 
 /* reconcile() comes back to locked rows this often */
 #define REPAIR_ATTEMPTS 10
@@ -159,15 +158,15 @@ gi_faulty_rows(List *faults)
 static void
 repair_faults(const GiMember *member, List *faults)
 {
-	List *left = gi_try_repair(member, gi_faulty_rows(faults));
+	List *left = gi_repair_rows(member, NULL, gi_faulty_rows(faults));
 	GiLook *unrepaired;
 	ListCell *cell;
 
 	for (int attempt = 1; attempt < REPAIR_ATTEMPTS && left != NIL; attempt++)
 	{
 		gi_test_point("repair_retry");
-		gi_pause(GI_RETRY_PAUSE);
-		left = gi_try_repair(member, left);
+		gi_sleep(GI_RETRY_PAUSE);
+		left = gi_repair_rows(member, NULL, left);
 	}
 
 	unrepaired = gi_look_begin(member, NULL, left);
@@ -380,7 +379,6 @@ gi_verify(const GiVerifyRequest *request)
 	bool reporting = gi_progress_begin(request->index);
 	List *members;
 
-	gi_write_flush(request->index->table);
 	CommandCounterIncrement();
 	members = open_members(request);
 	if (members != NIL)

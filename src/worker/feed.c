@@ -1,0 +1,407 @@
+/*
+ * feed.c
+ *	  When to poll each foreign partition's log, and what to do if that fails.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "worker/internal.h"
+
+/* Milliseconds between passes: for sync indexes, and the bounds for async */
+#define SYNC_INTERVAL 500
+#define MIN_ASYNC_INTERVAL 20
+#define MAX_ASYNC_INTERVAL 200
+
+/* The bounds of the back-off, in milliseconds */
+#define MIN_DELAY 10
+#define MAX_DELAY 1000
+
+#define MIN_PATIENCE 1000
+
+typedef struct Failure
+{
+	GiFeed *feed;
+	const ErrorData *error;
+} Failure;
+
+typedef struct Event
+{
+	GiLink *link;
+	bool answered;
+	GiProgress progress;
+} Event;
+
+static List *feeds;
+
+static int
+interval_for(const GiTable *table)
+{
+	int interval = SYNC_INTERVAL;
+	ListCell *cell;
+
+	foreach (cell, table->indexes)
+	{
+		const GiIndex *index = lfirst(cell);
+
+		if (index->async)
+			interval = Min(interval,
+						   Min(index->max_staleness / 4, MAX_ASYNC_INTERVAL));
+	}
+	return Max(interval, MIN_ASYNC_INTERVAL);
+}
+
+static GiFeed *
+feed_for(const GiPartition *partition)
+{
+	const GiTable *table = partition->table;
+	MemoryContext caller;
+	GiFeed *feed;
+	ListCell *cell;
+
+	foreach (cell, feeds)
+	{
+		feed = lfirst(cell);
+		if (feed->relid == partition->relid && feed->root == table->relid &&
+			feed->link->serverid == partition->serverid &&
+			feed->link->roleid == table->owner)
+			return feed;
+	}
+
+	caller = MemoryContextSwitchTo(TopMemoryContext);
+	feed = palloc(sizeof(GiFeed));
+	*feed = (GiFeed){.root = table->relid,
+					 .relid = partition->relid,
+					 .patience = MIN_PATIENCE,
+					 .shows_error = true,
+					 .confirmed_batches = -1};
+	feed->link = gi_link_acquire(partition->serverid, table->owner);
+	feed->context = AllocSetContextCreate(
+		TopMemoryContext, "global_index feed", ALLOCSET_SMALL_SIZES);
+	feeds = lappend(feeds, feed);
+	MemoryContextSwitchTo(caller);
+	return feed;
+}
+
+/* A table that is NULL is locked, and keeps the feeds that it has */
+void
+gi_feeds_list(Oid root, const GiTable *table)
+{
+	ListCell *cell;
+
+	foreach (cell, table == NULL ? feeds : NIL)
+		((GiFeed *) lfirst(cell))->listed |=
+			((GiFeed *) lfirst(cell))->root == root;
+
+	for (int i = 0; table != NULL && i < table->npartitions; i++)
+	{
+		GiFeed *feed;
+
+		if (!table->partitions[i].is_foreign ||
+			gi_followers(&table->partitions[i]) == NIL)
+			continue;
+		feed = feed_for(&table->partitions[i]);
+		feed->interval = interval_for(table);
+		feed->listed = true;
+	}
+}
+
+void
+gi_feeds_sweep(void)
+{
+	ListCell *cell;
+
+	foreach (cell, feeds)
+	{
+		GiFeed *feed = lfirst(cell);
+
+		if (feed->listed)
+		{
+			feed->listed = false;
+			continue;
+		}
+		if (feed->link->feed == feed)
+			gi_link_close(feed->link);
+		gi_link_release(feed->link);
+		MemoryContextDelete(feed->context);
+		feeds = foreach_delete_current(feeds, cell);
+		pfree(feed);
+	}
+}
+
+void
+gi_feeds_hurry(void)
+{
+	ListCell *cell;
+
+	foreach (cell, feeds)
+		((GiFeed *) lfirst(cell))->due = DT_NOBEGIN;
+}
+
+bool
+gi_feeds_unsure(void)
+{
+	ListCell *cell;
+
+	foreach (cell, feeds)
+		if (!((GiFeed *) lfirst(cell))->heard ||
+			((GiFeed *) lfirst(cell))->twin_since != 0)
+			return true;
+	return false;
+}
+
+static void
+back_off(GiFeed *feed, int limit)
+{
+	feed->delay = Min(Max(2 * feed->delay, MIN_DELAY), limit);
+	feed->due =
+		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), feed->delay);
+}
+
+static void
+schedule(GiFeed *feed, GiProgress progress)
+{
+	int64 interval = (int64) feed->interval * 1000;
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (progress == GI_CAUGHT_UP)
+		feed->delay = 0;
+
+	/* Somebody asked for a poll while this one was under way. */
+	if (feed->due == DT_NOBEGIN || progress == GI_MORE_TO_DO)
+		feed->due = DT_NOBEGIN;
+	else if (progress == GI_HELD_UP)
+		back_off(feed, feed->interval);
+	else
+		/* Feeds are due together, so that an idle worker wakes seldom. */
+		feed->due = now - now % interval + interval;
+}
+
+static void
+show_failure(void *arg)
+{
+	const Failure *failure = arg;
+	const GiPartition *partition = gi_feed_open(failure->feed);
+	bool is_news = false;
+	ListCell *cell;
+
+	foreach (cell, partition != NULL ? gi_followers(partition) : NIL)
+		is_news |= gi_show_error(lfirst(cell), failure->error);
+	if (is_news)
+		gi_log_error(failure->error,
+					 psprintf("follow the changes of partition \"%s\"",
+							  partition->name));
+}
+
+/* Trust stays as it is: no commit through this coordinator is missing. */
+static void
+fail(GiFeed *feed, const ErrorData *error)
+{
+	Failure failure = {feed, error};
+
+	feed->heard = true;
+	feed->request.after = 0;
+	feed->delay = Max(feed->delay, 5 * MIN_DELAY);
+	back_off(feed, MAX_DELAY);
+	if (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE &&
+		feed->delay < MAX_DELAY)
+		return;
+	feed->shows_error = true;
+	(void) gi_transact(show_failure, &failure);
+}
+
+/* An error is the feed's alone if it has left the connection fit for use */
+static void
+fail_link(GiLink *link, GiFeed *culprit, const ErrorData *error)
+{
+	ListCell *cell;
+
+	if (culprit != NULL && link->state == GI_LINK_IDLE &&
+		PQtransactionStatus(link->conn.pg) == PQTRANS_IDLE)
+	{
+		fail(culprit, error);
+		return;
+	}
+
+	gi_link_close(link);
+	foreach (cell, feeds)
+		if (((GiFeed *) lfirst(cell))->link == link)
+			fail(lfirst(cell), error);
+}
+
+static void
+begin_pass(GiFeed *feed, const GiPartition *partition)
+{
+	GiPass *pass = &feed->pass;
+	MemoryContext caller;
+	ListCell *cell;
+
+	list_free(pass->held_back);
+	list_free(pass->outstanding);
+	*pass = (GiPass){0};
+	feed->request.find_orphans = false;
+
+	foreach (cell, gi_followers(partition))
+	{
+		const GiMember *member = lfirst(cell);
+
+		if (member->state == GI_MEMBER_BUILT)
+			feed->request.find_orphans |= gi_trust_prepare(member);
+		caller = MemoryContextSwitchTo(feed->context);
+		pass->outstanding =
+			lappend_int(pass->outstanding,
+						(int) Min(gi_trust_outstanding(member), PG_INT32_MAX));
+		MemoryContextSwitchTo(caller);
+	}
+	pass->start = gi_clock();
+}
+
+static void
+send_poll(void *arg)
+{
+	GiFeed *feed = arg;
+	GiLink *link = feed->link;
+	const GiPartition *partition = gi_feed_open(feed);
+	char *fingerprint;
+
+	gi_links_close_outdated();
+	if (partition == NULL)
+	{
+		back_off(feed, feed->interval);
+		return;
+	}
+	if (link->state == GI_LINK_DOWN)
+	{
+		gi_link_connect(link);
+		return;
+	}
+
+	fingerprint = gi_fingerprint(partition);
+	if (feed->fingerprint == NULL ||
+		strcmp(feed->fingerprint, fingerprint) != 0)
+	{
+		if (feed->fingerprint != NULL)
+			pfree(feed->fingerprint);
+		feed->fingerprint = MemoryContextStrdup(feed->context, fingerprint);
+		feed->request.after = 0;
+	}
+	if (feed->request.after == 0)
+		begin_pass(feed, partition);
+	else
+		feed->request.find_orphans = false;
+
+	/* A build may have started the count afresh. */
+	if (feed->request.acknowledged != NULL &&
+		gi_batches_get(partition) != feed->request.batches)
+		gi_feed_forget_acknowledgement(feed);
+	if (feed->request.acknowledged != NULL)
+		gi_test_point("worker_before_ack");
+
+	link->conn.timeout = feed->patience;
+	gi_poll_send(&link->conn, partition, &feed->request);
+	gi_link_expect(link, feed);
+	feed->due = DT_NOEND;
+}
+
+static bool
+can_send(const GiFeed *feed)
+{
+	return feed->link->state == GI_LINK_IDLE ||
+		   feed->link->state == GI_LINK_DOWN;
+}
+
+/* Returns when the next poll is due, of those that could be sent */
+static TimestampTz
+send_polls(void)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	TimestampTz next = DT_NOEND;
+	List *sent = NIL;
+	ListCell *cell;
+
+	foreach (cell, feeds)
+	{
+		GiFeed *feed = lfirst(cell);
+		ErrorData *error;
+
+		/* Its link may have been closed under a poll. */
+		if (feed->due == DT_NOEND && feed->link->feed != feed)
+			feed->due = DT_NOBEGIN;
+		if (feed->due > now || !can_send(feed))
+			continue;
+		if ((error = gi_transact(send_poll, feed)) != NULL)
+			fail_link(feed->link, feed, error);
+		if (feed->link->feed == feed && feed->link->nfeeds > 1)
+			sent = lappend(sent, feed);
+	}
+
+	/* Feeds that share a link take turns. */
+	foreach (cell, sent)
+		feeds = lappend(list_delete_ptr(feeds, lfirst(cell)), lfirst(cell));
+
+	foreach (cell, feeds)
+		if (can_send(lfirst(cell)))
+			next = Min(next, ((GiFeed *) lfirst(cell))->due);
+	return next;
+}
+
+static void
+handle_event(void *arg)
+{
+	Event *event = arg;
+
+	event->answered = gi_link_proceed(event->link);
+	if (event->answered)
+		event->progress =
+			gi_feed_reply(event->link->feed, event->link->result);
+}
+
+static void
+serve(GiLink *link)
+{
+	Event event = {.link = link};
+	GiFeed *feed = link->feed;
+	bool was_idle = link->state == GI_LINK_IDLE;
+	ErrorData *error = gi_survive(handle_event, &event);
+
+	if (event.answered)
+	{
+		PQclear(link->result);
+		link->result = NULL;
+		link->feed = NULL;
+		feed->heard = true;
+
+		/* The shard may be slow rather than frozen. */
+		if (PQtransactionStatus(link->conn.pg) == PQTRANS_ACTIVE)
+			feed->patience = Min(2 * feed->patience, 60 * MIN_PATIENCE);
+		else if (event.progress == GI_CAUGHT_UP)
+			feed->patience = Max(feed->patience / 10 * 9, MIN_PATIENCE);
+	}
+
+	if (error != NULL && was_idle)
+		gi_link_close(link);
+	else if (error != NULL)
+		fail_link(link, feed, error);
+	else if (event.answered)
+		schedule(feed, event.progress);
+}
+
+void
+gi_feeds_run(TimestampTz until)
+{
+	MemoryContext scratch = AllocSetContextCreate(
+		CurrentMemoryContext, "global_index reply", ALLOCSET_DEFAULT_SIZES);
+	TimestampTz next = send_polls();
+	ListCell *cell;
+
+	foreach (cell, gi_links_wait(Min(next, until)))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(scratch);
+
+		serve(lfirst(cell));
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(scratch);
+	}
+	MemoryContextDelete(scratch);
+}

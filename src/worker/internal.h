@@ -1,0 +1,210 @@
+/*
+ * internal.h
+ *	  What the files of this part share.
+ */
+#ifndef GI_WORKER_INTERNAL_H
+#define GI_WORKER_INTERNAL_H
+
+#include "postmaster/bgworker.h"
+
+#include "capture/capture.h"
+#include "trust/trust.h"
+#include "wake/wake.h"
+#include "worker/worker.h"
+
+/* Milliseconds for which background work may wait for a lock that users want */
+#define GI_BRIEF_LOCK_TIMEOUT "200"
+
+extern PGDLLEXPORT void gi_launcher_main(Datum arg);
+extern PGDLLEXPORT void gi_worker_main(Datum arg);
+extern PGDLLEXPORT void gi_janitor_main(Datum arg);
+
+/* process.c: what all background processes do alike */
+
+/* Fill in a registration for one of the functions above */
+extern void gi_describe_process(BackgroundWorker *process, const char *type,
+								const char *function, Oid dbid);
+extern void gi_process_begin(Oid dbid);
+/* Wait for the latch, at most this many milliseconds, or for ever if -1 */
+extern void gi_process_idle(long timeout);
+extern void gi_process_interrupts(void);
+
+/*
+ * Run a function, which starts and ends its own transactions.  Returns NULL,
+ * or the error that it raised.  The function starts in the caller's memory
+ * context, and the error is allocated there.
+ */
+extern ErrorData *gi_survive(void (*function)(void *), void *arg);
+/* The same for a function that is given a transaction */
+extern ErrorData *gi_transact(void (*function)(void *), void *arg);
+
+/* Show an error as last_error, or none if it is NULL; returns whether it is
+ * new */
+extern bool gi_show_error(const GiMember *member, const ErrorData *error);
+extern void gi_log_error(const ErrorData *error, const char *activity);
+
+/* link.c: connections that never make the worker wait */
+
+typedef enum GiLinkState
+{
+	GI_LINK_DOWN,
+	GI_LINK_CONNECTING,
+	GI_LINK_CONFIGURING,
+	GI_LINK_IDLE,
+	GI_LINK_BUSY
+} GiLinkState;
+
+typedef struct GiFeed GiFeed;
+
+typedef struct GiLink
+{
+	Oid serverid;
+	Oid roleid;
+	GiConn conn;
+	NameData server_name;
+	GiLinkState state;
+	bool needs_password;
+	bool wants_write;
+	TimestampTz deadline; /* of what it is doing, unless down or idle */
+	bool timed_out;
+	GiFeed *feed; /* whose poll it is busy with */
+	PGresult *result;
+	int nfeeds;
+} GiLink;
+
+extern GiLink *gi_link_acquire(Oid serverid, Oid roleid);
+extern void gi_link_release(GiLink *link);
+extern void gi_link_close(GiLink *link);
+/* Close all links if a server or a user mapping has changed */
+extern void gi_links_close_outdated(void);
+/* Needs a transaction */
+extern void gi_link_connect(GiLink *link);
+/* A feed has sent a command */
+extern void gi_link_expect(GiLink *link, GiFeed *feed);
+/* The links that have something to do by then, or as soon as the latch is set */
+extern List *gi_links_wait(TimestampTz until);
+/*
+ * Do it, raising any failure as an error.  Returns true if link->result then
+ * holds the answer to link->feed, which may be an error too.
+ */
+extern bool gi_link_proceed(GiLink *link);
+
+/* feed.c: following one foreign partition's log */
+
+/* A pass reads the log as it was at one time; it rarely takes several polls */
+typedef struct GiPass
+{
+	TimestampTz start;
+	int64 last_version; /* that it has to reach */
+	bool no_orphans;
+	List *held_back;   /* ids of members for which it left something behind */
+	List *outstanding; /* gi_trust_outstanding() at the start, by follower */
+} GiPass;
+
+struct GiFeed
+{
+	Oid root;
+	Oid relid;
+	GiLink *link;
+	MemoryContext context;
+	bool listed; /* by the last look at the catalog */
+
+	int interval; /* milliseconds between passes */
+	TimestampTz due;
+	int delay;	  /* the last one, while things go badly */
+	int patience; /* for a reply while applying, which holds up all feeds */
+	bool heard;	  /* a poll has been answered, or has failed */
+	bool shows_error;
+
+	GiPass pass;
+	GiPollRequest request;
+	char *fingerprint;		 /* of the members, when the poll was sent */
+	int64 confirmed_batches; /* the count that the shard last reported */
+	TimestampTz twin_since;	 /* or 0 */
+	TimestampTz next_adjustment;
+};
+
+/* Bring the feeds in line with the catalog: list each table, then sweep */
+extern void gi_feeds_list(Oid root, const GiTable *table);
+extern void gi_feeds_sweep(void);
+extern void gi_feeds_hurry(void);
+/* Send the polls that are due, wait at most until then, and handle replies */
+extern void gi_feeds_run(TimestampTz until);
+/* Could this server still turn out to be a copy of the shards' owner? */
+extern bool gi_feeds_unsure(void);
+
+/* reply.c */
+
+typedef enum GiProgress
+{
+	GI_CAUGHT_UP,
+	GI_MORE_TO_DO, /* poll again at once */
+	GI_HELD_UP	   /* poll again soon */
+} GiProgress;
+
+/* The feed's partition, or NULL if it is gone or its table is locked */
+extern GiPartition *gi_feed_open(const GiFeed *feed);
+extern char *gi_fingerprint(const GiPartition *partition);
+/* The partition's members that rely on its log */
+extern List *gi_followers(const GiPartition *partition);
+extern void gi_feed_forget_acknowledgement(GiFeed *feed);
+/* Act on the answer to a poll, in transactions of its own */
+extern GiProgress gi_feed_reply(GiFeed *feed, const PGresult *result);
+
+/* apply.c: one page of records */
+
+typedef struct GiPage
+{
+	GiFeed *feed;
+	const GiPartition *partition;
+	List *members; /* the followers */
+	const PGresult *result;
+	const GiPollReply *reply;
+
+	/* Set by gi_page_apply() */
+	int64 last_version; /* of the page */
+	bool may_delete;	/* nobody needs the log to stay as it is */
+	List *lost;			/* members that have to be reconciled whole */
+	bool failed;		/* a member shows an error */
+	GiStamp *stamps;
+	bool *keep; /* for each record */
+} GiPage;
+
+extern void gi_page_apply(GiPage *page);
+/* The array of the versions to delete, or NULL; counts them as dealt with */
+extern char *gi_page_acknowledge(const GiPage *page);
+/* Take GI_LOCK_REPAIR, unless that would mean waiting */
+extern bool gi_member_try_lock(const GiMember *member);
+
+/* chores.c: deciding when to start a janitor */
+
+/* Look at the catalog: begin, note each table, then end */
+extern void gi_chores_begin(void);
+extern void gi_chores_note(const GiTable *table);
+extern void gi_chores_end(void);
+/* Start the janitors that are needed; returns whether one has finished */
+extern bool gi_chores_run(void);
+extern bool gi_chores_remain(void);
+
+/* janitor.c */
+
+typedef enum GiChore
+{
+	GI_CHORE_TIDY,		/* rebuild members, and sweep */
+	GI_CHORE_RECONCILE, /* for reconcile_every */
+	GI_CHORE_WATCH,		/* the index servers, for as long as there are any */
+	GI_NUM_CHORES
+} GiChore;
+
+/* In bgw_extra */
+typedef struct GiAssignment
+{
+	GiChore chore;
+	Oid indexoid;  /* to reconcile */
+	bool is_retry; /* its failures have been logged before */
+} GiAssignment;
+
+/* Is it the janitor's job to rebuild the member? */
+extern bool gi_awaits_rebuild(const GiMember *member);
+
+#endif /* GI_WORKER_INTERNAL_H */

@@ -1,0 +1,450 @@
+/*
+ * reply.c
+ *	  Acting on the answer to a poll.
+ *
+ * In order: is the shard ours; can its log have missed anything; apply the
+ * records; commit; and only then move the watermarks, and have the records
+ * deleted with the next poll.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "storage/lmgr.h"
+#include "utils/inval.h"
+#include "utils/timestamp.h"
+
+#include "worker/internal.h"
+
+/* Milliseconds between attempts to bring a capture in line with the indexes */
+#define ADJUSTMENT_INTERVAL 1000
+
+/* A lease that has not lapsed after this many milliseconds is being renewed */
+#define TWIN_PATIENCE (GI_LEASE + 1500)
+
+typedef struct Reply
+{
+	GiPollReply poll;
+	GiPage page;
+	GiProgress progress;
+	bool pass_is_over;
+	char *acknowledged;
+} Reply;
+
+GiPartition *
+gi_feed_open(const GiFeed *feed)
+{
+	GiTable *table = ConditionalLockRelationOid(feed->root, AccessShareLock) ?
+						 gi_table_of(feed->root) :
+						 NULL;
+	GiPartition *partition =
+		table ? gi_partition_get(table, feed->relid) : NULL;
+
+	return partition != NULL && partition->serverid == feed->link->serverid ?
+			   partition :
+			   NULL;
+}
+
+List *
+gi_followers(const GiPartition *partition)
+{
+	List *members = NIL;
+	ListCell *cell;
+
+	foreach (cell, partition->table->indexes)
+	{
+		GiMember *member =
+			&((GiIndex *) lfirst(cell))->members[partition->position];
+
+		if (member->state != GI_MEMBER_PASSIVE && member->signature != NULL &&
+			!member->moved)
+			members = lappend(members, member);
+	}
+	return members;
+}
+
+/* An answer says nothing about members that were not there when it was asked */
+char *
+gi_fingerprint(const GiPartition *partition)
+{
+	StringInfoData text;
+	ListCell *cell;
+
+	initStringInfo(&text);
+	appendStringInfoString(&text, partition->source);
+	foreach (cell, gi_followers(partition))
+	{
+		const GiMember *member = lfirst(cell);
+
+		appendStringInfo(&text, " %d %c %d " INT64_FORMAT " %s", member->id,
+						 member->state, member->index->async, member->epoch,
+						 member->signature);
+	}
+	return text.data;
+}
+
+/* The feed's partition, if its members are still those that were polled for */
+static GiPartition *
+reopen(const GiFeed *feed)
+{
+	GiPartition *partition;
+
+	AcceptInvalidationMessages();
+	partition = gi_feed_open(feed);
+	return partition != NULL &&
+				   strcmp(gi_fingerprint(partition), feed->fingerprint) == 0 ?
+			   partition :
+			   NULL;
+}
+
+/* Make sure that they stay so: no build is under way, and none can start */
+static bool
+hold_members(const GiFeed *feed)
+{
+	return gi_capture_try_lock(feed->relid) && reopen(feed) != NULL;
+}
+
+void
+gi_feed_forget_acknowledgement(GiFeed *feed)
+{
+	if (feed->request.acknowledged == NULL)
+		return;
+	pfree(feed->request.acknowledged);
+	pfree(feed->request.signature);
+	feed->request.acknowledged = feed->request.signature = NULL;
+}
+
+/*
+ * Have members reconciled whole, under a new epoch.  Returns false if that has
+ * to wait; they are distrusted either way.
+ */
+static bool
+start_over(const GiFeed *feed, List *members, const char *signature,
+		   const char *reason)
+{
+	bool locked = true;
+	ListCell *cell;
+
+	foreach (cell, members)
+	{
+		gi_trust_withdraw(lfirst(cell));
+		locked &= gi_member_try_lock(lfirst(cell));
+	}
+	if (!locked || !hold_members(feed))
+		return false;
+
+	foreach (cell, members)
+	{
+		const GiMember *member = lfirst(cell);
+
+		ereport(
+			LOG,
+			(errmsg(
+				 "global index \"%s\" will be reconciled with partition \"%s\"",
+				 member->index->name, member->partition->name),
+			 errdetail_internal("%s", reason)));
+		gi_member_update(member, GI_MEMBER_BUILDING, member->epoch + 1,
+						 signature);
+	}
+	gi_worker_wake_at_end();
+	return true;
+}
+
+static void
+become_passive(const GiFeed *feed, const GiPartition *partition)
+{
+	ListCell *cell;
+
+	if (!hold_members(feed))
+		return;
+
+	ereport(
+		LOG,
+		(errmsg("global indexes are now passive for partition \"%s\"",
+				partition->name),
+		 errdetail("Another coordinator owns its shard."),
+		 errhint(
+			 "To make this coordinator the owner, call global_index.take_over().")));
+	foreach (cell, partition->table->indexes)
+	{
+		const GiMember *member =
+			&((GiIndex *) lfirst(cell))->members[partition->position];
+
+		if (member->id != 0)
+			gi_member_update(member, GI_MEMBER_PASSIVE, member->epoch, NULL);
+	}
+	gi_worker_wake_at_end();
+}
+
+/*
+ * A copy of this server may be the primary that we were promoted from, and
+ * then its lease lapses.  If it does not, we are the copy.
+ */
+static GiProgress
+yield_to_owner(GiFeed *feed, const GiPartition *partition,
+			   GiOwnership ownership)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	ListCell *cell;
+
+	foreach (cell, gi_followers(partition))
+		gi_trust_suspend(lfirst(cell));
+	if (feed->twin_since == 0)
+		feed->twin_since = now;
+
+	if (ownership == GI_OWNER_LAPSED)
+	{
+		if (!hold_members(feed) ||
+			gi_capture_adjust(&feed->link->conn, partition,
+							  GI_INSTALL_EXTEND) != GI_INSTALLED)
+			return GI_HELD_UP;
+		ereport(
+			LOG,
+			(errmsg(
+				 "this coordinator has taken over the shard of partition \"%s\"",
+				 partition->name),
+			 errdetail("The lease of its last owner had lapsed.")));
+		foreach (cell, gi_followers(partition))
+			gi_trust_withdraw(lfirst(cell));
+		return GI_MORE_TO_DO;
+	}
+
+	if (ownership == GI_OWNER_OTHER ||
+		TimestampDifferenceExceeds(feed->twin_since, now, TWIN_PATIENCE))
+		become_passive(feed, partition);
+	return GI_HELD_UP;
+}
+
+static bool
+signatures_agree(const GiPage *page)
+{
+	List *damaged = NIL;
+	ListCell *cell;
+
+	foreach (cell, page->members)
+		if (page->reply->signature == NULL ||
+			strcmp(((GiMember *) lfirst(cell))->signature,
+				   page->reply->signature) != 0)
+			damaged = lappend(damaged, lfirst(cell));
+
+	if (damaged != NIL)
+		start_over(
+			page->feed, damaged, NULL,
+			_("Its table was truncated, rewritten, altered or restored, or lost its trigger, or its shard was promoted."));
+	return damaged == NIL;
+}
+
+/* We count a batch before the shard does, which then still has its records */
+static bool
+counts_agree(const GiPage *page)
+{
+	GiFeed *feed = page->feed;
+	int64 ours = gi_batches_get(page->partition);
+	int64 theirs = page->reply->batches;
+
+	if (theirs == ours ||
+		(theirs == ours - 1 && page->reply->last_version > 0 &&
+		 feed->confirmed_batches != ours))
+	{
+		feed->confirmed_batches = theirs;
+		return true;
+	}
+
+	if (start_over(feed, page->members, page->reply->signature,
+				   _("The coordinator or the shard has gone back in time.")))
+		gi_batches_set(page->partition, theirs);
+	return false;
+}
+
+static void
+adjust_capture(void *arg)
+{
+	const GiPage *page = arg;
+
+	gi_capture_adjust(&page->feed->link->conn, page->partition,
+					  GI_INSTALL_EXACT);
+}
+
+/* An index was dropped, a change of one rolled back, or a privilege granted */
+static void
+adjust_if_needed(GiPage *page)
+{
+	GiFeed *feed = page->feed;
+	TimestampTz now = GetCurrentTimestamp();
+	ErrorData *error;
+
+	if (page->reply->as_wanted || now < feed->next_adjustment ||
+		list_length(page->members) <
+			list_length(page->partition->table->indexes) ||
+		!hold_members(feed))
+		return;
+
+	error = gi_attempt(adjust_capture, page);
+	if (error == NULL)
+		return;
+	feed->next_adjustment =
+		TimestampTzPlusMilliseconds(now, ADJUSTMENT_INTERVAL);
+	if (PQtransactionStatus(feed->link->conn.pg) != PQTRANS_IDLE)
+		ReThrowError(error);
+	if (gi_show_error(linitial(page->members), error))
+		gi_log_error(error,
+					 psprintf("update the change log of partition \"%s\"",
+							  page->partition->name));
+	page->failed = true;
+}
+
+static void
+handle_page(Reply *reply)
+{
+	GiPage *page = &reply->page;
+	GiFeed *feed = page->feed;
+
+	if (feed->request.after == 0)
+	{
+		feed->pass.last_version = reply->poll.last_version;
+		feed->pass.no_orphans = reply->poll.no_orphans;
+	}
+
+	gi_page_apply(page);
+	if (page->lost != NIL &&
+		!start_over(feed, page->lost, reply->poll.signature,
+					_("A change is missing from its log, or cannot be read.")))
+		return;
+
+	/* Flushing this also makes durable the commits whose stamps we believed. */
+	if (page->may_delete && (page->lost != NIL || hold_members(feed)) &&
+		(reply->acknowledged = gi_page_acknowledge(page)) != NULL)
+	{
+		gi_batches_set(page->partition, reply->poll.batches + 1);
+		ForceSyncCommit();
+		gi_test_point("worker_before_commit");
+	}
+
+	reply->pass_is_over = reply->poll.nrecords == 0 ||
+						  page->last_version >= feed->pass.last_version;
+	if (page->lost != NIL)
+		reply->pass_is_over = false;
+	else if (reply->pass_is_over)
+		adjust_if_needed(page);
+	if (!reply->pass_is_over)
+		reply->progress = GI_MORE_TO_DO;
+}
+
+static bool
+capture_is_gone(const PGresult *result)
+{
+	const char *code = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+	int sqlstate =
+		code && strlen(code) == 5 ?
+			MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4]) :
+			0;
+
+	return sqlstate == ERRCODE_UNDEFINED_FUNCTION ||
+		   sqlstate == ERRCODE_UNDEFINED_TABLE ||
+		   sqlstate == ERRCODE_UNDEFINED_SCHEMA;
+}
+
+/* Decide, and change entries and the catalog */
+static void
+first_step(void *arg)
+{
+	Reply *reply = arg;
+	GiPage *page = &reply->page;
+	GiFeed *feed = page->feed;
+
+	if (PQresultStatus(page->result) == PGRES_TUPLES_OK)
+		gi_poll_reply(page->result, &feed->request, &reply->poll);
+	else if (capture_is_gone(page->result))
+		reply->poll.ownership = GI_OWNER_US;
+	else
+		gi_remote_error(&feed->link->conn, page->result);
+	gi_feed_forget_acknowledgement(feed);
+
+	page->partition = reopen(feed);
+	if (page->partition == NULL ||
+		(page->members = gi_followers(page->partition)) == NIL)
+		return;
+
+	if (reply->poll.ownership != GI_OWNER_US)
+	{
+		reply->progress =
+			yield_to_owner(feed, page->partition, reply->poll.ownership);
+		return;
+	}
+	feed->twin_since = 0;
+	if (signatures_agree(page) && counts_agree(page))
+		handle_page(reply);
+}
+
+/* Tell the readers, now that all of that is committed */
+static void
+second_step(void *arg)
+{
+	Reply *reply = arg;
+	GiFeed *feed = reply->page.feed;
+	const GiPartition *partition = reopen(feed);
+	bool clear_errors = feed->shows_error && !reply->page.failed;
+	ListCell *cell;
+
+	if (partition == NULL)
+		return;
+
+	reply->progress = GI_CAUGHT_UP;
+	foreach (cell, gi_followers(partition))
+	{
+		const GiMember *member = lfirst(cell);
+
+		if (list_member_int(feed->pass.held_back, member->id))
+		{
+			reply->progress = GI_HELD_UP;
+			continue;
+		}
+		if (clear_errors)
+			gi_show_error(member, NULL);
+		if (member->state != GI_MEMBER_BUILT)
+			continue;
+		gi_trust_advance(member, feed->pass.start, feed->pass.no_orphans);
+		if (gi_trust_prepare(member))
+			reply->progress = GI_HELD_UP;
+	}
+	if (reply->progress == GI_CAUGHT_UP)
+		feed->shows_error = false;
+}
+
+static void
+run_step(void (*step)(void *), Reply *reply)
+{
+	ErrorData *error = gi_transact(step, reply);
+
+	if (error != NULL)
+		ReThrowError(error);
+}
+
+GiProgress
+gi_feed_reply(GiFeed *feed, const PGresult *result)
+{
+	Reply reply = {.page = {.feed = feed, .result = result},
+				   .progress = GI_HELD_UP};
+
+	reply.page.reply = &reply.poll;
+	run_step(first_step, &reply);
+	if (reply.acknowledged != NULL)
+	{
+		feed->request.acknowledged =
+			MemoryContextStrdup(feed->context, reply.acknowledged);
+		feed->request.signature =
+			MemoryContextStrdup(feed->context, reply.poll.signature);
+		feed->request.batches = reply.poll.batches + 1;
+	}
+
+	/* Start from the front again, unless that would get the same page. */
+	feed->request.after = reply.progress == GI_MORE_TO_DO &&
+								  reply.acknowledged == NULL &&
+								  reply.page.lost == NIL ?
+							  reply.page.last_version :
+							  0;
+
+	if (reply.pass_is_over)
+		run_step(second_step, &reply);
+	feed->shows_error |= reply.page.failed;
+	return reply.progress;
+}
