@@ -113,9 +113,11 @@ static void
 evaluate_column(GiDeriver *deriver, GiEntry *entry, int i)
 {
 	const GiColumn *column = &deriver->index->columns[i];
-	Datum value = ExecEvalExprSwitchContext(
-		deriver->expressions[i], deriver->econtext, &entry->isnull[i]);
+	Datum value;
 
+	Assert(deriver->econtext != NULL);
+	value = ExecEvalExprSwitchContext(deriver->expressions[i],
+									  deriver->econtext, &entry->isnull[i]);
 	if (!entry->isnull[i])
 		set_value(deriver->index, entry, i,
 				  datumCopy(value, column->typbyval, column->typlen));
@@ -126,10 +128,12 @@ satisfies_predicate(GiDeriver *deriver)
 {
 	bool isnull;
 
-	return deriver->predicate == NULL ||
-		   (DatumGetBool(ExecEvalExprSwitchContext(
-				deriver->predicate, deriver->econtext, &isnull)) &&
-			!isnull);
+	if (deriver->predicate == NULL)
+		return true;
+	Assert(deriver->econtext != NULL);
+	return DatumGetBool(ExecEvalExprSwitchContext(
+			   deriver->predicate, deriver->econtext, &isnull)) &&
+		   !isnull;
 }
 
 GiEntry *

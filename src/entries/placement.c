@@ -14,6 +14,7 @@
 int
 gi_server_of(const GiIndex *index, int partition)
 {
+	Assert(index->servers != NIL);
 	return partition % list_length(index->servers);
 }
 

@@ -18,7 +18,6 @@
 #include "access/xlog.h"
 #include "catalog/pg_class.h"
 #include "miscadmin.h"
-#include "storage/latch.h"
 #include "storage/lmgr.h"
 #include "storage/proc.h"
 #include "utils/guc.h"
@@ -27,7 +26,6 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 #include "entries/store.h"
 
@@ -144,9 +142,7 @@ gi_placement_change(GiIndex *index, uint32 hash)
 			 TimestampDifferenceExceeds(start, GetCurrentTimestamp(),
 										LockTimeout)))
 			ReThrowError(error);
-		(void) WaitLatch(MyLatch, WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, TURN,
-						 PG_WAIT_EXTENSION);
-		CHECK_FOR_INTERRUPTS();
+		gi_sleep(TURN);
 	}
 
 	caller = MemoryContextSwitchTo(TopTransactionContext);

@@ -241,6 +241,7 @@ gi_remote_query(const GiRequest *request, int partition, List **params)
 		}
 		similar = lappend_int(similar, i);
 	}
+	Assert(similar != NIL);
 	append_ranges(&builder, similar);
 	*params = builder.params;
 	return builder.sql.data;

@@ -59,10 +59,7 @@ gi_expand(const char *sql, ...)
 char *
 gi_remote_owner_tag(void)
 {
-	return pnstrdup(
-		TextDatumGetCString(DirectFunctionCall1(
-			md5_text, CStringGetTextDatum(gi_coordinator_identity()))),
-		TAG_LENGTH);
+	return pnstrdup(gi_identity()->coordinator, TAG_LENGTH);
 }
 
 /* A qualified name, which needs no quotes.  sweep.sql knows its form. */

@@ -9,12 +9,10 @@
 #include "access/xact.h"
 #include "foreign/foreign.h"
 #include "miscadmin.h"
-#include "storage/latch.h"
 #include "storage/procarray.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
-#include "utils/wait_event.h"
 
 #include "entries/servers.h"
 
@@ -70,9 +68,7 @@ run(GiStore *store, GiExchange *exchange)
 		if (tries == (IsBackgroundWorker ? 2 : SEAL_TRIES))
 			report_unsealed(store->index, unsound);
 
-		(void) WaitLatch(MyLatch, WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, SEAL_PAUSE,
-						 PG_WAIT_EXTENSION);
-		CHECK_FOR_INTERRUPTS();
+		gi_sleep(SEAL_PAUSE);
 		AcceptInvalidationMessages();
 		store->index = gi_latest_definition(store->index);
 	}

@@ -20,7 +20,6 @@
 #include "postgres.h"
 
 #include "foreign/foreign.h"
-#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
@@ -63,7 +62,7 @@ typedef struct Inspection
 static char *
 holder(void)
 {
-	return psprintf("%u %s", MyDatabaseId, DataDir);
+	return pstrdup(gi_identity()->owner);
 }
 
 static char *
