@@ -17,7 +17,7 @@
 #include "utils/varlena.h"
 #include "utils/wait_event.h"
 
-#include "catalog/catalog.h"
+#include "catalog/gi_catalog.h"
 #include "ddl/ddl.h"
 #include "entries/entries.h"
 #include "modify/modify.h"

@@ -7,7 +7,7 @@
 
 #include "utils/jsonb.h"
 
-#include "catalog/catalog.h"
+#include "catalog/gi_catalog.h"
 
 /* access.c.  Privileges are checked before the table is locked. */
 

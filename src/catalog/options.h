@@ -8,7 +8,7 @@
 #ifndef GI_OPTIONS_H
 #define GI_OPTIONS_H
 
-#include "catalog/catalog.h"
+#include "catalog/gi_catalog.h"
 
 #define GI_MAX_INDEX_PARTITIONS 1024
 #define GI_MAX_WAYS 16

@@ -9,7 +9,7 @@
 #include "access/htup.h"
 #include "utils/relcache.h"
 
-#include "catalog/catalog.h"
+#include "catalog/gi_catalog.h"
 
 /* The extension's own relations */
 typedef enum GiRelation

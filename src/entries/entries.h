@@ -15,7 +15,7 @@
 #include "executor/tuptable.h"
 #include "utils/snapshot.h"
 
-#include "catalog/catalog.h"
+#include "catalog/gi_catalog.h"
 
 typedef struct GiEntry
 {

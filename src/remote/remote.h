@@ -13,7 +13,7 @@
 #include "lib/stringinfo.h"
 #include "libpq-fe.h"
 
-#include "catalog/catalog.h"
+#include "catalog/gi_catalog.h"
 
 /* The schema that holds what the extension puts on other servers */
 #define GI_REMOTE_SCHEMA "global_index_shard"

@@ -1,5 +1,5 @@
 /*
- * catalog.h
+ * gi_catalog.h
  *	  Definitions of global indexes and identities of partitions.
  *
  * PostgreSQL holds an index's definition.  The extension adds one "member" for
