@@ -26,6 +26,7 @@ typedef struct GiPlanning
 {
 	QueryDesc *execution; /* NULL unless the statement is about to run */
 	bool generic;		  /* the parameters have no values */
+	bool cursor;		  /* the statement is that of a cursor */
 	PlannerGlobal *glob;  /* the attempt that the rest belongs to */
 	List *probes;
 	List *levels; /* private to narrow.c */

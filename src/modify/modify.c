@@ -162,9 +162,11 @@ plan_for_execution(QueryDesc *query, int eflags)
 	List *stored =
 		((CustomScan *) query->plannedstmt->planTree)->custom_private;
 	Query *original = copyObject(linitial_node(Query, stored));
+	int options = intVal(lsecond(stored));
 	GiPlanning planning = {
 		.execution = query,
 		.generic = (eflags & EXEC_FLAG_EXPLAIN_GENERIC) != 0,
+		.cursor = (options & CURSOR_OPT_FAST_PLAN) != 0,
 	};
 
 	/* No entry is read for somebody who may not run the statement */
@@ -173,8 +175,8 @@ plan_for_execution(QueryDesc *query, int eflags)
 	requested_planning = &planning;
 	PG_TRY();
 	{
-		query->plannedstmt = planner(original, query->sourceText,
-									 intVal(lsecond(stored)), query->params);
+		query->plannedstmt =
+			planner(original, query->sourceText, options, query->params);
 	}
 	PG_FINALLY();
 	{

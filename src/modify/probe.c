@@ -247,18 +247,23 @@ read_entries(GiRoute *route, List *ranges, bool *asked)
 }
 
 static void
-choose_partitions(GiProbe *probe, GiIndex *index, List *ranges,
-				  Snapshot snapshot)
+choose_partitions(const GiPlanning *planning, GiProbe *probe, GiIndex *index,
+				  List *ranges)
 {
 	const GiTable *table = index->table;
 	bool *asked = palloc0(table->npartitions * sizeof(bool));
-	GiRoute *route = gi_route_begin(index, ranges, snapshot);
+	GiRoute *route =
+		gi_route_begin(index, ranges, planning->execution->snapshot);
 
 	read_entries(route, ranges, asked);
 
 	for (int i = 0; i < table->npartitions; i++)
 	{
 		const GiPartition *partition = &table->partitions[i];
+
+		/* WHERE CURRENT OF looks for each local partition in the cursor */
+		if (planning->cursor && !partition->is_foreign)
+			asked[i] = true;
 
 		if (route->distrust[i] != GI_TRUSTED)
 			probe->distrust =
@@ -299,8 +304,7 @@ gi_probe(const GiPlanning *planning, GiTable *table, int varno,
 		probe = palloc0(sizeof(GiProbe));
 		probe->index = candidate->index;
 		if (ranges != NIL)
-			choose_partitions(probe, candidate->index, ranges,
-							  execution->snapshot);
+			choose_partitions(planning, probe, candidate->index, ranges);
 		return probe;
 	}
 	return NULL;

@@ -55,7 +55,8 @@ gi_reservations_begin(List *indexes)
 
 		arbiter->index = lfirst(cell);
 		arbiter->deriver = gi_deriver_create(arbiter->index);
-		arbiter->store = gi_store_open(arbiter->index, gi_write_timeout(arbiter->index));
+		arbiter->store =
+			gi_store_open(arbiter->index, gi_write_timeout(arbiter->index));
 		arbiter->kept =
 			gi_spool_begin(arbiter->index, GI_SPOOL_AS_PUT, work_mem);
 		reservations->arbiters = lappend(reservations->arbiters, arbiter);
