@@ -66,6 +66,7 @@ TABLE traces;
 
 -- cleanup() needs no note
 CREATE UNIQUE INDEX g ON t USING global (k);
+CALL wait_swept();
 BEGIN;
 DROP INDEX g;
 DELETE FROM global_index.leftover;

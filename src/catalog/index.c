@@ -123,6 +123,7 @@ load_declared_columns(GiIndex *index, HeapTuple tuple, List *expressions)
 		index_attribute(tuple, Anum_pg_index_indoption));
 	int nexpressions = 0;
 
+	Assert(collations != NULL && flags != NULL);
 	for (int i = 0; i < form->indnatts; i++)
 	{
 		GiColumn *column = &index->columns[i];

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "access/htup_details.h"
 #include "access/reloptions.h"
 #include "catalog/pg_class.h"
@@ -212,7 +214,7 @@ parse_milliseconds(const char *option, const char *value, int64 maximum)
 	const char *example = "'500ms', '5s' or '1h'";
 	double number;
 
-	if (parse_real(value, &number, 0, NULL) && number != 0)
+	if (parse_real(value, &number, 0, NULL) && isnormal(number))
 		report_invalid(option, value, "A time needs a unit.", example);
 	if (!decode_microseconds(value, &number))
 		report_invalid(option, value, "The value must be a length of time.",

@@ -8,7 +8,9 @@ use parent 'PostgreSQL::Test::Cluster';
 
 use Carp;
 use File::Basename qw(dirname);
-use PostgreSQL::Test::Utils;
+
+# Its other functions would hide the parent's methods of the same names.
+use PostgreSQL::Test::Utils qw(slurp_file system_or_bail);
 use Time::HiRes qw(sleep time);
 
 # Like the parent's, with the settings of server.conf, which allow replication.
