@@ -48,8 +48,8 @@ sub install
 			GRANT CREATE ON DATABASE regress_shard_$shard TO owner;
 			ALTER SERVER $shard OPTIONS ($options);
 			GRANT USAGE ON FOREIGN SERVER $shard TO owner;
-			CREATE USER MAPPING FOR owner SERVER $shard OPTIONS (password '${\ password('owner')}');
-			CREATE USER MAPPING FOR app SERVER $shard OPTIONS (password '${\ password('app')}');
+			CREATE USER MAPPING FOR owner SERVER $shard OPTIONS (user 'owner', password '${\ password('owner')}');
+			CREATE USER MAPPING FOR app SERVER $shard OPTIONS (user 'app', password '${\ password('app')}');
 			SET ROLE owner;
 			CREATE FOREIGN TABLE account$n PARTITION OF account FOR VALUES IN ($n)
 				SERVER $shard OPTIONS (table_name 'account');
