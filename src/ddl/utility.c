@@ -53,7 +53,7 @@ copy(GiCommand *command, const CopyStmt *stmt)
 
 	if (stmt->is_from && gi_catalog_exists())
 		relid = RangeVarGetRelid(stmt->relation, RowExclusiveLock, true);
-	if (!OidIsValid(relid) || gi_table_of(relid) == NULL)
+	if (!OidIsValid(relid))
 	{
 		gi_run_in_core(command, NULL);
 		return;

@@ -1,0 +1,189 @@
+# DDL beside running transactions, and on shards that are down or restored.
+use strict;
+use warnings FATAL => 'all';
+
+use GlobalIndex::Cluster;
+use GlobalIndex::Session;
+use IPC::Run;
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+my $cluster = GlobalIndex::Cluster->new(shards => 3);
+my $coordinator = $cluster->coordinator;
+my ($ddl, $writer, $other) = map { GlobalIndex::Session->new($coordinator) } 1 .. 3;
+
+# Makes t anew, without the partitions that a test has detached.
+sub make_t
+{
+	$cluster->sql('DROP FOREIGN TABLE IF EXISTS t2');
+	$cluster->make_t('mixed');
+	return;
+}
+
+sub epochs
+{
+	return $cluster->sql(
+		q{SELECT string_agg(owner_epoch::text, ' ' ORDER BY partition_name)
+		  FROM global_index.watermarks});
+}
+
+subtest 'a concurrent build waits for a writer, and holds up no other' => sub {
+	make_t();
+	$writer->sql(q{BEGIN; INSERT INTO t VALUES (1, 4, 'dog'), (2, 5, 'eel')});
+	ok($ddl->start_blocked('CREATE UNIQUE INDEX CONCURRENTLY g ON t USING global (k)'),
+		'the build waits');
+	is($other->ask(q{INSERT INTO t VALUES (1, 6, 'fox'), (2, 7, 'gnu')}), '', 'others write');
+	$writer->sql('COMMIT');
+	is($ddl->finish, '', 'the build ends');
+	is($cluster->contacted(q{SELECT * FROM t WHERE k = 'eel'}), '{shard2}', 'reads are routed');
+	is($cluster->faults, '', 'every row has its entry');
+};
+
+subtest 'a concurrent rebuild keeps answers and uniqueness' => sub {
+	$writer->sql(q{BEGIN; INSERT INTO t VALUES (2, 8, 'hen')});
+	ok($ddl->start_blocked('REINDEX INDEX CONCURRENTLY g'), 'the rebuild waits');
+	is($other->ask(q{SELECT id FROM t WHERE k = 'bee'}), 2, 'a row is found');
+	is($other->ask(q{INSERT INTO t VALUES (3, 9, 'bee')}), 'error 23505', 'its key is taken');
+	is($other->ask(q{INSERT INTO t VALUES (3, 9, 'ibis')}), '', 'a new key is free');
+	$writer->sql('COMMIT');
+	is($ddl->finish, '', 'the rebuild ends');
+	is($cluster->faults, '', 'every row has its entry');
+};
+
+subtest 'ATTACH sees the key of a writer that it waited for' => sub {
+	$cluster->sql(q{CREATE TABLE t4 (LIKE t1 INCLUDING ALL); INSERT INTO t4 VALUES (4, 1, 'jay')});
+	$writer->sql(q{BEGIN; INSERT INTO t3 VALUES (3, 10, 'jay')});
+	ok($ddl->start_blocked('ALTER TABLE t ATTACH PARTITION t4 FOR VALUES IN (4)'), 'it waits');
+	$writer->sql('COMMIT');
+	is($ddl->finish, 'error 23505', 'and finds the duplicate');
+};
+
+subtest 'a partition is maintained until its detachment is complete' => sub {
+	$writer->sql(q{BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM t WHERE s = 1});
+	ok($ddl->start_blocked('ALTER TABLE t DETACH PARTITION t2 CONCURRENTLY'), 'it waits');
+	is($writer->ask(q{SELECT id FROM t WHERE k = 'bee'}), 2, 'an old snapshot has its rows');
+	is($other->ask(q{SELECT id FROM t WHERE k = 'bee'}), '', 'a new one has not');
+	$writer->sql('COMMIT');
+	is($ddl->finish, '', 'it ends');
+	is($other->ask(q{INSERT INTO t VALUES (3, 11, 'bee')}), '', 'its keys are free');
+};
+
+subtest 'a concurrent drop waits for a writer, and holds up no other' => sub {
+	$writer->sql(q{BEGIN; INSERT INTO t3 VALUES (3, 12, 'kiwi')});
+	ok($ddl->start_blocked('DROP INDEX CONCURRENTLY g'), 'the drop waits');
+	is($other->ask(q{INSERT INTO t VALUES (1, 13, 'lark'); SELECT id FROM t WHERE k = 'cat'}),
+		3, 'others write and read');
+	$writer->sql('COMMIT');
+	is($ddl->finish, '', 'the drop ends');
+};
+
+subtest 'an index becomes synchronous only after its async writers' => sub {
+	make_t();
+	$cluster->sql('CREATE INDEX g ON t USING global (k) WITH (mode = async)');
+	$writer->sql(q{BEGIN; INSERT INTO t VALUES (2, 4, 'dog')});
+	ok($ddl->start_blocked('ALTER INDEX g SET (mode = sync)'), 'it waits');
+	is($other->ask(q{INSERT INTO t VALUES (3, 5, 'dog')}), '', 'others write');
+	$writer->sql('COMMIT');
+	is($ddl->finish, '', 'it ends');
+	is($other->ask(q{SELECT count(*) FROM t WHERE k = 'dog'}), 2, 'the answer is exact at once');
+	$cluster->wait_ready;
+	is($cluster->faults, '', 'every row has its entry');
+};
+
+subtest 'commands under a load of writers' => sub {
+	my $script = PostgreSQL::Test::Utils::tempdir() . '/write.sql';
+
+	make_t();
+	$cluster->sql(
+		q{INSERT INTO t SELECT i % 3 + 1, i, 'k' || i, i FROM generate_series(10, 609) i;
+		  CREATE SEQUENCE writes});
+	append_to_file(
+		$script, <<~'SQL');
+		\set id random(10, 609)
+		\set s :id % 3 + 1
+		SELECT nextval('writes') AS w \gset
+		UPDATE t SET k = 'w' || :w, n = :w WHERE s = :s AND id = :id;
+		INSERT INTO t VALUES (:s, 1000 + :w, 'new' || :w, :w);
+		SELECT 1 / count(*) FROM t WHERE k = 'new' || :w;
+		DELETE FROM t WHERE s = :s AND id = 1000 + :w AND id % 2 = 0;
+		SQL
+	my $load = IPC::Run::start(
+		[ qw(pgbench -n -c 3 -T 600 --max-tries 20 -f), $script, $coordinator->connstr('postgres') ],
+		'>&', \my $output);
+
+	for my $command (
+		'CREATE UNIQUE INDEX CONCURRENTLY g ON t USING global (k)',
+		'CREATE INDEX CONCURRENTLY g2 ON t USING global (n) WITH (mode = async)',
+		'REINDEX INDEX CONCURRENTLY g',
+		'ALTER INDEX g2 SET (mode = sync)',
+		'ALTER INDEX g2 SET (mode = async)',
+		'CREATE INDEX g3 ON t USING global (note, k)',
+		'DROP INDEX CONCURRENTLY g3')
+	{
+		my $writes = $other->sql('SELECT last_value FROM writes');
+
+		$other->wait_until("SELECT last_value > $writes + 10 FROM writes");
+		is($ddl->ask($command), '', $command);
+	}
+	$load->kill_kill;
+	unlike($output, qr/error/i, 'no writer failed or missed its row');
+	$cluster->wait_applied;
+	is($cluster->faults, '', 'every row has its entry');
+};
+
+subtest 'a shard that is restored to an earlier point gets a new epoch' => sub {
+	my $shard = $cluster->shard(3);
+
+	make_t();
+	$cluster->sql('CREATE UNIQUE INDEX g ON t USING global (k)');
+	$cluster->wait_applied;
+	$shard->backup('early');
+	$cluster->sql(q{UPDATE t SET k = 'dog' WHERE k = 'cat'});
+	$cluster->wait_applied;
+	is(epochs(), '1 1 1', 'the first epoch');
+
+	$shard->stop;
+	rename $shard->data_dir, $shard->basedir . '/late' or BAIL_OUT("rename: $!");
+	rename $shard->backup_dir . '/early', $shard->data_dir or BAIL_OUT("rename: $!");
+	$shard->start;
+	$cluster->wait_applied;
+	is(epochs(), '1 1 2', 'only that partition has another');
+	is($cluster->sql(q{SELECT k FROM t WHERE k IN ('cat', 'dog')}), 'cat', 'the old row is back');
+};
+
+subtest 'a shard that is down or locked fails a build, and nothing else' => sub {
+	my $holder = GlobalIndex::Session->new($cluster->shard(3));
+
+	$holder->sql('BEGIN; LOCK t IN ROW EXCLUSIVE MODE');
+	is($ddl->ask(q{SET statement_timeout = '200ms'; CREATE INDEX g2 ON t USING global (n);
+				   RESET statement_timeout}), 'error 57014', 'a build that waits can be cancelled');
+	$holder->quit;
+
+	$cluster->shard(2)->stop('immediate');
+	is($ddl->ask('CREATE INDEX g2 ON t USING global (n)'), 'error 08001', 'no build');
+	is($ddl->ask('ALTER TABLE t DETACH PARTITION t2'), '', 'DETACH works');
+	is($ddl->ask(q{INSERT INTO t VALUES (3, 4, 'bee')}), '', 'and frees the keys');
+	is($ddl->ask('DROP INDEX g'), '', 'DROP INDEX works');
+	$cluster->shard(2)->start;
+	ok($_->wait_until('NOT EXISTS (SELECT FROM pg_trigger)'), $_->name . ' is cleared')
+	  for $cluster->shards;
+};
+
+subtest 'a TRUNCATE from logical replication frees the keys' => sub {
+	my $publisher = $cluster->shard(1);
+	my $conninfo = $publisher->connstr . ' dbname=postgres';
+
+	$publisher->sql(
+		q{CREATE TABLE r (id int PRIMARY KEY, k text); CREATE PUBLICATION p FOR TABLE r});
+	$cluster->sql(
+		qq{CREATE TABLE r (id int PRIMARY KEY, k text) PARTITION BY RANGE (id);
+		   CREATE TABLE r1 PARTITION OF r DEFAULT;
+		   INSERT INTO r VALUES (1, 'ant');
+		   CREATE UNIQUE INDEX ON r USING global (k);
+		   CREATE SUBSCRIPTION s CONNECTION '$conninfo' PUBLICATION p WITH (copy_data = false)});
+	$publisher->sql('TRUNCATE r');
+	$cluster->wait_until('NOT EXISTS (SELECT FROM r1)');
+	is($cluster->faults, '', 'no entry is left');
+};
+
+done_testing();
