@@ -17,9 +17,11 @@ use strict;
 use warnings FATAL => 'all';
 use parent 'GlobalIndex::Cluster';
 
+use Carp;
 use GlobalIndex::Session;
 use PostgreSQL::Test::Utils;
 use Test::More;
+use Time::HiRes qw(sleep time);
 
 my $WORKER_POINTS = join ',', map { "$_:wait" } qw(
   worker_before_apply worker_before_commit worker_before_ack repair_read);
@@ -77,10 +79,29 @@ sub outcome
 	return $self->on(0)->ask($sql);
 }
 
+# Waits for a condition on the coordinator or on a shard.  Meanwhile it has the
+# worker poll at once, which a wait for a token does.
 sub wait_until
 {
-	my ($self, $condition) = @_;
-	return $self->on(0)->wait_until($condition);
+	my ($self, $condition, $number) = @_;
+	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
+
+	while ((my $answer = $self->on($number // 0)->ask("SELECT ($condition)")) ne 't')
+	{
+		croak "timed out waiting until $condition: $answer" if time > $deadline;
+		$self->outcome("SELECT global_index.wait_for('by_k', global_index.token(), '5ms')");
+		sleep 0.005;
+	}
+	return 1;
+}
+
+sub wait_applied
+{
+	my ($self) = @_;
+	my $now = $self->sql('SELECT clock_timestamp()');
+
+	return $self->wait_until(
+		"SELECT bool_and(state = 'ready' AND watermark >= '$now') FROM global_index.watermarks");
 }
 
 # A new session on the coordinator, which obeys these test points.
@@ -91,22 +112,22 @@ sub session
 		sprintf "SET global_index.test_points = '%s'", join ',', @points);
 }
 
-sub _keeper
+sub _server_of
 {
-	my ($self, $point) = @_;
-	return $self->on($point =~ /^shard(\d)$/ ? $1 : 0);
+	my ($point) = @_;
+	return $point =~ /^shard(\d)$/ ? $1 : 0;
 }
 
 sub hold
 {
 	my ($self, $point) = @_;
-	return $self->_keeper($point)->sql("SELECT pg_advisory_lock(hashtext('$point'))");
+	return $self->on(_server_of($point))->sql("SELECT pg_advisory_lock(hashtext('$point'))");
 }
 
 sub release
 {
 	my ($self, $point) = @_;
-	return $self->_keeper($point)->sql("SELECT pg_advisory_unlock(hashtext('$point'))");
+	return $self->on(_server_of($point))->sql("SELECT pg_advisory_unlock(hashtext('$point'))");
 }
 
 # Waits until a process has stopped at a point, and returns its ID.
@@ -116,8 +137,8 @@ sub await
 	my $waiter = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND NOT granted
 				  AND objid = hashtext('$point')::oid LIMIT 1";
 
-	$self->_keeper($point)->wait_until("EXISTS ($waiter)");
-	return $self->_keeper($point)->sql($waiter);
+	$self->wait_until("EXISTS ($waiter)", _server_of($point));
+	return $self->on(_server_of($point))->sql($waiter);
 }
 
 # Starts statements in a new session, and returns it once it is at the point.
@@ -137,7 +158,7 @@ sub half_commit
 	my ($self, $sql) = @_;
 	my $answer = $self->session('after_shard_commit:error')->ask($sql);
 
-	die "$answer from: $sql" if $answer ne 'error P0001';
+	croak "$answer from: $sql" if $answer ne 'error P0001';
 	return;
 }
 
@@ -225,7 +246,8 @@ sub wait_trimmed
 {
 	my ($self, @numbers) = @_;
 
-	$self->on($_)->wait_until(sprintf '(%s) = 0', $self->_log_count($_)) for @numbers ? @numbers : 1 .. 3;
+	$self->wait_until(sprintf('(%s) = 0', $self->_log_count($_)), $_)
+	  for @numbers ? @numbers : 1 .. 3;
 	return 1;
 }
 
