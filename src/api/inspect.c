@@ -66,6 +66,7 @@ row_key_of(const GiIndex *index, const GiEntry *entry)
 {
 	int first = index->row_key;
 
+	Assert(entry != NULL);
 	return gi_values_to_jsonb(index->columns + first, entry->values + first,
 							  entry->isnull + first, index->ncolumns - first);
 }

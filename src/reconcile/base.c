@@ -44,19 +44,6 @@ typedef struct Stream
 	int asked;	   /* rows in the FETCH that is under way */
 } Stream;
 
-static bool
-is_borrowed(const GiConn *conn)
-{
-	return PQtransactionStatus(conn->pg) != PQTRANS_IDLE;
-}
-
-bool
-gi_wrote_to_shard(const GiPartition *partition)
-{
-	return partition->is_foreign &&
-		   gi_capture_connection(partition) != gi_connect_owner(partition);
-}
-
 /* Call it in reader->row_context, which it resets */
 static void
 pass_on(Reader *reader, const GiMember *member)
@@ -190,7 +177,7 @@ plan_streams(List *members)
 		{
 			stream = palloc0(sizeof(Stream));
 			stream->conn = conn;
-			stream->borrowed = is_borrowed(conn);
+			stream->borrowed = gi_capture_writers(member->partition) != NIL;
 			streams = lappend(streams, stream);
 		}
 		stream->members = lappend(stream->members, member);

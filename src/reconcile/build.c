@@ -93,7 +93,7 @@ prepare_shard(const GiMember *member, Share *share, bool missing_ok)
 	share->version = pg_strtoint64(PQgetvalue(result, 0, 0));
 	gi_clear(result);
 	share->check_row_key = !gi_row_key_is_proven(member, conn);
-	share->old_snapshot = gi_wrote_to_shard(partition);
+	share->old_snapshot = gi_capture_writers(partition) != NIL;
 	return true;
 }
 
@@ -221,7 +221,7 @@ is_backed(const Build *build, const GiMember *member, GiEntry *entry)
 		return true;
 	if (share_of(build, member)->role == ROLE_WITNESS)
 		return false;
-	return gi_wrote_to_shard(member->partition) ||
+	return gi_capture_writers(member->partition) != NIL ||
 		   gi_row_has_key(member, gi_member_connect(member), entry);
 }
 

@@ -363,7 +363,6 @@ gi_compare(const GiComparison *comparison, List *members)
 	UnregisterSnapshot(scan.snapshot);
 
 	gi_progress_phase(GI_PHASE_COMPARE);
-	gi_test_point("compare_rows_read");
 	find_suspects(&pass, sort_unbalanced(&pass));
 
 	MemoryContextSwitchTo(caller);

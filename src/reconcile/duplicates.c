@@ -190,7 +190,6 @@ read_holder(GiIndex *index, GiEntry *entry)
 	gi_look_at_entries(look, store);
 	gi_store_close(store);
 	gi_look_at_base(look, GI_LOOK_READ);
-	gi_test_point("duplicate_row_read");
 	if (look->rows->expected == NULL ||
 		gi_compare_keys(index, look->rows->expected, entry) != 0)
 		return NULL;

@@ -59,8 +59,6 @@ typedef struct GiBaseScan
 
 /* Read the members' partitions, as this transaction's writes have left them */
 extern void gi_scan_base(const GiBaseScan *scan, List *members);
-/* Has this transaction written to the shard behind a partition? */
-extern bool gi_wrote_to_shard(const GiPartition *partition);
 /* Raise the error for a shard that lacks the table */
 extern void gi_remote_table_missing(const GiPartition *partition);
 
@@ -138,9 +136,11 @@ extern void gi_member_unlock(const GiMember *member, LOCKMODE mode);
 
 /* verify.c */
 
-/* The second pass: the GiFaults among suspects that no write in flight
- * explains */
-extern List *gi_confirm_faults(const GiMember *member, List *suspects);
+/*
+ * The second pass: the GiFaults among the suspects.  The rows that differ, but
+ * that a write in flight may explain, are left in the list.
+ */
+extern List *gi_confirm_faults(const GiMember *member, List **suspects);
 /* The rows of a list of GiFaults */
 extern List *gi_faulty_rows(List *faults);
 /* Should the member's entries agree with its rows?  If not, reports why. */

@@ -81,5 +81,3 @@ gi_progress_partitions(int done, int total)
 
 	pgstat_progress_update_multi_param(lengthof(params), params, values);
 }
-
-

@@ -218,7 +218,7 @@ repair_batch(Job *job, GiMember *member)
 	List *locked;
 
 	if (job->purpose == FOR_SCHEDULE)
-		rows = gi_faulty_rows(gi_confirm_faults(member, rows));
+		rows = gi_faulty_rows(gi_confirm_faults(member, &rows));
 	locked = gi_repair_rows(member, NULL, rows);
 	row_list_add(&job->locked, member->index, locked);
 	job->nrepaired += list_length(rows) - list_length(locked);
@@ -270,7 +270,6 @@ repair_all(Job *job)
 static bool
 mark_built(Job *job, GiMember *member)
 {
-	gi_test_point("rebuild_done");
 	gi_worker_wake_at_end();
 	return gi_member_update(member, GI_MEMBER_BUILT, job->epoch,
 							member->signature);

@@ -39,8 +39,8 @@ extern void gi_reconcile_in_background(Oid indexoid);
  * Make the entries of some rows (GiEntries, of which only the row key is read;
  * repeats are allowed) agree with the shard, in this transaction, and return
  * those that could not be dealt with now because they or their entries are
- * locked.  Takes GI_LOCK_REPAIR on the member, and leaves no lock on the shard.
- * conn is the worker's connection, or NULL.
+ * locked.  Takes GI_LOCK_REPAIR on the member, and leaves no lock on the
+ * shard. conn is the worker's connection, or NULL.
  */
 extern List *gi_repair_rows(const GiMember *member, GiConn *conn, List *rows);
 

@@ -23,6 +23,7 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 
+#include "capture/capture.h"
 #include "reconcile/internal.h"
 #include "trust/trust.h"
 
@@ -37,7 +38,6 @@ typedef struct Repair
 	const GiMember *member;
 	GiConn *conn; /* NULL for a local partition */
 	List *rows;
-	bool own_writes; /* conn does not see all that this transaction wrote */
 
 	List *deferred;
 	int64 nrepaired;
@@ -148,7 +148,7 @@ report_duplicates(const Repair *repair, const GiLook *look, List *conflicts)
 static bool
 may_be_own(const Repair *repair, const GiEntry *entry)
 {
-	return repair->own_writes &&
+	return gi_capture_writers(repair->member->partition) != NIL &&
 		   (repair->member->index->servers != NIL ||
 			TransactionIdIsCurrentTransactionId(entry->xmin));
 }
@@ -214,74 +214,41 @@ write_entries(Repair *repair, GiStore *store, GiLook *look, bool locked)
 }
 
 static void
-release_locks(GiConn *conn)
+repair_rows(void *arg)
 {
-	/* Nothing was written, and a rollback need not wait for the disk. */
-	if (conn->pg != NULL && PQtransactionStatus(conn->pg) != PQTRANS_IDLE)
-		gi_command(conn, "ROLLBACK");
-}
-
-static void
-repair_rows(Repair *repair)
-{
+	Repair *repair = arg;
 	const GiMember *member = repair->member;
-	GiConn *conn = repair->conn;
-	bool locked = conn == NULL || !member->index->async;
-	bool begins =
-		conn != NULL && PQtransactionStatus(conn->pg) == PQTRANS_IDLE;
-	GiLook *look = gi_look_begin(member, conn, repair->rows);
-	GiStore *store = gi_store_open(member->index, GI_BRIEF_WAIT);
+	bool locked = !member->partition->is_foreign || !member->index->async;
+	GiStore *store;
+	GiLook *look;
+
+	gi_member_lock(member, ExclusiveLock);
+	if (repair->conn == NULL)
+		repair->conn = gi_member_connect(member);
+	look = gi_look_begin(member, repair->conn, repair->rows);
+	store = gi_store_open(member->index, GI_BRIEF_WAIT);
 
 	/* The entries come first: see the rule for removing one. */
 	gi_look_at_entries(look, store);
-
-	if (begins)
-		gi_begin(conn, "BEGIN; SET LOCAL lock_timeout = " CppAsString2(
-						   GI_BRIEF_WAIT));
+	if (repair->conn != NULL)
+		gi_begin(repair->conn, "BEGIN; SET LOCAL lock_timeout = " CppAsString2(
+								   GI_BRIEF_WAIT));
 	gi_look_at_base(look, locked ? GI_LOOK_LOCK : GI_LOOK_VERSION);
-	if (begins && !locked)
-		release_locks(conn);
 	gi_test_point("repair_read");
 
 	write_entries(repair, store, look, locked);
 	gi_store_close(store);
-	gi_test_point("repair_written");
-}
 
-static void
-confirm_locks(GiConn *conn)
-{
-	/* Only the end of the shard's transaction can have released a lock. */
-	if (conn->pg == NULL)
-		ereport(ERROR,
-				(errcode(ERRCODE_CONNECTION_FAILURE),
-				 errmsg("connection to server \"%s\" was lost during a repair",
-						conn->server_name)));
-	if (PQtransactionStatus(conn->pg) != PQTRANS_IDLE)
-		gi_command(conn, "SELECT");
-}
-
-/*
- * The row locks need not last until our commit, which may be far off if a user
- * called reconcile(), and whose own writes they would block.  Once the entries
- * are written, a later writer of these rows waits for the entries instead, and
- * the worker for GI_LOCK_REPAIR.
- */
-static void
-repair_and_unlock(void *arg)
-{
-	Repair *repair = arg;
-
-	gi_member_lock(repair->member, ExclusiveLock);
-	repair->own_writes = gi_wrote_to_shard(repair->member->partition);
-	if (repair->conn == NULL)
-		repair->conn = gi_member_connect(repair->member);
-	repair_rows(repair);
+	/*
+	 * Only the end of the shard's transaction releases a row lock, so if this
+	 * succeeds, the locks lasted until the entries were written.  They need
+	 * not last until our commit, which may be far off if a user called
+	 * reconcile(): a later writer of these rows waits for the entries instead,
+	 * and the worker for GI_LOCK_REPAIR.  A rollback does not wait for the
+	 * disk.
+	 */
 	if (repair->conn != NULL)
-	{
-		confirm_locks(repair->conn);
-		release_locks(repair->conn);
-	}
+		gi_command(repair->conn, "ROLLBACK");
 }
 
 List *
@@ -294,13 +261,14 @@ gi_repair_rows(const GiMember *member, GiConn *conn, List *rows)
 	{
 		Repair repair = {
 			.member = member, .conn = conn, .rows = list_nth(batches, i)};
-		ErrorData *error = gi_attempt(repair_and_unlock, &repair);
+		ErrorData *error = gi_attempt(repair_rows, &repair);
 		int half = list_length(repair.rows) / 2;
 
+		/* An abort cleans up only the connections that gi_connect() made. */
 		if (error != NULL && conn != NULL &&
 			(PQtransactionStatus(conn->pg) == PQTRANS_INTRANS ||
 			 PQtransactionStatus(conn->pg) == PQTRANS_INERROR))
-			release_locks(conn);
+			gi_command(conn, "ROLLBACK");
 		if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 			ReThrowError(error);
 

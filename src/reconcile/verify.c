@@ -14,14 +14,21 @@
 #include "capture/capture.h"
 #include "reconcile/internal.h"
 #include "trust/trust.h"
+#include "wake/wake.h"
 
 /* reconcile() comes back to locked rows this often */
 #define REPAIR_ATTEMPTS 10
+
+/* The most pauses for writes in flight: over one batch of rows, and in all */
+#define BATCH_PATIENCE 30
+#define TOTAL_PATIENCE 600
 
 typedef struct Verification
 {
 	const GiVerifyRequest *request;
 	GiSpool *unmatched; /* missing and orphaned entries */
+	int npauses;
+	int64 nundecided; /* rows */
 
 	/*
 	 * For a unique index, the keys to check for duplicates: those of the rows
@@ -105,7 +112,6 @@ second_look(const GiMember *member, List *suspects)
 	gi_look_at_entries(look, store);
 	gi_test_point("verify_entries_read");
 	gi_look_at_base(look, GI_LOOK_READ);
-	gi_test_point("verify_rows_read");
 	excuse_writes(look, store);
 	gi_member_unlock(member, ShareLock);
 	gi_store_close(store);
@@ -113,9 +119,9 @@ second_look(const GiMember *member, List *suspects)
 }
 
 List *
-gi_confirm_faults(const GiMember *member, List *suspects)
+gi_confirm_faults(const GiMember *member, List **suspects)
 {
-	GiLook *look = second_look(member, suspects);
+	GiLook *look = second_look(member, *suspects);
 	const GiMember *latest = gi_member_open(member->index->oid, member->id);
 	List *faults = NIL;
 
@@ -124,6 +130,7 @@ gi_confirm_faults(const GiMember *member, List *suspects)
 		latest->state != GI_MEMBER_BUILT)
 		return NIL;
 
+	*suspects = NIL;
 	for (int i = 0; i < look->nrows; i++)
 	{
 		GiFault *fault = palloc0(sizeof(GiFault));
@@ -132,7 +139,9 @@ gi_confirm_faults(const GiMember *member, List *suspects)
 		fault->expected = look->rows[i].expected;
 		fault->problem =
 			gi_row_problem(member->index, &look->rows[i], &fault->actual);
-		if (fault->problem != GI_SOUND && !look->rows[i].busy)
+		if (look->rows[i].busy)
+			*suspects = lappend(*suspects, &look->rows[i].row);
+		else if (fault->problem != GI_SOUND)
 			faults = lappend(faults, fault);
 	}
 	return faults;
@@ -222,11 +231,31 @@ note_fault(Verification *verification, const GiFault *fault)
 		gi_spool_put(verification->keys, fault->expected, 0);
 }
 
+/* A record stays in the log for a moment after it has been applied. */
+static List *
+judge_suspects(Verification *verification, const GiMember *member, List *rows)
+{
+	List *faults = gi_confirm_faults(member, &rows);
+
+	for (int i = 0; rows != NIL && i < BATCH_PATIENCE &&
+					verification->npauses < TOTAL_PATIENCE;
+		 i++)
+	{
+		gi_test_point("verify_retry");
+		gi_worker_wake();
+		gi_sleep(GI_RETRY_PAUSE);
+		verification->npauses++;
+		faults = list_concat(faults, gi_confirm_faults(member, &rows));
+	}
+	verification->nundecided += list_length(rows);
+	return faults;
+}
+
 static void
 check_suspects(const GiMember *member, List *rows, void *arg)
 {
 	Verification *verification = arg;
-	List *faults = gi_confirm_faults(member, rows);
+	List *faults = judge_suspects(verification, member, rows);
 	ListCell *cell;
 
 	if (verification->request->repair)
@@ -371,6 +400,17 @@ verify_members(const GiVerifyRequest *request, List *members)
 		gi_clashes_end(verification.clashes);
 	gi_find_duplicates(index, verification.keys, request->report,
 					   request->arg);
+
+	if (verification.nundecided > 0)
+		ereport(
+			NOTICE,
+			(errmsg_plural(
+				 "skipped %lld row whose change is still on its way to global index \"%s\"",
+				 "skipped %lld rows whose changes are still on their way to global index \"%s\"",
+				 verification.nundecided, (long long) verification.nundecided,
+				 index->name),
+			 errhint(
+				 "If this persists, look at the view global_index.watermarks.")));
 }
 
 void
