@@ -96,27 +96,42 @@ in_range(const Pass *pass, const GiEntry *entry)
 			compare_with_bound(index, entry, range->to, range->nto) < 0);
 }
 
+/*
+ * Does anybody wait for a lock that our AccessShareLock is in the way of?
+ * LockHasWaiters() cannot be used on a lock that was taken by the fast path.
+ */
+static bool
+is_wanted_exclusively(Oid relid)
+{
+	LockData *locks;
+	bool wanted = false;
+	LOCKTAG tag;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
+	if (LockWaiterCount(&tag) == 0)
+		return false;
+
+	locks = GetLockStatusData();
+	for (int i = 0; i < locks->nelements; i++)
+		wanted |= locks->locks[i].waitLockMode == AccessExclusiveLock &&
+				  memcmp(&locks->locks[i].locktag, &tag, sizeof(tag)) == 0;
+	pfree(locks->locks);
+	pfree(locks);
+	return wanted;
+}
+
 /* Like autovacuum, background work must not keep a command from its lock */
 static void
 yield_to_commands(const GiMember *member)
 {
-	const Oid relids[] = {member->index->table->relid,
-						  member->partition->relid};
-
-	for (int i = 0; i < lengthof(relids); i++)
-	{
-		LOCKTAG tag;
-
-		SET_LOCKTAG_RELATION(tag, MyDatabaseId, relids[i]);
-		if (LockHasWaiters(&tag, AccessShareLock, false))
-			ereport(
-				ERROR,
+	if (is_wanted_exclusively(member->index->table->relid) ||
+		is_wanted_exclusively(member->partition->relid))
+		ereport(ERROR,
 				(errcode(ERRCODE_LOCK_NOT_AVAILABLE),
 				 errmsg("canceling background work on global index \"%s\"",
 						member->index->name),
 				 errdetail(
 					 "Another session is waiting for a lock on the table.")));
-	}
 }
 
 static void
