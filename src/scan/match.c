@@ -124,9 +124,8 @@ make_test(Matcher *matcher, GiTestKind kind, const Comparison *comparison)
 						  comparison->type, value);
 }
 
-/* The integer under a cast that keeps its value, as in "n = 1.5"; or NULL */
-static Node *
-widened_integer(Node *expr)
+Node *
+gi_widened_integer(Node *expr)
 {
 	if (!IsA(expr, FuncExpr))
 		return NULL;
@@ -172,7 +171,7 @@ static bool
 match_operands(Matcher *matcher, Oid opno, Oid collation, Node *operand,
 			   Node *value, Comparison *comparison)
 {
-	Node *integer = widened_integer(operand);
+	Node *integer = gi_widened_integer(operand);
 	int i = -1;
 
 	comparison->value = value;

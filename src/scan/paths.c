@@ -177,7 +177,11 @@ is_key_member(PlannerInfo *root, RelOptInfo *rel, EquivalenceClass *class,
 			  EquivalenceMember *member, void *arg)
 {
 	const KeyColumn *key = arg;
+	Node *integer = gi_widened_integer((Node *) member->em_expr);
 
+	if (integer != NULL &&
+		gi_match_column(key->index, key->column, (int) rel->relid, integer))
+		return true;
 	return list_member_oid(class->ec_opfamilies,
 						   key->index->columns[key->column].opfamily) &&
 		   gi_match_column(key->index, key->column, (int) rel->relid,

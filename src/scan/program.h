@@ -39,6 +39,9 @@ gi_column_is_ordered(const GiIndex *index, int column)
 	return column < index->nkeys || column >= index->row_key;
 }
 
+/* The integer under a cast that keeps its value, as in "n = 1.5"; or NULL */
+extern Node *gi_widened_integer(Node *expr);
+
 /* bounds.c: values that an index cannot compare as they are */
 extern bool gi_integer_bound(Oid type, Datum value, StrategyNumber *strategy,
 							 int64 *bound);
