@@ -358,7 +358,8 @@ gi_build(GiIndex *index, List *members, bool missing_ok)
 	int npartitions = index->table->npartitions;
 	Build build = {.index = index,
 				   .shares = palloc0(npartitions * sizeof(Share))};
-	bool reporting = gi_progress_begin(index);
+	bool reporting =
+		gi_progress_begin(index, PROGRESS_CREATEIDX_COMMAND_CREATE);
 	List *filled;
 
 	gi_worker_wake_at_end();

@@ -9,6 +9,7 @@
 #ifndef GI_RECONCILE_INTERNAL_H
 #define GI_RECONCILE_INTERNAL_H
 
+#include "commands/progress.h"
 #include "storage/lock.h"
 
 #include "reconcile/reconcile.h"
@@ -37,8 +38,11 @@ typedef enum GiPhase
 	GI_PHASE_DUPLICATES
 } GiPhase;
 
-/* Returns false if a command is reporting already, and so will end the report */
-extern bool gi_progress_begin(const GiIndex *index);
+/*
+ * "command" is one of PROGRESS_CREATEIDX_COMMAND_*, or 0.  Returns false if a
+ * command is reporting already, and so will end the report.
+ */
+extern bool gi_progress_begin(const GiIndex *index, int command);
 extern void gi_progress_phase(GiPhase phase);
 extern void gi_progress_rows(int64 done);
 extern void gi_progress_partitions(int done, int total);

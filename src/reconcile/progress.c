@@ -5,10 +5,8 @@
 #include "postgres.h"
 
 #include "commands/defrem.h"
-#include "commands/progress.h"
 #include "miscadmin.h"
 #include "pgstat.h"
-#include "storage/latch.h"
 
 #include "reconcile/internal.h"
 
@@ -43,13 +41,16 @@ gi_phase_name(int64 phase)
 }
 
 bool
-gi_progress_begin(const GiIndex *index)
+gi_progress_begin(const GiIndex *index, int command)
 {
 	bool ours = MyBEEntry->st_progress_command == PROGRESS_COMMAND_INVALID;
 
 	if (ours)
+	{
 		pgstat_progress_start_command(PROGRESS_COMMAND_CREATE_INDEX,
 									  index->table->relid);
+		pgstat_progress_update_param(PROGRESS_CREATEIDX_COMMAND, command);
+	}
 	pgstat_progress_update_param(PROGRESS_CREATEIDX_INDEX_OID, index->oid);
 	pgstat_progress_update_param(PROGRESS_CREATEIDX_ACCESS_METHOD_OID,
 								 get_index_am_oid("global", false));

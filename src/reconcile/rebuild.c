@@ -119,6 +119,17 @@ begin_transaction(void)
 	XactIsoLevel = XACT_READ_COMMITTED;
 }
 
+static void
+begin_report(Job *job, const GiIndex *index)
+{
+	int command = index->valid ?
+					  PROGRESS_CREATEIDX_COMMAND_REINDEX_CONCURRENTLY :
+					  PROGRESS_CREATEIDX_COMMAND_CREATE_CONCURRENTLY;
+
+	job->reporting |=
+		gi_progress_begin(index, job->purpose == FOR_COMMAND ? command : 0);
+}
+
 /* Is there nothing left for the job to do, or would it do harm? */
 static bool
 is_void(const Job *job, const GiMember *member)
@@ -154,7 +165,7 @@ install_capture(Job *job, GiMember *member)
 		return false;
 	job->partition = partition->relid;
 	job->epoch = member->epoch + (member->moved ? 1 : 0);
-	job->reporting |= gi_progress_begin(member->index);
+	begin_report(job, member->index);
 	if (!partition->is_foreign)
 		return true;
 
@@ -206,7 +217,7 @@ compare(Job *job, GiMember *member)
 	if (job->purpose == FOR_SCHEDULE && !gi_member_comparable(member, DEBUG1))
 		return false;
 	job->epoch = member->epoch;
-	job->reporting |= gi_progress_begin(member->index);
+	begin_report(job, member->index);
 	gi_compare(&comparison, list_make1(member));
 	return true;
 }
@@ -286,7 +297,7 @@ refuse_duplicates(Job *job, GiMember *member)
 {
 	if (member->index->unique)
 	{
-		job->reporting |= gi_progress_begin(member->index);
+		begin_report(job, member->index);
 		gi_refuse_duplicates_of(member);
 	}
 	return true;

@@ -416,7 +416,7 @@ verify_members(const GiVerifyRequest *request, List *members)
 void
 gi_verify(const GiVerifyRequest *request)
 {
-	bool reporting = gi_progress_begin(request->index);
+	bool reporting = gi_progress_begin(request->index, 0);
 	List *members;
 
 	CommandCounterIncrement();
