@@ -271,12 +271,17 @@ gi_exchange_try(GiExchange *exchange)
 	}
 	PG_CATCH();
 	{
+		ErrorData *error;
+
 		MemoryContextSwitchTo(context);
 		if ((!trip->refused && ERRCODE_TO_CATEGORY(geterrcode()) !=
 								   ERRCODE_CONNECTION_EXCEPTION) ||
 			!abandon(trip))
 			PG_RE_THROW();
+		error = CopyErrorData();
 		FlushErrorState();
+		elog(DEBUG1, "could not read global index \"%s\": %s",
+			 exchange->index->name, error->message);
 	}
 	PG_END_TRY();
 	return answered;
