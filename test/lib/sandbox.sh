@@ -99,6 +99,9 @@ build() {
 	path=$PATH:$("$pg_config" --bindir)
 	compiler=$("$pg_config" --cc)
 	PATH=$path command -v "${compiler%% *}" >/dev/null || compiler=gcc
+
+	# With no folder in the debugging information, sandboxes can share objects.
+	! command -v ccache >/dev/null || compiler="ccache $compiler -fdebug-prefix-map=$folder=."
 	env -u MAKEFLAGS -u MAKELEVEL PATH="$path" make -s -C "$folder" -j"$(nproc)" \
 		PG_CONFIG="$pg_config" CC="$compiler" "$@"
 }

@@ -1,0 +1,91 @@
+# PgBouncer in transaction mode, in front of the shards and of the coordinator.
+# Consecutive transactions of one client get different server connections, so
+# nothing can rely on a prepared statement or a setting of the session.
+use strict;
+use warnings FATAL => 'all';
+
+use GlobalIndex::Application;
+use GlobalIndex::Cluster;
+use IPC::Run;
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+GlobalIndex::Application::require_driver();
+my ($program) = grep { -x } map { "$_/pgbouncer" } split(/:/, $ENV{PATH}), '/usr/sbin';
+plan skip_all => 'pgbouncer is not installed' unless $program;
+
+my $cluster = GlobalIndex::Cluster->new(shards => 0);
+my $coordinator = $cluster->coordinator;
+my $port = PostgreSQL::Test::Cluster::get_free_port();
+my $folder = PostgreSQL::Test::Utils::tempdir;
+
+GlobalIndex::Application::install($cluster, $port);
+append_to_file("$folder/users", qq{"$_" "${\ GlobalIndex::Application::password($_)}"\n}) for qw(owner app);
+append_to_file("$folder/pgbouncer.ini", <<~"INI");
+	[databases]
+	* = host=127.0.0.1 port=${\ $coordinator->port}
+	[pgbouncer]
+	listen_addr = 127.0.0.1
+	listen_port = $port
+	unix_socket_dir =
+	auth_type = scram-sha-256
+	auth_file = $folder/users
+	pool_mode = transaction
+	server_round_robin = 1
+	INI
+my $pooler = IPC::Run::start([ $program, "$folder/pgbouncer.ini" ]);
+END { local $? = 0; $pooler->kill_kill if $pooler }
+$cluster->wait_until(sprintf q{SELECT dblink_connect('host=127.0.0.1 port=%d dbname=postgres user=app password=''%s''') = 'OK'},
+	$port, GlobalIndex::Application::password('app'));
+
+my ($owner, @clients) = map { GlobalIndex::Application::connect_as($_, $port) } qw(owner app app app);
+$_->{pg_server_prepare} = 0 for $owner, @clients;
+
+sub run
+{
+	my ($n, @statement) = @_;
+	return GlobalIndex::Application::outcome($clients[ $n % @clients ], @statement);
+}
+
+# Transactions that overlap make each pool open several server connections.
+$_->begin_work for @clients;
+run($_, 'SELECT count(*) FROM account') for 0 .. $#clients;
+$_->commit for @clients;
+
+my $insert = 'INSERT INTO account VALUES (?, ?, ?, NULL, ?)';
+run($_, $insert, 1 + $_ % 2, $_, "user$_", "2024-03-$_") for 1 .. 10;
+$owner->do('CREATE UNIQUE INDEX account_email ON account USING global (email)');
+$owner->do("CREATE INDEX account_joined ON account USING global (joined) WITH (mode = 'async')");
+run($_, $insert, 1 + $_ % 2, $_, "user$_", "2024-03-$_") for 11 .. 20;
+$cluster->wait_applied;
+
+my $lookup = 'SELECT * FROM account WHERE email = ?';
+my @rows = map { sprintf '%d|%d|user%2$d||2024-03-%2$02d', 1 + $_ % 2, $_ } 1 .. 20;
+my $skipped = "SELECT partitions_skipped FROM global_index.indexes WHERE index_name = 'account_email'";
+my $before = $cluster->sql($skipped);
+
+is_deeply([ map { run($_, $lookup, "user$_") } 1 .. 20 ], \@rows, 'lookups find their rows');
+is($cluster->sql($skipped) - $before, 20, 'and each skips the other shard');
+
+# New server connections have none of the statements that the old ones had.
+$cluster->sql("SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity
+			   WHERE usename = 'app' AND datname LIKE 'regress_shard%'");
+is_deeply([ map { run($_, $lookup, "user$_") } 1 .. 20 ], \@rows, 'also after the pool has reconnected');
+
+is(run(0, $insert, 1, 21, 'user1', undef), 'error 23505', 'a duplicate on another shard is refused');
+is(run(1, 'UPDATE account SET email = ? WHERE email = ?', 'moved', 'user1'), 'changed 1', 'a key is changed');
+is(run(2, $insert, 1, 21, 'user1', '2025-01-01'), 'changed 1', 'and is free again');
+
+# A token carries "my own writes" from one session to another.
+is(run(0, "SELECT global_index.wait_for('account_joined', ?, '60s')", run(2, 'SELECT global_index.token()')),
+	'1', 'another session waits for a token');
+is(run(0, 'SELECT id FROM account WHERE joined = ?', '2025-01-01'), '21', 'and then sees the write');
+
+$cluster->sql(q{SELECT on_shard('shard1', $$INSERT INTO account VALUES (1, 22, 'direct')$$)});
+$cluster->wait_applied;
+is(run(0, $lookup, 'direct'), '1|22|direct||', 'the worker follows a shard through the pooler');
+is($cluster->faults, '', 'verify finds nothing');
+is($cluster->sql('SELECT last_error FROM global_index.watermarks WHERE last_error IS NOT NULL'),
+	'', 'and the worker has met no error');
+
+done_testing();
