@@ -60,7 +60,7 @@ subtest 'a direct write that breaks uniqueness' => sub {
 };
 
 subtest 'TRUNCATE on a shard' => sub {
-	$stage->on(3)->sql("BEGIN; TRUNCATE t; INSERT INTO t VALUES (3, 3, 'cat', 30), (3, 30, 'ibis'); COMMIT");
+	$stage->on(3)->sql("BEGIN; TRUNCATE t; INSERT INTO t VALUES (3, 3, 'cat', 30), (3, 30, 'ibis', 0); COMMIT");
 	$stage->wait_applied;
 	is(join(',', map { $stage->find($_) } qw(dog hen cat ibis)), ',,3,30', 'only the new rows are found');
 	is($stage->outcome("INSERT INTO t VALUES (1, 31, 'hen')"), '', 'the old keys are free');
@@ -177,6 +177,7 @@ subtest 'a backend is killed between the commits' => sub {
 	kill 'KILL', $stage->await('after_shard_commit');
 	is($writer->finish, 'error lost', 'its client does not learn the outcome');
 	$coordinator->wait_for_log(qr/ready to accept connections/, $offset);
+	$stage->wait_until('true');
 
 	# These may get the lost transaction's ID, which its stamp must not vouch for.
 	$stage->sql('SELECT pg_current_xact_id();' x 5);
