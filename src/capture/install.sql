@@ -46,9 +46,10 @@ BEGIN
 
 	outcome := CASE
 		WHEN base IS NULL THEN 'missing'
-		WHEN was IS NULL OR was ? 'retired' OR (request->'take_over')::boolean THEN 'installed'
-		WHEN was->'coordinator' <> request->'coordinator' THEN 'other'
-		WHEN was->'owner' <> request->'owner' AND (request->'passive')::boolean THEN 'other'
+		WHEN (request->'take_over')::boolean THEN 'installed'
+		WHEN (request->'passive')::boolean THEN 'other'
+		WHEN was IS NULL OR was ? 'retired' THEN 'installed'
+		WHEN was->'coordinator' <> request->'coordinator' OR was->'fenced' = request->'owner' THEN 'other'
 		WHEN was->'owner' <> request->'owner'
 			 AND lease >= clock_timestamp() - (was->>'lease')::interval THEN 'twin'
 		WHEN was->'partition' NOT IN (request->'partition', request->'evict') THEN 'shared'
@@ -102,6 +103,9 @@ BEGIN
 		SELECT jsonb_object_agg(key, request->key) || jsonb_build_object(
 				   'columns', columns,
 				   'readers', (SELECT concat(relacl, relrowsecurity) FROM pg_class WHERE oid = base),
+				   -- An owner that was put out on purpose does not return when the lease lapses.
+				   'fenced', CASE WHEN (request->'take_over')::boolean AND was->'owner' <> request->'owner'
+								  THEN was->'owner' ELSE was->'fenced' END,
 				   'incarnation', CASE WHEN anew THEN gen_random_uuid()::text ELSE was->>'incarnation' END)
 		INTO will
 		FROM unnest('{format,table,coordinator,owner,lease,partition,source,refuse}'::text[]) key;

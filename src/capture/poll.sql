@@ -21,7 +21,7 @@ DECLARE
 BEGIN
 	SELECT s.lease, s.batches INTO STRICT lease, batches FROM global_index_shard.state_%1$s s;
 	ownership := CASE WHEN owner = definition->>'owner' THEN 'u'
-					  WHEN coordinator <> definition->>'coordinator' THEN 'o'
+					  WHEN coordinator <> definition->>'coordinator' OR owner = definition->>'fenced' THEN 'o'
 					  WHEN lease < clock_timestamp() - (definition->>'lease')::interval THEN 'l'
 					  ELSE 't' END;
 	IF ownership <> 'u' THEN

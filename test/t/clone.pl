@@ -59,4 +59,21 @@ $owner->wait_until(q{SELECT count(*) = 4 FROM global_index.watermarks WHERE stat
 is($owner->sql(q{SELECT id FROM t WHERE k = 'gnu'}), 7, 'the old owner still reads correctly');
 is(states($owner, 'r_issuer'), 'r2 ready, r3 ready', 'and keeps its other table');
 
+# One that is put out while it is down stays out, even if the lease has lapsed.
+$clone->stop;
+$owner->sql(q{SELECT global_index.take_over('g')});
+$owner->stop;
+for my $shard ($cluster->shards)
+{
+	$shard->sql(<<'SQL');
+SELECT format($$UPDATE %s SET lease = '-infinity'$$, oid::regclass)
+FROM pg_class WHERE relname LIKE 'state\_%' AND relkind = 'r' \gexec
+SQL
+}
+$clone->start;
+ok( $clone->wait_until(
+		q{SELECT state = 'passive' FROM global_index.indexes WHERE index_name = 'g'}),
+	'a fenced coordinator does not take the shards back');
+is($clone->outcome(q{INSERT INTO t VALUES (2, 8, 'hen')}), 'error 55000', 'and cannot write');
+
 done_testing();

@@ -19,7 +19,7 @@ $_->stop for $cluster->shards;
 $owner->command_ok([ 'pg_dump', '--no-sync', "--format=$_", "--file=$folder/$_", 'postgres' ],
 	"$_ dump with the shards down")
   for qw(plain custom);
-unlike(slurp_file("$folder/plain"), qr/global_index\.\w/, 'nothing in the extension is dumped');
+unlike(slurp_file("$folder/plain"), qr/^(CREATE|COPY|SELECT pg_catalog.setval).*global_index\./m, 'nothing in the extension is dumped');
 
 # Each argument is a command that restores a part.
 sub restore

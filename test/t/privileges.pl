@@ -248,7 +248,7 @@ sub needs_password
 	my ($case) = @_;
 
 	like(as(keeper => $_), qr/2F003.*password/, "$case: $_")
-	  for 'CREATE INDEX ON t USING global (pay)', q{SELECT * FROM global_index.verify('g')};
+	  for 'CREATE INDEX ON t USING global (pay)', q{SELECT global_index.take_over('g')};
 	ok($cluster->wait_until("$last_error LIKE '%password is required%'"), "$case: the worker");
 }
 

@@ -82,7 +82,7 @@ my $rows = 'SELECT * FROM l ORDER BY id';
 
 is($target->sql($rows), $source->sql($rows), 'a coordinator subscribes to another');
 is($target->faults, '', 'its index follows what is applied');
-is($target->sql(q{SELECT count(*) FROM global_index.locate('g', 'new')}), 1, 'with one entry for a row');
+is($target->sql(q{SELECT count(*) FROM global_index.locate('g', 'again')}), 1, 'with one entry for a row');
 is($target->sql($catalog), $before, 'and it keeps its own catalog');
 
 done_testing();

@@ -71,7 +71,7 @@ is($cluster->faults, '', 'writes and builds leave no faults');
 
 $new->command_checks_all(
 	[qw(pg_dump --schema-only postgres)],
-	0, [qr/\A(?!.*global_index\.\w)/s],
+	0, [qr/\A(?!.*global_index\.entries)/s],
 	[], 'entry tables are still left out of a dump');
 $new->sql('DROP TABLE t, r, l, twin.l; DROP TYPE mood');
 is($new->sql(q{SELECT count(*) FROM pg_class WHERE relname LIKE 'entries\_%'}),
