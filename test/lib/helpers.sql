@@ -160,6 +160,21 @@ BEGIN
 	INSERT INTO public.t TABLE twin.t;
 END $$;
 
+-- For the permutations of an isolation test: the three rows of make_t('mixed')
+-- under a unique index g on k.  The table is made only once.
+CREATE PROCEDURE refill_t() LANGUAGE plpgsql AS $$
+BEGIN
+	IF to_regclass('public.t') IS NULL THEN
+		CALL regress.make_t('mixed');
+		COMMIT;
+		CREATE UNIQUE INDEX g ON public.t USING global (k);
+		COMMIT;
+		CALL regress.wait_ready();
+	END IF;
+	DELETE FROM public.t;
+	INSERT INTO public.t TABLE twin.t;
+END $$;
+
 -- Runs a statement on each shard that holds a partition of public.t.
 CREATE PROCEDURE on_shards(statement text) LANGUAGE sql AS $$
 	SELECT regress.on_shard(srvname, statement)
