@@ -210,12 +210,13 @@ subtest "a claim that meets another row's entry" => sub {
 	$stage->on(2)->sql("UPDATE t SET k = k || ' no more' WHERE id IN (130, 131, 132)");
 	is($claimer->ask("INSERT INTO t VALUES (3, 133, 'zebu'); COMMIT"), '', 'asks its shard with a fresh snapshot');
 
-	# The row takes its key back after the claim has met its old entry.
-	$claimer = $stage->stop_at('before_claim_check', "INSERT INTO t VALUES (3, 134, 'asp')");
+	# The row gets a new entry while the claim is about to remove its old one.
+	$claimer = $stage->stop_at('claim_met_entry', "INSERT INTO t VALUES (3, 134, 'asp')");
 	my $owner = $stage->session;
-	ok($owner->start_blocked("UPDATE t SET k = 'asp' WHERE s = 2 AND id = 131"), 'has locked the entry');
-	$stage->release('before_claim_check');
-	is($claimer->finish . ',' . $owner->finish, ',error 23505', 'so only one of them gets the key');
+	ok($owner->start_blocked("UPDATE t SET k = 'adder' WHERE s = 2 AND id = 131"), 'has locked the entry');
+	$stage->release('claim_met_entry');
+	is($claimer->finish . $owner->finish, '', 'both commit');
+	is($stage->entries('asp') . ',' . $stage->entries('adder'), '134,131', 'and both have their entries');
 
 	# No fresh snapshot shows these rows as they are.
 	is($claimer->ask("BEGIN; UPDATE t SET k = 'boa' WHERE s = 2 AND id = 132; INSERT INTO t VALUES (3, 135, 'boa')"),

@@ -189,7 +189,8 @@ sub run
 	}
 
 	wait_ready();
-	$admin->wait_until('SELECT bool_and(partitions_skipped > 0) FROM global_index.indexes');
+	ok(eval { $admin->wait_until('SELECT bool_and(partitions_skipped > 0) FROM global_index.indexes') },
+		"$name: reads rely on every index again");
 	ok($splits, "$name: keys were split");
 	diag "$name: seed $seed, $count faults, " . check_outcome($name, $load->stop);
 	return;
