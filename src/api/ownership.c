@@ -57,6 +57,7 @@ gi_sql_take_over(PG_FUNCTION_ARGS)
 {
 	Oid indexoid = PG_GETARG_OID(0);
 	const GiTable *table;
+	ListCell *cell;
 
 	PreventCommandIfReadOnly("take_over()");
 	LockRelationOid(gi_api_open_owned(indexoid)->table->relid,
@@ -72,6 +73,8 @@ gi_sql_take_over(PG_FUNCTION_ARGS)
 	for (int i = 0; i < table->npartitions; i++)
 		if (table->partitions[i].is_foreign)
 			take_partition(&table->partitions[i]);
+	foreach (cell, table->indexes)
+		gi_store_take_over(lfirst(cell));
 	PG_RETURN_VOID();
 }
 

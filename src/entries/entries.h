@@ -128,6 +128,8 @@ extern Oid gi_store_relid(const GiIndex *index, int index_partition);
  * be rebuilt.  Raises the error of a server that does not answer.
  */
 extern bool gi_store_recover(GiIndex *index);
+/* Take the index servers from a copy of this coordinator that has them */
+extern void gi_store_take_over(const GiIndex *index);
 
 /*
  * Changing entries.  These work on the latest entries, whatever the isolation

@@ -108,7 +108,8 @@ send_leg(const GiExchange *exchange, Leg *leg)
 
 	/* A seal that holds now also held when the calls took their snapshots */
 	if (exchange->sealed)
-		gi_send(conn, gi_seal_query(exchange->index, leg->server), 0, NULL);
+		gi_seal_send_check(conn, exchange->index, leg->server,
+						   exchange->use == GI_USE_WRITE);
 	if (!PQpipelineSync(conn->pg))
 		gi_remote_error(conn, NULL);
 }

@@ -20,24 +20,9 @@
 #include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "entries/store.h"
-
-static GiShelf *
-get_shelf(GiStore *store, int partition)
-{
-	if (store->shelves[partition] == NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(store->context);
-
-		store->shelves[partition] =
-			gi_shelf_open(store->index, partition, RowExclusiveLock);
-		MemoryContextSwitchTo(caller);
-	}
-	return store->shelves[partition];
-}
 
 static void
 init_equality(ScanKey key, int attno, const GiIndex *index,
@@ -234,7 +219,7 @@ static bool
 remove_from(GiStore *store, int partition, const GiEntry *row,
 			ItemPointer kept)
 {
-	GiShelf *shelf = get_shelf(store, partition);
+	GiShelf *shelf = gi_store_shelf(store, partition);
 	bool found = false;
 	bool finished;
 
@@ -279,20 +264,6 @@ remove_everywhere(GiStore *store, const GiEntry *row, int except)
 	}
 }
 
-static void
-index_tuple(GiShelf *shelf, bool by_row, TupleTableSlot *slot)
-{
-	Relation btree = gi_shelf_btree(shelf, by_row, RowExclusiveLock);
-	Datum values[INDEX_MAX_KEYS];
-	bool isnull[INDEX_MAX_KEYS];
-
-	for (int i = 0; i < btree->rd_index->indnatts; i++)
-		values[i] =
-			slot_getattr(slot, btree->rd_index->indkey.values[i], &isnull[i]);
-	index_insert(btree, values, isnull, &slot->tts_tid, shelf->table,
-				 UNIQUE_CHECK_NO, false, NULL);
-}
-
 /*
  * Store an entry, in place of the locked tuple "old" if that is valid.  When
  * only included columns change, that usually spares the B-trees.
@@ -313,10 +284,7 @@ write_entry(const GiIndex *index, GiShelf *shelf, const GiEntry *entry,
 
 	shelf->slot->tts_tid = tuple->t_self;
 	if (!HeapTupleIsHeapOnly(tuple))
-	{
-		index_tuple(shelf, false, shelf->slot);
-		index_tuple(shelf, true, shelf->slot);
-	}
+		gi_shelf_index(shelf, shelf->slot);
 	heap_freetuple(tuple);
 	ExecClearTuple(shelf->slot);
 }
@@ -389,7 +357,8 @@ write_unique(GiStore *store, GiShelf *shelf, GiEntry *entry, ItemPointer old,
 static void
 add_entry(GiStore *store, GiEntry *entry, List **conflicts)
 {
-	GiShelf *shelf = get_shelf(store, gi_entry_partition(store->index, entry));
+	GiShelf *shelf =
+		gi_store_shelf(store, gi_entry_partition(store->index, entry));
 	bool unique = gi_entry_claims_key(store->index, entry);
 	ItemPointerData old;
 
@@ -437,7 +406,7 @@ local_find_rows(GiStore *store, List *rows)
 	{
 		for (int i = 0; i < store->index->nindex_partitions; i++)
 		{
-			GiShelf *shelf = get_shelf(store, i);
+			GiShelf *shelf = gi_store_shelf(store, i);
 			IndexScanDesc scan =
 				scan_row(store->index, shelf, lfirst(cell), snapshot);
 
@@ -471,7 +440,7 @@ refetch(const GiIndex *index, GiShelf *shelf, const GiEntry *entry,
 static bool
 local_check(GiStore *store, const GiEntry *entry, bool remove)
 {
-	GiShelf *shelf = get_shelf(store, entry->index_partition);
+	GiShelf *shelf = gi_store_shelf(store, entry->index_partition);
 	SnapshotData dirty;
 	bool exists;
 
@@ -505,7 +474,7 @@ local_sweep(GiStore *store, int32 member, int64 limit)
 				Int32GetDatum(member));
 	for (int i = 0; i < store->index->nindex_partitions && count < limit; i++)
 	{
-		GiShelf *shelf = get_shelf(store, i);
+		GiShelf *shelf = gi_store_shelf(store, i);
 		IndexScanDesc scan = begin_scan(shelf, true, &dirty, &key, 1);
 
 		while (count < limit && scan_next(scan, shelf))
@@ -522,96 +491,10 @@ local_sweep(GiStore *store, int32 member, int64 limit)
 	return count;
 }
 
-/* Insert entries into one table, with slots that the caller provides */
-static void
-load_batch(GiStore *store, GiShelf *shelf, List *entries,
-		   TupleTableSlot **slots, bool indexed)
-{
-	int n = list_length(entries);
-
-	for (int i = 0; i < n; i++)
-	{
-		gi_entry_to_slot(store->index, list_nth(entries, i), slots[i]);
-		ExecStoreVirtualTuple(slots[i]);
-	}
-	table_multi_insert(shelf->table, slots, n, GetCurrentCommandId(true), 0,
-					   NULL);
-	for (int i = 0; i < n; i++)
-	{
-		if (indexed)
-		{
-			index_tuple(shelf, false, slots[i]);
-			index_tuple(shelf, true, slots[i]);
-		}
-		ExecClearTuple(slots[i]);
-	}
-}
-
-/* Sorting builds a B-tree much faster than inserting does */
-static void
-rebuild_btrees(GiStore *store, int partition)
-{
-	Oid relid = RelationGetRelid(get_shelf(store, partition)->table);
-	ReindexParams params = {0};
-
-	gi_shelf_close(store->shelves[partition]);
-	store->shelves[partition] = NULL;
-	gi_reindex_relation(relid, &params);
-}
-
-static void
-local_load(GiStore *store, GiSpool *entries, bool empty)
-{
-	GiIndex *index = store->index;
-	MemoryContext context = AllocSetContextCreate(
-		CurrentMemoryContext, "global_index load", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext batch = AllocSetContextCreate(context, "global_index batch",
-												ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(context);
-	TupleDesc desc =
-		CreateTupleDescCopy(RelationGetDescr(get_shelf(store, 0)->table));
-	TupleTableSlot *slots[GI_BATCH_SIZE];
-	List *copies;
-
-	/* Rebuilding locks out readers, so it is for tables that nobody else sees */
-	bool rebuild = empty && get_shelf(store, 0)->table->rd_createSubid !=
-								InvalidSubTransactionId;
-
-	for (int i = 0; i < GI_BATCH_SIZE; i++)
-		slots[i] = MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple);
-
-	MemoryContextSwitchTo(batch);
-	while ((copies = gi_spool_batch(entries)) != NIL)
-	{
-		List **lists = palloc0(index->nindex_partitions * sizeof(List *));
-		ListCell *cell;
-
-		foreach (cell, copies)
-		{
-			int partition = gi_entry_partition(index, lfirst(cell));
-
-			lists[partition] = lappend(lists[partition], lfirst(cell));
-		}
-		for (int i = 0; i < index->nindex_partitions; i++)
-		{
-			if (lists[i] != NIL)
-				load_batch(store, get_shelf(store, i), lists[i], slots,
-						   !rebuild);
-		}
-		MemoryContextReset(batch);
-	}
-
-	CommandCounterIncrement();
-	for (int i = 0; rebuild && i < index->nindex_partitions; i++)
-		rebuild_btrees(store, i);
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(context);
-}
-
 const GiStoreMethods gi_local_methods = {
 	.apply = local_apply,
 	.find_rows = local_find_rows,
 	.check = local_check,
-	.load = local_load,
+	.load = gi_local_load,
 	.sweep = local_sweep,
 };

@@ -43,9 +43,9 @@ report_unsealed(const GiIndex *index, int server)
 			 GetForeignServer(list_nth_oid(index->servers, server))->servername,
 			 index->name),
 		 errdetail(
-			 "It has not been checked for lost entries since it restarted or changed."),
+			 "It has not been checked for lost entries since it restarted, or a copy of this coordinator uses it."),
 		 errhint(
-			 "The background worker does that. The view global_index.watermarks shows what keeps it from doing so.")));
+			 "The view global_index.watermarks shows the index's state and last error.")));
 }
 
 /*
@@ -349,6 +349,10 @@ static int64
 remote_sweep(GiStore *store, int32 member, int64 limit)
 {
 	int64 count = 0;
+
+	/* The member may still be in use by the coordinator that we are a copy of */
+	if (gi_is_passive(store->index))
+		return 0;
 
 	for (int i = 0; i < store->index->nindex_partitions && count < limit; i++)
 		count += count_rows(

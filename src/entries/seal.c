@@ -15,7 +15,7 @@
  * entries between servers.
  *
  * A clone of the coordinator has the same seals.  A lease keeps it from
- * replacing them while the original lives.
+ * replacing them, and from changing entries, while the original lives.
  */
 #include "postgres.h"
 
@@ -31,8 +31,8 @@
 
 /* Conditions on a seal's row; $1 is this coordinator */
 #define IS_CURRENT "home = tableoid AND started = pg_postmaster_start_time()"
-#define IS_FREE "(holder = $1 OR renewed < now() - interval '10s')"
-#define IS_DUE "renewed < now() - interval '2s'"
+#define IS_FREE "(holder = $1 OR renewed < now() - interval '5s')"
+#define IS_DUE "renewed < now() - interval '1s'"
 
 static const char *const storage_sql =
 #include "entries/storage.sql.inc"
@@ -105,11 +105,14 @@ put_seal(char *seals, int server, const char *seal)
 		seals[server * SEAL_LENGTH + i] = seal[i];
 }
 
-char *
-gi_seal_query(const GiIndex *index, int server)
+/* Anybody may read entries, but only the holder of the lease may change them */
+void
+gi_seal_send_check(GiConn *conn, const GiIndex *index, int server, bool writes)
 {
-	return psprintf("SELECT seal FROM %s WHERE " IS_CURRENT,
-					seal_table(index, server));
+	gi_send(conn,
+			psprintf("SELECT seal FROM %s WHERE " IS_CURRENT "%s",
+					 seal_table(index, server), writes ? " AND " IS_FREE : ""),
+			writes ? 1 : 0, (const char *[]){holder()});
 }
 
 bool
@@ -225,8 +228,8 @@ server_name(const GiIndex *index, int server)
 }
 
 /* A copy of a coordinator touches no index server */
-static bool
-is_passive(const GiIndex *index)
+bool
+gi_is_passive(const GiIndex *index)
 {
 	for (int i = 0; i < index->table->npartitions; i++)
 	{
@@ -244,7 +247,7 @@ gi_remote_create(GiIndex *index)
 {
 	Inspection inspection = {.index = index, .seals = copy_seals(index)};
 
-	if (is_passive(index))
+	if (gi_is_passive(index))
 		return;
 	for (; inspection.server < list_length(index->servers);
 		 inspection.server++)
@@ -345,7 +348,8 @@ gi_store_recover(GiIndex *index)
 	bool lost = false;
 
 	if (index->servers == NIL ||
-		(index = gi_placement_try_freeze(index)) == NULL || is_passive(index))
+		(index = gi_placement_try_freeze(index)) == NULL ||
+		gi_is_passive(index))
 		return false;
 
 	inspection.index = index;
@@ -380,4 +384,28 @@ gi_store_recover(GiIndex *index)
 	if (resealed)
 		gi_index_set_seals(index, inspection.seals);
 	return lost;
+}
+
+static void
+seize_lease(void *arg)
+{
+	const Inspection *inspection = arg;
+
+	gi_clear(gi_server_query(
+		inspection->index, inspection->server, GI_USE_QUERY,
+		psprintf("UPDATE %s SET holder = $1, renewed = now()",
+				 seal_table(inspection->index, inspection->server)),
+		list_make1(holder())));
+}
+
+/* A failure only means waiting until the lease runs out */
+void
+gi_store_take_over(const GiIndex *index)
+{
+	Inspection inspection = {.index = index};
+
+	for (; index->seals != NULL &&
+		   inspection.server < list_length(index->servers);
+		 inspection.server++)
+		(void) gi_attempt(seize_lease, &inspection);
 }

@@ -110,7 +110,9 @@ extern int64 gi_remote_size(const GiIndex *index, int partition);
 
 /* seal.c: noticing that a server has lost data */
 extern void gi_remote_create(GiIndex *index);
-extern char *gi_seal_query(const GiIndex *index, int server);
+extern bool gi_is_passive(const GiIndex *index);
+extern void gi_seal_send_check(GiConn *conn, const GiIndex *index, int server,
+							   bool writes);
 extern bool gi_seal_matches(const GiIndex *index, int server,
 							const PGresult *result);
 extern bool gi_seal_is_free(GiConn *conn, const char *name);

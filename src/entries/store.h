@@ -136,12 +136,17 @@ extern char *gi_column_name(const GiIndex *index, int column);
 extern GiShelf *gi_shelf_open(const GiIndex *index, int partition,
 							  LOCKMODE mode);
 extern Relation gi_shelf_btree(GiShelf *shelf, bool by_row, LOCKMODE mode);
+extern GiShelf *gi_store_shelf(GiStore *store, int partition);
+extern void gi_shelf_index(GiShelf *shelf, TupleTableSlot *slot);
 extern void gi_shelf_close(GiShelf *shelf);
 extern void gi_shelf_read(const GiIndex *index, GiShelf *shelf,
 						  GiEntry *entry);
 
 /* local_scan.c */
 extern List *gi_local_streams(const GiRequest *request);
+
+/* local_load.c */
+extern void gi_local_load(GiStore *store, GiSpool *entries, bool empty);
 
 /* local_write.c */
 extern const GiStoreMethods gi_local_methods;

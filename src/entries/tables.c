@@ -311,6 +311,43 @@ gi_shelf_btree(GiShelf *shelf, bool by_row, LOCKMODE mode)
 	return *btree;
 }
 
+/* The shelf on which a store changes an index partition */
+GiShelf *
+gi_store_shelf(GiStore *store, int partition)
+{
+	if (store->shelves[partition] == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(store->context);
+
+		store->shelves[partition] =
+			gi_shelf_open(store->index, partition, RowExclusiveLock);
+		MemoryContextSwitchTo(caller);
+	}
+	return store->shelves[partition];
+}
+
+static void
+index_tuple(GiShelf *shelf, bool by_row, TupleTableSlot *slot)
+{
+	Relation btree = gi_shelf_btree(shelf, by_row, RowExclusiveLock);
+	Datum values[INDEX_MAX_KEYS];
+	bool isnull[INDEX_MAX_KEYS];
+
+	for (int i = 0; i < btree->rd_index->indnatts; i++)
+		values[i] =
+			slot_getattr(slot, btree->rd_index->indkey.values[i], &isnull[i]);
+	index_insert(btree, values, isnull, &slot->tts_tid, shelf->table,
+				 UNIQUE_CHECK_NO, false, NULL);
+}
+
+/* Put a tuple that was just stored into both B-trees */
+void
+gi_shelf_index(GiShelf *shelf, TupleTableSlot *slot)
+{
+	index_tuple(shelf, false, slot);
+	index_tuple(shelf, true, slot);
+}
+
 void
 gi_shelf_close(GiShelf *shelf)
 {

@@ -36,6 +36,11 @@ $cluster->wait_applied;
 is($cluster->contacted(q{SELECT * FROM t WHERE k = 'fox'}), '{shard3}', 'the owner still routes');
 is($cluster->faults, '', 'and misses no change');
 
+# The entries of a partition that the clone gives up are still the owner's.
+$clone->sql('ALTER TABLE r DETACH PARTITION r3');
+$clone->wait_until(q{SELECT NOT EXISTS (SELECT FROM global_index.member WHERE state = 'x')});
+is($cluster->faults, '', 'a clone removes no entry from an index server');
+
 # The two have the same OIDs and store numbers, so their leftovers look alike.
 $clone->sql(<<'SQL');
 DROP INDEX r_issuer;
