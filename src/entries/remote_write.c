@@ -65,7 +65,7 @@ run(GiStore *store, GiExchange *exchange)
 		if (store->index->seals != NULL &&
 			(unsound = gi_exchange_run(exchange)) < 0)
 			return;
-		if (tries == (IsBackgroundWorker ? 2 : SEAL_TRIES))
+		if (tries == (AmBackgroundWorkerProcess() ? 2 : SEAL_TRIES))
 			report_unsealed(store->index, unsound);
 
 		gi_sleep(SEAL_PAUSE);
