@@ -99,6 +99,14 @@ CREATE INDEX ON u USING global (k);
 TABLE definitions;
 DROP TABLE u;
 
+-- A build sees what its own transaction has copied in
+BEGIN;
+COPY t (s, id, k) FROM stdin (FORMAT csv);
+3,4,ant
+\.
+CREATE UNIQUE INDEX g ON t USING global (k);
+ROLLBACK;
+
 -- A duplicate is named
 INSERT INTO t VALUES (3, 4, 'ant');
 CREATE UNIQUE INDEX g ON t USING global (k);
@@ -112,8 +120,12 @@ DELETE FROM t WHERE id = 4;
 REINDEX INDEX CONCURRENTLY g;
 SELECT indisvalid FROM pg_index WHERE indexrelid = 'g'::regclass;
 SELECT contacted($$SELECT * FROM t WHERE k = 'cat'$$);
+
+-- A definition copied from pg_indexes is built where the shards are ours
+CREATE INDEX g2 ON ONLY t USING global (n);
+SELECT contacted('SELECT * FROM t WHERE n = 20');
 SELECT faults();
-DROP INDEX g;
+DROP INDEX g, g2;
 
 -- Where no index can be created
 BEGIN;
@@ -143,8 +155,9 @@ CREATE INDEX g ON ONLY public.t USING global (k) WITH ("unique" = 'true', row_ke
 SELECT indisvalid FROM pg_index WHERE indexrelid = 'g'::regclass;
 SELECT partition_name, state FROM global_index.watermarks ORDER BY 1;
 ALTER TABLE t ALTER k TYPE varchar(20);
+CREATE INDEX g2 ON t USING global (n);
 CREATE FOREIGN TABLE t4 PARTITION OF t FOR VALUES IN (4) SERVER shard1 OPTIONS (table_name 'u1');
-SELECT partition_name, state FROM global_index.watermarks ORDER BY 1;
+SELECT DISTINCT partition_name, state FROM global_index.watermarks ORDER BY 1;
 SELECT name FROM shards, ask_shard(name, 'SELECT tgname FROM pg_trigger');
 
 SELECT amvalidate(oid) FROM pg_opclass WHERE opcname = 'any_ops';

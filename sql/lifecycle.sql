@@ -58,6 +58,16 @@ CALL play($$
 	INSERT INTO t VALUES (3, 7, 'ant')
 $$);
 
+-- A trigger may put rows in again before TRUNCATE has ended
+CALL play($$
+	CREATE UNIQUE INDEX g ON t USING global (k)
+	* CREATE FUNCTION x.refill() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO t VALUES (1, 4, ''bee''), (2, 2, ''ant''); RETURN NULL; END'
+	CREATE TRIGGER refill AFTER TRUNCATE ON t EXECUTE FUNCTION x.refill()
+	TRUNCATE t
+	SELECT id, k FROM t WHERE k IN ('ant', 'bee', 'cat')
+	INSERT INTO t VALUES (3, 5, 'ant')
+$$);
+
 -- Attaching a table with other column numbers and a familiar id
 CALL play($$
 	CREATE UNIQUE INDEX g ON t USING global (k)
@@ -88,6 +98,10 @@ CALL play($$
 	INSERT INTO t VALUES (3, 8, 'fox'); REINDEX INDEX g; INSERT INTO t VALUES (2, 9, 'fox')
 	INSERT INTO t VALUES (3, 8, 'fox'); REINDEX INDEX g
 	SELECT id FROM t WHERE k = 'fox'
+	DROP INDEX g
+	TRUNCATE t; CREATE UNIQUE INDEX g ON t USING global (k); INSERT INTO t VALUES (2, 1, 'ant'), (3, 1, 'ant')
+	TRUNCATE t; CREATE UNIQUE INDEX g ON t USING global (k); INSERT INTO t VALUES (2, 1, 'ant'), (3, 1, 'bee')
+	SELECT s FROM t WHERE k IN ('bee', 'fox')
 $$);
 
 -- A partition that is detached or dropped takes its keys along
@@ -137,6 +151,7 @@ CALL play($$
 	! ALTER TABLE t ADD extra int DEFAULT 7
 	CREATE INDEX g2 ON t USING global (extra)
 	SELECT id FROM t WHERE extra = 7
+	* CREATE INDEX t1_n_k_idx ON t1 (n, k)
 	! ALTER TABLE t ALTER n TYPE bigint
 	INSERT INTO t VALUES (2, 4, 'dog', 5000000000)
 	INSERT INTO t VALUES (3, 5, 'eel', 5000000000)

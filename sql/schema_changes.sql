@@ -127,3 +127,16 @@ DROP SERVER "Index Server" CASCADE;
 ALTER TABLE t DROP "row, id";
 ALTER TABLE t DROP "row, id" CASCADE;
 SELECT count(*) FROM global_index.indexes;
+
+-- A split key follows the name of an enum's value
+CREATE TYPE mood AS ENUM ('sad', 'glad');
+CREATE TABLE people (id int PRIMARY KEY, m mood) PARTITION BY RANGE (id);
+CREATE TABLE people1 PARTITION OF people DEFAULT;
+CREATE INDEX g ON people USING global (m) WITH (index_partitions = 4);
+INSERT INTO people SELECT generate_series(1, 20), 'sad';
+SELECT FROM global_index.split_key('g', '["sad"]', 3);
+ALTER TYPE mood RENAME VALUE 'sad' TO 'blue';
+TABLE options;
+SELECT count(*) FROM global_index.lookup(NULL::people, 'g', 'blue');
+DROP TYPE mood CASCADE;
+SELECT count(*) FROM global_index.indexes;

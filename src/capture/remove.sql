@@ -12,6 +12,8 @@ BEGIN
 	EXECUTE 'COMMENT ON TABLE global_index_shard.state_%1$s IS ' || quote_literal(
 		obj_description('global_index_shard.state_%1$s'::regclass, 'pg_class')::jsonb || '{"retired": true}');
 END $$;
+-- An installation under an older snapshot misses the comment, but not this.
+DROP FUNCTION IF EXISTS global_index_shard.poll_%1$s;
 COMMIT;
 
 SET LOCAL lock_timeout = %2$d;
@@ -19,4 +21,4 @@ SET LOCAL client_min_messages = warning;
 DROP FUNCTION global_index_shard.capture_%1$s CASCADE;
 DROP TABLE IF EXISTS global_index_shard.log_%1$s, global_index_shard.state_%1$s;
 DROP FUNCTION IF EXISTS global_index_shard.refuse_%1$s, global_index_shard.take_%1$s,
-	global_index_shard.taken_%1$s, global_index_shard.signature_%1$s, global_index_shard.poll_%1$s
+	global_index_shard.taken_%1$s, global_index_shard.signature_%1$s

@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "access/relation.h"
 #include "access/reloptions.h"
 #include "access/table.h"
 #include "access/xact.h"
@@ -204,16 +203,6 @@ follow_tablespace(const GiIndex *index)
 	gi_unbecome(&saved);
 }
 
-static bool
-has_written(const GiPartition *partition)
-{
-	Relation relation = relation_open(partition->relid, AccessShareLock);
-	bool written = CheckRelationLockedByMe(relation, RowExclusiveLock, false);
-
-	relation_close(relation, NoLock);
-	return written;
-}
-
 /*
  * The entries of an async index lack what is still in the logs.  With the
  * table locked, every writer that left its changes to the worker has ended,
@@ -228,7 +217,7 @@ become_synchronous(const GiIndex *index)
 	for (int i = 0; i < table->npartitions; i++)
 	{
 		if (table->partitions[i].is_foreign &&
-			has_written(&table->partitions[i]))
+			gi_is_locked(table->partitions[i].relid, RowExclusiveLock))
 			ereport(
 				ERROR,
 				(errcode(ERRCODE_OBJECT_IN_USE),

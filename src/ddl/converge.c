@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "access/genam.h"
-#include "access/relation.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
 #include "catalog/index.h"
@@ -19,7 +18,6 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
-#include "capture/capture.h"
 #include "ddl/private.h"
 #include "entries/entries.h"
 #include "wake/wake.h"
@@ -99,10 +97,9 @@ adopt_recreated_indexes(List *created)
 
 		/* The split keys were values of the old type */
 		gi_ddl_store_option(indexoid, "splits", NULL);
-		gi_adopt_index(indexoid,
-					   gi_is_copy(IndexGetRelation(indexoid, false)) ?
-						   GI_ORIGIN_RESTORE :
-						   GI_ORIGIN_BUILD);
+		gi_adopt_index(
+			indexoid,
+			gi_origin_on(IndexGetRelation(indexoid, false), GI_ORIGIN_BUILD));
 	}
 }
 
@@ -121,51 +118,6 @@ follow_placement(GiCommand *command, const GiPlacement *placement)
 		gi_remove_partitions(root, relid);
 		gi_triggers_remove(relid);
 		gi_note_leftovers(command, relid, root);
-	}
-}
-
-/* Core announces a truncation before it has the lock, and may then think again
- */
-static bool
-was_truncated(Oid relid)
-{
-	Relation relation = try_relation_open(relid, AccessShareLock);
-	bool locked;
-
-	if (relation == NULL)
-		return false;
-	locked = CheckRelationLockedByMe(relation, AccessExclusiveLock, false);
-	relation_close(relation, AccessShareLock);
-	return locked;
-}
-
-static void
-follow_truncations(List *truncated)
-{
-	GiTable *table = NULL;
-	ListCell *cell;
-
-	list_sort(truncated, list_oid_cmp);
-	list_deduplicate_oid(truncated);
-	foreach (cell, truncated)
-	{
-		Oid relid = lfirst_oid(cell);
-		GiPartition *partition = NULL;
-
-		if (!was_truncated(relid))
-			continue;
-
-		/* Indexed or not, it may be built before this transaction ends */
-		if (get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE)
-			gi_capture_note_write(relid, GetUserId());
-
-		/* Looking the table up for each partition would load it each time */
-		if (table == NULL || gi_partition_get(table, relid) == NULL)
-			table = gi_table_of(relid);
-		if (table != NULL)
-			partition = gi_partition_get(table, relid);
-		if (partition != NULL)
-			gi_truncate_partition(partition);
 	}
 }
 
@@ -210,7 +162,7 @@ converge(GiCommand *command)
 		forget_dropped_indexes();
 	foreach (cell, command->placements)
 		follow_placement(command, lfirst(cell));
-	follow_truncations(command->truncated);
+	gi_truncate_partitions(command->truncated);
 	foreach (cell, command->altered)
 		follow_alteration(lfirst_oid(cell), command->changed_owner);
 	if (command->changed_address)

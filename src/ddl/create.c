@@ -153,9 +153,10 @@ upgrade_index(GiCommand *command, IndexStmt *stmt, Oid relid)
 static void
 create_index(GiCommand *command, IndexStmt *stmt, Oid relid)
 {
-	GiOrigin origin = !stmt->relation->inh ? GI_ORIGIN_RESTORE :
-					  stmt->concurrent	   ? GI_ORIGIN_CONCURRENT :
-											 GI_ORIGIN_BUILD;
+	GiOrigin origin =
+		gi_origin_on(relid, stmt->concurrent	? GI_ORIGIN_CONCURRENT :
+							stmt->relation->inh ? GI_ORIGIN_BUILD :
+												  GI_ORIGIN_PASSIVE);
 	bool name_taken =
 		stmt->idxname != NULL &&
 		OidIsValid(get_relname_relid(stmt->idxname, get_rel_namespace(relid)));
@@ -170,8 +171,7 @@ create_index(GiCommand *command, IndexStmt *stmt, Oid relid)
 	clause_to_option(stmt, &stmt->unique, "unique");
 	clause_to_option(stmt, &stmt->nulls_not_distinct, "nulls_not_distinct");
 
-	/* IF NOT EXISTS must not need the shards to find that there is nothing to
-	 * do */
+	/* IF NOT EXISTS must not need the shards when there is nothing to do */
 	if (gi_options_parse(stmt->options)->row_key == NIL && !name_taken)
 	{
 		foreach (cell, gi_leaves_of(relid))
@@ -179,8 +179,7 @@ create_index(GiCommand *command, IndexStmt *stmt, Oid relid)
 		add_option(stmt, "row_key", gi_names_format(gi_find_row_key(relid)));
 	}
 
-	/* Even a concurrent build needs a moment without writers, for the triggers
-	 */
+	/* Even a concurrent build needs a moment without writers, for triggers */
 	if (stmt->concurrent)
 		gi_lock_without_queueing(tree, ShareRowExclusiveLock);
 

@@ -91,7 +91,7 @@ gi_adopt_index(Oid indexoid, GiOrigin origin)
 	{
 		GiMember *member = &index->members[i];
 		bool passive =
-			origin == GI_ORIGIN_RESTORE && member->partition->is_foreign;
+			origin == GI_ORIGIN_PASSIVE && member->partition->is_foreign;
 
 		gi_member_replace(
 			member, passive ? GI_MEMBER_PASSIVE : GI_MEMBER_BUILDING, 1, NULL);
@@ -99,6 +99,13 @@ gi_adopt_index(Oid indexoid, GiOrigin origin)
 	gi_store_create(gi_index_get(indexoid, false));
 	gi_worker_wake_at_end();
 
+	if (origin == GI_ORIGIN_PASSIVE && index->table->nforeign > 0)
+		ereport(
+			NOTICE,
+			(errmsg("global index \"%s\" is passive on foreign partitions",
+					index->name),
+			 errhint(
+				 "To make this coordinator the owner of their shards, call global_index.take_over().")));
 	if (origin != GI_ORIGIN_CONCURRENT)
 	{
 		build_members(indexoid, gi_leaves_of(relid), false);
@@ -156,11 +163,14 @@ is_empty(const GiPartition *partition)
 	return empty;
 }
 
-/* Does the table have shards, none of which are this coordinator's? */
-bool
-gi_is_copy(Oid root)
+/*
+ * What is added to a table follows the indexes that it has so far: it is
+ * passive on a copy, and not passive where this coordinator owns a shard.
+ */
+GiOrigin
+gi_origin_on(Oid root, GiOrigin wanted)
 {
-	bool passive = false;
+	GiOrigin origin = wanted;
 	ListCell *index;
 	ListCell *cell;
 
@@ -174,11 +184,11 @@ gi_is_copy(Oid root)
 			if (get_rel_relkind(member->partition) != RELKIND_FOREIGN_TABLE)
 				continue;
 			if (member->state != GI_MEMBER_PASSIVE)
-				return false;
-			passive = true;
+				return wanted == GI_ORIGIN_PASSIVE ? GI_ORIGIN_BUILD : wanted;
+			origin = GI_ORIGIN_PASSIVE;
 		}
 	}
-	return passive;
+	return origin;
 }
 
 /*
@@ -190,7 +200,7 @@ void
 gi_fill_partitions(Oid root, List *leaves)
 {
 	GiTable *table = gi_table_of(root);
-	bool passive = gi_is_copy(root);
+	bool passive = gi_origin_on(root, GI_ORIGIN_BUILD) == GI_ORIGIN_PASSIVE;
 	ListCell *each;
 	ListCell *cell;
 
@@ -246,16 +256,62 @@ gi_remove_partitions(Oid root, Oid relid)
 	gi_worker_wake_at_end();
 }
 
-void
-gi_truncate_partition(GiPartition *partition)
+/* Has an AFTER TRUNCATE trigger put rows in again? */
+static bool
+was_refilled(const GiPartition *partition)
 {
-	/* An AFTER TRUNCATE trigger may have put rows in again */
-	if (partition->is_foreign || is_empty(partition))
+	PGresult *result;
+	bool has_rows;
+
+	if (!partition->is_foreign)
+		return !is_empty(partition);
+	if (!gi_is_locked(partition->relid, RowExclusiveLock))
+		return false;
+
+	result = gi_query(
+		gi_borrow(partition, GetUserId()),
+		psprintf("SELECT FROM %s LIMIT 1", partition->remote_table), 0, NULL);
+	has_rows = PQntuples(result) > 0;
+	gi_clear(result);
+	return has_rows;
+}
+
+/* These tables, which may have no global index, have been truncated */
+void
+gi_truncate_partitions(List *relids)
+{
+	GiTable *table = NULL;
+	List *refilled = NIL;
+	ListCell *cell;
+
+	list_sort(relids, list_oid_cmp);
+	list_deduplicate_oid(relids);
+	foreach (cell, relids)
+	{
+		Oid relid = lfirst_oid(cell);
+		GiPartition *partition;
+
+		/* Core announces it before it has the lock, and may think again */
+		if (!gi_is_locked(relid, AccessExclusiveLock))
+			continue;
+
+		/* Looking the table up for each partition would load it each time */
+		if (table == NULL || gi_partition_get(table, relid) == NULL)
+			table = gi_table_of(relid);
+		partition = table != NULL ? gi_partition_get(table, relid) : NULL;
+		if (partition == NULL)
+			continue;
+
 		gi_write_truncated(partition, GetUserId());
-	else
-		gi_fill_partitions(partition->table->relid,
-						   list_make1_oid(partition->relid));
-	gi_worker_wake_at_end();
+		gi_worker_wake_at_end();
+		if (was_refilled(partition))
+			refilled = lappend_oid(refilled, relid);
+	}
+
+	/* Only now, when no old entry can be taken for a duplicate */
+	foreach (cell, refilled)
+		gi_fill_partitions(gi_root_of(lfirst_oid(cell)),
+						   list_make1_oid(lfirst_oid(cell)));
 }
 
 /*

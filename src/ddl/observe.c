@@ -8,15 +8,21 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/index.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_foreign_server.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_trigger.h"
+#include "commands/defrem.h"
+#include "commands/tablecmds.h"
 #include "foreign/foreign.h"
+#include "miscadmin.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 
+#include "capture/capture.h"
 #include "ddl/private.h"
 
 GiCommand *gi_observed;
@@ -92,6 +98,44 @@ note_placement(GiCommand *command, Oid relid, Oid relative)
 	placement->root = root;
 	command->placements = lappend(command->placements, placement);
 	MemoryContextSwitchTo(caller);
+}
+
+/*
+ * ALTER COLUMN TYPE recreates a partition's own indexes after it has cloned the
+ * parent's, so a clone must not keep a name that one of those may want back.
+ */
+static void
+observe_creation(GiCommand *command, Oid relid)
+{
+	Relation relation;
+	bool is_clone;
+
+	note_oid(command, &command->created, relid);
+	if (!IsA(command->pstmt->utilityStmt, AlterTableStmt))
+		return;
+
+	/* So far only the relcache knows the relation */
+	relation = RelationIdGetRelation(relid);
+	is_clone = relation->rd_rel->relispartition &&
+			   OidIsValid(relation->rd_rel->relam) &&
+			   relation->rd_rel->relam == get_am_oid(GI_ACCESS_METHOD, true);
+	RelationClose(relation);
+	if (is_clone)
+	{
+		CommandCounterIncrement();
+		RenameRelationInternal(relid, psprintf("global_index_clone_%u", relid),
+							   true, true);
+	}
+}
+
+static void
+observe_truncation(GiCommand *command, Oid relid)
+{
+	note_oid(command, &command->truncated, relid);
+
+	/* Indexed or not, it may be built before this transaction ends */
+	if (get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE)
+		gi_capture_note_write(relid, GetUserId());
 }
 
 static void
@@ -207,11 +251,11 @@ observe(GiCommand *command, ObjectAccessType access, Oid classid, Oid objectid,
 	if (access == OAT_POST_ALTER)
 		observe_alter(command, classid, objectid, subid, arg);
 	else if (access == OAT_POST_CREATE && is_relation)
-		note_oid(command, &command->created, objectid);
+		observe_creation(command, objectid);
 	else if (access == OAT_DROP && is_relation)
 		observe_drop(command, objectid);
 	else if (access == OAT_TRUNCATE)
-		note_oid(command, &command->truncated, objectid);
+		observe_truncation(command, objectid);
 	else if (access == OAT_DROP && classid == TriggerRelationId &&
 			 IsA(statement, DropStmt) &&
 			 ((DropStmt *) statement)->removeType == OBJECT_TRIGGER)

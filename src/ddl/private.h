@@ -54,7 +54,7 @@ typedef enum GiOrigin
 {
 	GI_ORIGIN_BUILD,	  /* built in this transaction */
 	GI_ORIGIN_CONCURRENT, /* the caller builds them after committing */
-	GI_ORIGIN_RESTORE	  /* built, but foreign partitions stay passive */
+	GI_ORIGIN_PASSIVE	  /* built, but foreign partitions stay passive */
 } GiOrigin;
 
 /* utility.c */
@@ -73,13 +73,13 @@ extern void gi_note_leftovers(GiCommand *command, Oid relid, Oid root);
 extern void gi_converge(GiCommand *command);
 
 /* members.c */
+extern GiOrigin gi_origin_on(Oid root, GiOrigin wanted);
 extern void gi_adopt_index(Oid indexoid, GiOrigin origin);
 extern void gi_replace_store(Oid indexoid);
-extern bool gi_is_copy(Oid root);
 extern void gi_fill_partitions(Oid root, List *leaves);
 extern void gi_add_partitions(Oid root, Oid relid);
 extern void gi_remove_partitions(Oid root, Oid relid);
-extern void gi_truncate_partition(GiPartition *partition);
+extern void gi_truncate_partitions(List *relids);
 extern void gi_note_moves(const GiTable *table);
 
 /* tree.c: the system catalogs' view of an indexed table */
@@ -92,6 +92,7 @@ extern Oid gi_relation_owner(Oid relid);
 extern void gi_mark_valid(Oid indexoid);
 
 /* locks.c */
+extern bool gi_is_locked(Oid relid, LOCKMODE mode);
 extern void gi_lock_out_writers(Oid relid);
 extern void gi_lock_without_queueing(List *relids, LOCKMODE mode);
 extern Oid gi_lock_index(Oid indexoid, LOCKMODE table_mode);

@@ -38,9 +38,7 @@ PG_FUNCTION_INFO_V1(gi_capture_truncate);
 Datum
 gi_capture_truncate(PG_FUNCTION_ARGS)
 {
-	Oid relid;
-	GiTable *table;
-	GiPartition *partition;
+	TriggerData *data = (TriggerData *) fcinfo->context;
 
 	if (!CALLED_AS_TRIGGER(fcinfo))
 		ereport(
@@ -49,11 +47,9 @@ gi_capture_truncate(PG_FUNCTION_ARGS)
 			 errmsg("function \"%s\" was not called by the trigger manager",
 					TRUNCATE_FUNCTION)));
 
-	relid = RelationGetRelid(((TriggerData *) fcinfo->context)->tg_relation);
-	table = gi_observed == NULL ? gi_table_of(relid) : NULL;
-	partition = table != NULL ? gi_partition_get(table, relid) : NULL;
-	if (partition != NULL)
-		gi_truncate_partition(partition);
+	if (gi_observed == NULL)
+		gi_truncate_partitions(
+			list_make1_oid(RelationGetRelid(data->tg_relation)));
 	PG_RETURN_POINTER(NULL);
 }
 

@@ -90,6 +90,10 @@ stands(GiStore *store, GiIndex *index, const GiConflict *conflict)
 	partition = member->partition;
 	if (conflict->own && partition->is_foreign)
 		return true;
+
+	/* An AFTER TRUNCATE trigger runs before the old member is retired. */
+	if (partition->is_foreign && gi_has_truncated(partition))
+		return false;
 	gi_test_point("claim_met_entry");
 	if (gi_row_has_key(
 			member, partition->is_foreign ? gi_connect_owner(partition) : NULL,

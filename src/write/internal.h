@@ -66,6 +66,12 @@ extern void gi_refuse_passive(const GiMember *member);
 
 /* witness.c */
 
+/*
+ * Does this transaction hold the lock that TRUNCATE takes on a shard?  Then no
+ * other connection can read the table, and all of its rows are ours.
+ */
+extern bool gi_has_truncated(const GiPartition *partition);
+
 /* One of the claims whose key another row of the partition has, or NULL */
 extern GiEntry *gi_ask_partition(const GiMember *member, List *claims);
 

@@ -12,6 +12,7 @@
 #include "access/transam.h"
 #include "access/tupconvert.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -20,6 +21,10 @@
 #include "write/internal.h"
 
 #define FETCH_SIZE 5000
+
+static const char own_lock_sql[] =
+#include "write/own_lock.sql.inc"
+	;
 
 typedef struct Inquiry
 {
@@ -161,7 +166,6 @@ scan_foreign(Inquiry *inquiry, GiConn *conn, TupleTableSlot *row)
 	appendStringInfo(&sql, " FROM %s", partition->remote_table);
 	parameter = append_filter(&sql, inquiry);
 
-	gi_begin(conn, "BEGIN READ ONLY");
 	gi_clear(gi_query(conn, sql.data, parameter != NULL, &parameter));
 	do
 	{
@@ -179,7 +183,6 @@ scan_foreign(Inquiry *inquiry, GiConn *conn, TupleTableSlot *row)
 		MemoryContextSwitchTo(inquiry->context);
 		gi_clear(result);
 	} while (nrows == FETCH_SIZE);
-	gi_command(conn, "COMMIT");
 }
 
 static void
@@ -238,6 +241,24 @@ count_own_records(const Inquiry *inquiry, Oid roleid)
 	} while (nrecords > 0);
 }
 
+bool
+gi_has_truncated(const GiPartition *partition)
+{
+	const char *name = partition->remote_table;
+	PGresult *result;
+	bool locked;
+
+	if (!CheckRelationOidLockedByMe(partition->relid, AccessExclusiveLock,
+									false) ||
+		gi_capture_writers(partition) == NIL)
+		return false;
+	result =
+		gi_query(gi_capture_connection(partition), own_lock_sql, 1, &name);
+	locked = PQntuples(result) > 0;
+	gi_clear(result);
+	return locked;
+}
+
 static void
 ask_shard(Inquiry *inquiry, TupleTableSlot *row)
 {
@@ -245,12 +266,22 @@ ask_shard(Inquiry *inquiry, TupleTableSlot *row)
 	GiConn *conn = gi_connect_owner(partition);
 	List *writers = gi_capture_writers(partition);
 
+	if (gi_has_truncated(partition))
+	{
+		conn = gi_capture_connection(partition);
+		scan_foreign(inquiry, conn, row);
+		gi_command(conn, "CLOSE claim");
+		return;
+	}
+
 	if (!gi_log_is_known(partition) &&
 		!gi_remote_table_exists(conn, partition))
 		return;
 
 	gi_log_await_orphans(conn, partition);
+	gi_begin(conn, "BEGIN READ ONLY");
 	scan_foreign(inquiry, conn, row);
+	gi_command(conn, "COMMIT");
 
 	/* Roles that share a user mapping share the transaction; one is enough. */
 	if (inquiry->hits != NIL && writers != NIL)

@@ -50,6 +50,21 @@ subtest 'a concurrent rebuild keeps answers and uniqueness' => sub {
 	is($cluster->faults, '', 'every row has its entry');
 };
 
+subtest 'a concurrent build finds a duplicate that is written behind it' => sub {
+	my $builder = GlobalIndex::Session->new($coordinator,
+		q{SET global_index.test_points = 'compare_entries_read:wait'});
+
+	$other->sql(q{SELECT pg_advisory_lock(hashtext('compare_entries_read'))});
+	ok($builder->start_blocked('CREATE UNIQUE INDEX CONCURRENTLY g2 ON t USING global (n)'),
+		'the build is past waiting for writers of the first partition');
+	$writer->sql(q{BEGIN; INSERT INTO t1 VALUES (1, 20, 'owl', 30)});
+	$other->sql('SELECT pg_advisory_unlock_all()');
+	ok(!$builder->is_done(0.5), 'it cannot end before the writer');
+	$writer->sql('COMMIT');
+	is($builder->finish, 'error 23505', 'and then fails');
+	$cluster->sql('DROP INDEX g2');
+};
+
 subtest 'ATTACH sees the key of a writer that it waited for' => sub {
 	$cluster->sql(q{CREATE TABLE t4 (LIKE t1 INCLUDING ALL); INSERT INTO t4 VALUES (4, 1, 'jay')});
 	$writer->sql(q{BEGIN; INSERT INTO t3 VALUES (3, 10, 'jay')});
@@ -75,6 +90,54 @@ subtest 'a concurrent drop waits for a writer, and holds up no other' => sub {
 		3, 'others write and read');
 	$writer->sql('COMMIT');
 	is($ddl->finish, '', 'the drop ends');
+};
+
+subtest 'interrupted commands can be completed' => sub {
+	my $impatient = GlobalIndex::Session->new($coordinator, q{SET lock_timeout = '50ms'});
+
+	make_t();
+	$cluster->sql('CREATE INDEX g ON t USING global (k)');
+	$writer->sql('BEGIN; SELECT FROM t WHERE s = 1');
+	is($impatient->ask('DROP INDEX CONCURRENTLY g'), 'error 55P03', 'a drop times out');
+	is($impatient->ask('ALTER TABLE t DETACH PARTITION t1 CONCURRENTLY'),
+		'error 55P03', 'and so does a detach');
+	$writer->sql('COMMIT');
+	is($ddl->ask(q{DROP INDEX CONCURRENTLY g; CREATE UNIQUE INDEX g ON t USING global (k);
+				   INSERT INTO t1 VALUES (1, 4, 'dog')}), '', 'the index is made again');
+	is($cluster->faults, '', 'and covers the partition');
+	is($ddl->ask(q{ALTER TABLE t DETACH PARTITION t1 FINALIZE; DROP TABLE t1;
+				   INSERT INTO t VALUES (2, 4, 'dog')}), '', 'until that has left');
+};
+
+subtest 'a build shows its progress' => sub {
+	my $builder = GlobalIndex::Session->new($coordinator,
+		q{SET global_index.test_points = 'build_sort:wait'});
+
+	$other->sql(q{SELECT pg_advisory_lock(hashtext('build_sort'))});
+	$builder->start_blocked('CREATE INDEX g2 ON t USING global (n)');
+	like($other->sql('SELECT relid::regclass, partitions_done, phase FROM pg_stat_progress_create_index'),
+		qr/^t\|2\|building index: sort/, 'table, partitions and phase');
+	$other->sql('SELECT pg_advisory_unlock_all()');
+	is($builder->finish, '', 'the build ends');
+};
+
+subtest 'generated columns' => sub {
+	plan skip_all => 'SET EXPRESSION is new in 17'
+	  if $cluster->sql('SHOW server_version_num') < 170_000;
+	$cluster->sql(
+		q{CREATE TABLE gen (id int PRIMARY KEY, m int GENERATED ALWAYS AS (id * 2) STORED)
+			PARTITION BY RANGE (id);
+		  CREATE TABLE gen1 PARTITION OF gen DEFAULT;
+		  INSERT INTO gen VALUES (1), (2);
+		  CREATE UNIQUE INDEX ON gen USING global (m)});
+	for my $table (qw(gen gen1))
+	{
+		my $alter = "ALTER TABLE $table ALTER m SET EXPRESSION AS";
+
+		is($ddl->ask("$alter (0)"), 'error 23505', "a new expression on $table is checked");
+		is($ddl->ask("$alter (id * length('$table')); SELECT faults()"), '', 'and indexed');
+	}
+	$cluster->sql('DROP TABLE gen');
 };
 
 subtest 'an index becomes synchronous only after its async writers' => sub {
@@ -167,6 +230,24 @@ subtest 'a shard that is down or locked fails a build, and nothing else' => sub 
 	$cluster->shard(2)->start;
 	ok($_->wait_until('NOT EXISTS (SELECT FROM pg_trigger)'), $_->name . ' is cleared')
 	  for $cluster->shards;
+};
+
+subtest 'a build under an old snapshot revives a capture that is half removed' => sub {
+	my $shard = $cluster->shard(2);
+	my $reader = GlobalIndex::Session->new($shard);
+
+	make_t();
+	$cluster->sql(
+		q{CREATE INDEX g ON t USING global (k);
+		  CREATE FOREIGN TABLE x.aside () SERVER shard2
+			OPTIONS (schema_name 'public', table_name 't')});
+	$reader->sql('BEGIN; TABLE t');
+	$ddl->sql('BEGIN; TABLE x.aside');
+	$cluster->sql('DROP INDEX g');
+	$shard->wait_until(q{EXISTS (SELECT FROM pg_description WHERE description ~ '"retired"')});
+	$ddl->sql(q{INSERT INTO t VALUES (2, 4, 'dog'); CREATE UNIQUE INDEX g ON t USING global (k)});
+	is($ddl->ask(q{INSERT INTO t VALUES (2, 5, 'ant')}), 'error 23505', 'writes are checked');
+	$ddl->sql('ROLLBACK');
 };
 
 subtest 'a TRUNCATE from logical replication frees the keys' => sub {
