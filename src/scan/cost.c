@@ -334,10 +334,16 @@ gi_cost_access(PlannerInfo *root, const GiAccess *access, Path *path)
 	if (access->index->async || access->match->conditional)
 		startup *= 1.1;
 
-	/* Conditions on later columns spare no entry from being looked at */
-	if (!access->match->bounded && access->match->clauses != NIL)
-		run = cpu_tuple_cost * estimate_entries(root, rel, access->index,
-												&(GiMatch){NIL}, table_rows);
+	/* Entries that fail a condition on a later column are read as well */
+	if (list_length(access->match->seeking) <
+		list_length(access->match->clauses))
+	{
+		GiMatch wider = *access->match;
+
+		wider.clauses = wider.seeking;
+		run = ENTRY * cpu_tuple_cost *
+			  estimate_entries(root, rel, access->index, &wider, table_rows);
+	}
 
 	path->total_cost = startup + run + contact_cost(access, entries) +
 					   entries * per_entry +

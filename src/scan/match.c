@@ -437,10 +437,9 @@ match_clause(Matcher *matcher, Node *clause)
 }
 
 static bool
-pins_column(List *test)
+is_equality(List *test)
 {
 	return IsA(test, OidList) &&
-		   list_nth_oid(test, GI_TEST_KIND) != GI_TEST_ANY &&
 		   (list_nth_oid(test, GI_TEST_STRATEGY) == BTEqualStrategyNumber ||
 			list_nth_oid(test, GI_TEST_STRATEGY) == GI_IS_NULL);
 }
@@ -515,6 +514,31 @@ collect_evidence(Matcher *matcher, Node *part, List *clauses, List **evidence)
 	return list_length(matcher->values) > nvalues;
 }
 
+/*
+ * A B-tree can seek on the leading columns that are compared for equality, and
+ * on one more.  The tests are parallel to the clauses.
+ */
+static List *
+seeking_clauses(const GiIndex *index, List *clauses, List *tests)
+{
+	Bitmapset *equated = NULL;
+	List *seeking = NIL;
+	int last = 0;
+	ListCell *clause;
+	ListCell *test;
+
+	foreach (test, tests)
+		if (is_equality(lfirst(test)))
+			equated = bms_add_member(equated, leading_column(lfirst(test)));
+	while (bms_is_member(last, equated) || !gi_column_is_ordered(index, last))
+		last++;
+
+	forboth (clause, clauses, test, tests)
+		if (leading_column(lfirst(test)) <= last)
+			seeking = lappend(seeking, lfirst(clause));
+	return seeking;
+}
+
 GiMatch *
 gi_match(const GiIndex *index, int varno, List *clauses)
 {
@@ -544,11 +568,13 @@ gi_match(const GiIndex *index, int varno, List *clauses)
 			continue;
 		tests = lappend(tests, test);
 		match->clauses = lappend(match->clauses, lfirst(cell));
-		if (pins_column(test))
+		if (is_equality(test) &&
+			list_nth_oid(test, GI_TEST_KIND) != GI_TEST_ANY)
 			match->pinned =
 				bms_add_member(match->pinned, leading_column(test));
 	}
 
+	match->seeking = seeking_clauses(index, match->clauses, tests);
 	tests = conjunction(tests);
 	match->program = list_make3(tests, unproved, evidence);
 	match->values = matcher.values;

@@ -19,8 +19,9 @@ typedef struct GiMatch
 	List *program; /* opaque, and needs no fixing up */
 	List *values;  /* expressions that are stable and do not use the table */
 
-	List *clauses;	   /* those that narrow the ranges */
-	bool bounded;	   /* the first key column is narrowed */
+	List *clauses; /* those that narrow the ranges */
+	List *seeking; /* of those, the ones that spare entries from being read */
+	bool bounded;  /* the first key column is narrowed */
 	Bitmapset *pinned; /* index columns that have a single value */
 	bool conditional;  /* the values decide if the predicate holds */
 } GiMatch;
