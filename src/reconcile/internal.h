@@ -27,7 +27,8 @@
 
 typedef enum GiPhase
 {
-	GI_PHASE_INSTALL = 2, /* core uses 1 for "initializing" */
+	/* The lower numbers are reported while the entries' B-trees are built */
+	GI_PHASE_INSTALL = 16,
 	GI_PHASE_WRITERS,
 	GI_PHASE_ENTRIES,
 	GI_PHASE_SCAN,

@@ -36,7 +36,7 @@ gi_phase_name(int64 phase)
 		case GI_PHASE_DUPLICATES:
 			return "looking for duplicates";
 		default:
-			return NULL;
+			return phase < GI_PHASE_INSTALL ? "indexing entries" : NULL;
 	}
 }
 
