@@ -17,6 +17,8 @@ typedef struct Leg
 	int server;
 	GiLink *link;
 	int nprologue;	 /* commands that precede the calls */
+	List *calls;	 /* the check of the seal is the last, if there is one */
+	List *new_names; /* for each, what it is being prepared as, or NULL */
 	PGresult *error; /* the first */
 } Leg;
 
@@ -61,18 +63,52 @@ servers_called(const GiExchange *exchange)
 	return servers;
 }
 
-static void
+/* Returns the name under which it was prepared just now, if it was */
+static char *
 send_call(GiCall *call)
 {
-	const char **params = palloc(list_length(call->params) * sizeof(char *));
+	GiConn *conn = call->link->conn;
+	int nparams = list_length(call->params);
+	const char **params = palloc(nparams * sizeof(char *));
+	const char *name;
+	char *new_name = NULL;
 
-	/* An exchange can be run more than once */
-	gi_clear(call->result);
-	call->result = NULL;
-
-	for (int i = 0; i < list_length(call->params); i++)
+	for (int i = 0; i < nparams; i++)
 		params[i] = list_nth(call->params, i);
-	gi_send(call->link->conn, call->sql, list_length(call->params), params);
+	if (!call->recurs)
+	{
+		gi_send(conn, call->sql, nparams, params);
+		return NULL;
+	}
+
+	name = gi_statement_name(call->link, call->sql);
+	if (name == NULL)
+		name = new_name = gi_statement_new_name();
+	if ((new_name != NULL &&
+		 !PQsendPrepare(conn->pg, name, call->sql, nparams, NULL)) ||
+		!PQsendQueryPrepared(conn->pg, name, nparams, params, NULL, NULL, 0))
+		gi_remote_error(conn, NULL);
+	return new_name;
+}
+
+static List *
+calls_of(const GiExchange *exchange, int server)
+{
+	List *calls = NIL;
+	ListCell *cell;
+
+	foreach (cell, exchange->calls)
+	{
+		if (((GiCall *) lfirst(cell))->server == server)
+			calls = lappend(calls, lfirst(cell));
+	}
+
+	/* A seal that holds after the calls also held when they took their
+	 * snapshots */
+	if (exchange->sealed)
+		calls = lappend(calls, gi_seal_check(exchange->index, server,
+											 exchange->use == GI_USE_WRITE));
+	return calls;
 }
 
 static void
@@ -96,20 +132,16 @@ send_leg(const GiExchange *exchange, Leg *leg)
 	if (exchange->may_wait && !PQsendFlushRequest(conn->pg))
 		gi_remote_error(conn, NULL);
 
-	foreach (cell, exchange->calls)
+	foreach (cell, leg->calls)
 	{
 		GiCall *call = lfirst(cell);
 
-		if (call->server != leg->server)
-			continue;
+		/* An exchange can be run more than once */
+		gi_clear(call->result);
+		call->result = NULL;
 		call->link = leg->link;
-		send_call(call);
+		leg->new_names = lappend(leg->new_names, send_call(call));
 	}
-
-	/* A seal that holds now also held when the calls took their snapshots */
-	if (exchange->sealed)
-		gi_seal_send_check(conn, exchange->index, leg->server,
-						   exchange->use == GI_USE_WRITE);
 	if (!PQpipelineSync(conn->pg))
 		gi_remote_error(conn, NULL);
 }
@@ -136,6 +168,17 @@ receive(Leg *leg)
 	return NULL;
 }
 
+static void
+receive_call(Leg *leg, GiCall *call, const char *new_name)
+{
+	PGresult *prepared = new_name != NULL ? receive(leg) : NULL;
+
+	if (prepared != NULL)
+		gi_statement_remember(leg->link, call->sql, new_name);
+	gi_clear(prepared);
+	call->result = receive(leg);
+}
+
 /* Returns false if the seal is wrong */
 static bool
 receive_leg(const GiExchange *exchange, Leg *leg)
@@ -143,6 +186,7 @@ receive_leg(const GiExchange *exchange, Leg *leg)
 	GiConn *conn = leg->link->conn;
 	bool sound = true;
 	ListCell *cell;
+	ListCell *name;
 
 	for (int i = 0; i < leg->nprologue; i++)
 		gi_clear(receive(leg));
@@ -155,16 +199,11 @@ receive_leg(const GiExchange *exchange, Leg *leg)
 									  PG_INT32_MAX) :
 							0;
 
-	foreach (cell, exchange->calls)
-	{
-		GiCall *call = lfirst(cell);
-
-		if (call->server == leg->server)
-			call->result = receive(leg);
-	}
+	forboth (cell, leg->calls, name, leg->new_names)
+		receive_call(leg, lfirst(cell), lfirst(name));
 	if (exchange->sealed)
 	{
-		PGresult *seal = receive(leg);
+		PGresult *seal = ((GiCall *) llast(leg->calls))->result;
 
 		sound = gi_seal_matches(exchange->index, leg->server, seal);
 		gi_clear(seal);
@@ -189,6 +228,7 @@ travel(Trip *trip)
 		Leg *leg = palloc0(sizeof(Leg));
 
 		leg->server = server;
+		leg->calls = calls_of(exchange, server);
 		leg->link = gi_link_get(exchange->index, server);
 		trip->legs = lappend(trip->legs, leg);
 	}

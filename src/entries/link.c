@@ -117,6 +117,7 @@ gi_link_get(const GiIndex *index, int server)
 	if (link->wrote)
 		report_lost(link);
 	reset(link);
+	gi_statements_forget(link);
 	gi_command(link->conn, planner_settings);
 	link->generation = link->conn->generation;
 	return link;
@@ -159,6 +160,11 @@ gi_link_prologue(GiLink *link, GiUse use)
 
 	list_free(link->chores);
 	link->chores = NIL;
+	if (gi_statements_overflow(link))
+	{
+		gi_statements_forget(link);
+		commands = lappend(commands, "DEALLOCATE ALL");
+	}
 
 	/* Even a query needs a savepoint, since it may fail */
 	if (link->levels != NIL ? llast_int(link->levels) < level :

@@ -157,6 +157,7 @@ prepare_stream(const GiRequest *request, int partition, GiExchange *exchange)
 	if (exchange->use == GI_USE_QUERY)
 	{
 		remote->first = gi_exchange_add(exchange, server, query, params);
+		remote->first->recurs = true;
 		return remote;
 	}
 

@@ -74,11 +74,15 @@ run(GiStore *store, GiExchange *exchange)
 	}
 }
 
+/*
+ * Rows are passed as text, because a prepared statement would not survive
+ * their type's being dropped and made again.
+ */
 static GiCall *
 add_call(GiExchange *exchange, const GiIndex *index, int partition,
 		 const char *sql, List *params)
 {
-	return gi_exchange_add(
+	GiCall *call = gi_exchange_add(
 		exchange, gi_server_of(index, partition),
 		gi_expand(
 			sql, "table", gi_remote_name(index, "entries", partition),
@@ -86,6 +90,9 @@ add_call(GiExchange *exchange, const GiIndex *index, int partition,
 			strstr(sql, "{same_row}") != NULL ? gi_same_row_sql(index) : "",
 			NULL),
 		params);
+
+	call->recurs = true;
+	return call;
 }
 
 static char *
@@ -191,7 +198,7 @@ apply_parcels(GiStore *store, List *removals, List *additions, bool claim,
 			continue;
 		parcel->call = add_call(
 			&exchange, index, i,
-			"SELECT item, place, writer, (entry).* FROM {function}($1::{table}[], $2::{table}[], $3::bool, $4::bool)",
+			"SELECT item, place, writer, (entry).* FROM {function}($1::text::{table}[], $2::text::{table}[], $3::bool, $4::bool)",
 			list_make4(gi_rows_literal(index, parcel->removals, false),
 					   gi_rows_literal(index, parcel->additions, true),
 					   probe ? "t" : "f", claim && index->unique ? "t" : "f"));
@@ -286,7 +293,7 @@ remote_find_rows(GiStore *store, List *rows)
 	for (int i = 0; i < index->nindex_partitions; i++)
 		add_call(
 			&exchange, index, i,
-			"SELECT 0, ctid, xmin, * FROM {table} WHERE ctid = ANY (ARRAY(SELECT t.ctid FROM unnest($1::{table}[]) e, {table} t WHERE {same_row}))",
+			"SELECT 0, ctid, xmin, * FROM {table} WHERE ctid = ANY (ARRAY(SELECT t.ctid FROM unnest($1::text::{table}[]) e, {table} t WHERE {same_row}))",
 			params);
 	run(store, &exchange);
 
@@ -323,7 +330,7 @@ count_rows(GiStore *store, GiUse use, int partition, const char *sql,
 }
 
 #define AS_READ                                                               \
-	"t.ctid = $2 AND t.xmin = $3 AND EXISTS (SELECT FROM unnest($1::{table}[]) e WHERE {same_row})"
+	"t.ctid = $2 AND t.xmin = $3 AND EXISTS (SELECT FROM unnest($1::text::{table}[]) e WHERE {same_row})"
 
 static bool
 remote_check(GiStore *store, const GiEntry *entry, bool remove)

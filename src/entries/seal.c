@@ -106,13 +106,17 @@ put_seal(char *seals, int server, const char *seal)
 }
 
 /* Anybody may read entries, but only the holder of the lease may change them */
-void
-gi_seal_send_check(GiConn *conn, const GiIndex *index, int server, bool writes)
+GiCall *
+gi_seal_check(const GiIndex *index, int server, bool writes)
 {
-	gi_send(conn,
-			psprintf("SELECT seal FROM %s WHERE " IS_CURRENT "%s",
-					 seal_table(index, server), writes ? " AND " IS_FREE : ""),
-			writes ? 1 : 0, (const char *[]){holder()});
+	GiCall *call = palloc(sizeof(GiCall));
+
+	*call = (GiCall){server,
+					 psprintf("SELECT seal FROM %s WHERE " IS_CURRENT "%s",
+							  seal_table(index, server),
+							  writes ? " AND " IS_FREE : ""),
+					 writes ? list_make1(holder()) : NIL, .recurs = true};
+	return call;
 }
 
 bool

@@ -24,9 +24,11 @@ typedef struct GiLink
 	GiConn *conn;
 	uint64 generation; /* of the connection that the rest is about */
 	List *levels; /* our nesting level for its transaction and each savepoint */
-	List *chores; /* commands to send ahead of the next ones */
-	List *xids;	  /* OID list: its (sub)transactions that wrote entries */
-	uint64 era;	  /* changes whenever cursors may have been closed */
+	List *chores;	  /* commands to send ahead of the next ones */
+	List *xids;		  /* OID list: its (sub)transactions that wrote entries */
+	uint64 era;		  /* changes whenever cursors may have been closed */
+	List *statements; /* those that are prepared there; they outlive the
+						 transaction */
 	bool wrote;
 	bool confirmed;
 } GiLink;
@@ -39,6 +41,14 @@ extern void gi_link_note_xid(GiLink *link, TransactionId xid);
 extern void gi_link_drop(GiLink *link);
 extern char *gi_commit_lock_class(void);
 
+/* statements.c: prepared statements */
+extern const char *gi_statement_name(const GiLink *link, const char *sql);
+extern char *gi_statement_new_name(void);
+extern void gi_statement_remember(GiLink *link, const char *sql,
+								  const char *name);
+extern bool gi_statements_overflow(const GiLink *link);
+extern void gi_statements_forget(GiLink *link);
+
 /* exchange.c: commands for several servers, in one round trip to each */
 
 typedef struct GiCall
@@ -46,6 +56,7 @@ typedef struct GiCall
 	int server;
 	const char *sql;
 	List *params; /* of C strings */
+	bool recurs;  /* it is worth preparing */
 	GiLink *link; /* these two are set by running the exchange */
 	PGresult *result;
 } GiCall;
@@ -111,8 +122,7 @@ extern int64 gi_remote_size(const GiIndex *index, int partition);
 /* seal.c: noticing that a server has lost data */
 extern void gi_remote_create(GiIndex *index);
 extern bool gi_is_passive(const GiIndex *index);
-extern void gi_seal_send_check(GiConn *conn, const GiIndex *index, int server,
-							   bool writes);
+extern GiCall *gi_seal_check(const GiIndex *index, int server, bool writes);
 extern bool gi_seal_matches(const GiIndex *index, int server,
 							const PGresult *result);
 extern bool gi_seal_is_free(GiConn *conn, const char *name);

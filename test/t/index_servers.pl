@@ -7,11 +7,12 @@ use GlobalIndex::Stage;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my $stage = GlobalIndex::Stage->new(indexes => 'SELECT');
+my $stage = GlobalIndex::Stage->new(indexes => 'CREATE INDEX by_k ON t USING global (k)');
 my $ix = $stage->add_server('ix');
 my $on_ix = GlobalIndex::Session->new($ix);
 
 $stage->sql(<<~'SQL');
+	DROP INDEX by_k;
 	CREATE UNIQUE INDEX by_k ON t USING global (k) WITH (servers = 'ix');
 	CALL wait_ready()
 	SQL
@@ -84,6 +85,24 @@ for my $point (qw(before_index_commit after_index_commit))
 	is(ids_of($point), '3', 'its row is found');
 	is($stage->outcome("INSERT INTO t VALUES (1, 16, '$point')"), 'error 23505', 'and keeps its key');
 }
+
+# A COMMIT that arrives late must not slip in behind the repair of its row
+$one->sql(q{BEGIN; INSERT INTO t VALUES (1, 30, 'moth')});
+my $late = $on_ix->sql(q{SELECT pid FROM pg_stat_activity WHERE state = 'idle in transaction'});
+$stage->hold('before_index_commit');
+$one->start(q{SET global_index.test_points = 'before_index_commit:wait'; COMMIT});
+$pid = $stage->await('before_index_commit');
+kill 'STOP', $late;
+$stage->on(1)->sql('DELETE FROM t WHERE id = 30');
+$stage->release('before_index_commit');
+$stage->wait_until("SELECT wait_event_type = 'Extension' FROM pg_stat_activity WHERE pid = $pid");
+$stage->sql("SELECT pg_cancel_backend($pid)");
+is($one->finish, 'error 57014', 'a writer gives up on its COMMIT');
+ok($on_ix->wait_until(q{EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted)}),
+	'the repair waits for it');
+kill 'CONT', $late;
+$stage->wait_applied;
+is($stage->entries('moth'), '', 'and then removes its entry');
 
 # A writer whose connection is cut has lost its claim, and must not commit
 my $cut = q{SELECT count(pg_terminate_backend(pid, 60000)) FROM pg_stat_activity
