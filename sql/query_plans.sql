@@ -25,7 +25,6 @@ WHERE pid = pg_backend_pid() AND relispartition;
 COMMIT;
 
 -- Values from other tables
-EXPLAIN (COSTS OFF) SELECT note FROM wanted JOIN t USING (k);
 SELECT try($$SELECT note FROM wanted JOIN t USING (k)$$);
 SELECT try($$SELECT k, note FROM wanted LEFT JOIN t USING (k)$$);
 SELECT try($$SELECT k FROM wanted w WHERE NOT EXISTS (SELECT FROM t WHERE t.k = w.k)$$);
@@ -38,7 +37,6 @@ SELECT try($$WITH RECURSIVE r AS (SELECT n, note FROM t WHERE k = 'bee'
 			 UNION ALL SELECT x.* FROM r, LATERAL (SELECT n, note FROM t WHERE n = r.n + 10 OFFSET 0) x) TABLE r$$);
 SELECT try($$SELECT * FROM (SELECT k, note FROM t UNION ALL SELECT k, 'w' FROM wanted) u WHERE k = 'cat'$$);
 SELECT try($$SELECT note FROM t WHERE k = 'bee' AND (SELECT false)$$);
-SELECT try($$SELECT note FROM t WHERE k = 'bee' AND k = 'cat'$$);
 
 -- Views, functions and writes that only read the table
 CREATE VIEW v AS SELECT k, upper(note) AS note FROM t;

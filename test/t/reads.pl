@@ -161,9 +161,8 @@ SQL
 
 # Every row matches throughout.  A wrong answer divides by zero.
 my $check = <<'SQL';
-	SELECT 1 / (count(*) = 30 AND count(DISTINCT id) = 30
-				AND array_agg(n) = array_agg(n ORDER BY n))::int
-	FROM (%s) AS answer;
+	SELECT 1 / (count(*) = 30 AND count(DISTINCT id) = 30 AND bool_and(n >= previous))::int
+	FROM (SELECT *, lag(n) OVER () AS previous FROM (%s) AS answer) AS pairs;
 SQL
 my $folder = PostgreSQL::Test::Utils::tempdir;
 my @scripts = (
