@@ -256,4 +256,19 @@ subtest 'so does a build' => sub {
 	is($build->sql("$create; SELECT faults()"), '', 'the session can build again');
 };
 
+subtest 'background work yields to a command' => sub {
+	my $locker = $stage->session;
+
+	$stage->on(1)->sql('INSERT INTO t SELECT 1, i FROM generate_series(1000, 2000) i');
+	$stage->wait_applied;
+	$stage->sql("ALTER SYSTEM SET global_index.test_points = 'compare_entries_read:wait'; SELECT pg_reload_conf()");
+	$stage->hold('compare_entries_read');
+	$stage->sql("ALTER INDEX by_k SET (reconcile_every = '1s')");
+	$stage->await('compare_entries_read');
+	ok($locker->start_blocked('BEGIN; LOCK TABLE ONLY t'), 'which waits for its lock');
+	$stage->release('compare_entries_read');
+	$locker->finish;
+	ok($stage->coordinator->wait_for_log(qr/canceling background work on global index "by_k"/), 'by giving up');
+};
+
 done_testing();
