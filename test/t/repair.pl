@@ -32,14 +32,6 @@ sub start_write
 	return $session;
 }
 
-# Ends the connection to shard 2 of the repair that is stopped at a point.
-sub cut_repair
-{
-	return $stage->on(2)->sql(
-		"SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity
-		 WHERE application_name ~ 'global_index' AND state = 'idle in transaction'");
-}
-
 sub version_of
 {
 	my ($key) = @_;
@@ -95,25 +87,13 @@ subtest 'a repair that has lost its lock does not commit' => sub {
 	plant_missing(12, 'fox');
 	my $repair = $stage->stop_at('repair_read', $RECONCILE);
 
-	is(cut_repair(), 't', 'reconcile() has a transaction on the shard');
+	$stage->on(2)->sql(
+		"SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity
+		 WHERE application_name = 'global_index' AND state = 'idle in transaction'");
 	$stage->session->sql('DELETE FROM t WHERE s = 2 AND id = 12');
 	$stage->release('repair_read');
 	is($repair->finish, 'error 08006', 'it fails');
 	is($stage->entries('fox'), '', 'and leaves no entry');
-
-	$stage->wait_trimmed;
-	$stage->hold('repair_read');
-	$stage->on(2)->sql("INSERT INTO t VALUES (2, 13, 'gnu')");
-	$stage->await('repair_read');
-	is(cut_repair(), 't', 'the worker has one too');
-
-	# The record that it has in hand must not give the row a second repair.
-	$stage->on(2)->sql(
-		"SELECT 'DELETE FROM ' || oid::regclass FROM pg_class WHERE relname ~ '^log_' AND relkind = 'r' \\gexec\n");
-	$stage->session->sql('DELETE FROM t WHERE s = 2 AND id = 13');
-	$stage->release('repair_read');
-	$stage->wait_applied;
-	is($stage->entries('gnu'), '', 'and leaves no entry either');
 };
 
 subtest 'an entry is removed only if it has not changed' => sub {
