@@ -269,6 +269,24 @@ count_rows(const GiProbe *probe)
 	return nrows;
 }
 
+/*
+ * Has a shard that was read lost its trust meanwhile?  If none has, their rows
+ * are as of the entries, for which the verdicts on all others still hold.
+ */
+static bool
+has_lost_trust(const GiScan *scan)
+{
+	TimestampTz horizon = gi_trust_horizon();
+	int position = -1;
+
+	while ((position = bms_next_member(scan->asked, position)) >= 0)
+		if (!bms_is_member(position, scan->direct) &&
+			gi_trust_check(&scan->index->members[position], &scan->route->keys,
+						   horizon) != GI_TRUSTED)
+			return gi_route_recheck(scan->route);
+	return false;
+}
+
 /* Fetch rows, and hold them back, until they are known to be right */
 static Outcome
 collect(GiProbe *probe)
@@ -315,9 +333,7 @@ collect(GiProbe *probe)
 		survey(probe, gi_pointer_budget(scan->table), true, &positions);
 		gi_shards_pin(scan, bms_del_members(positions, scan->direct));
 	}
-	gi_test_point("scan_after_fetch");
-	return probe->nread > 0 && gi_route_recheck(scan->route) ? START_OVER :
-															   COLLECTED;
+	return has_lost_trust(scan) ? START_OVER : COLLECTED;
 }
 
 /* Pass over the entries of the offset, unless other rows may come between */
