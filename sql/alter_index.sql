@@ -57,9 +57,12 @@ FROM global_index.index_partitions
 WHERE index_name = 'g';
 ALTER INDEX g SET TABLESPACE regress_space;
 TABLE spaces;
-REINDEX (TABLESPACE pg_default) INDEX g;
+ALTER INDEX ALL IN TABLESPACE regress_space SET TABLESPACE pg_default;
 TABLE spaces;
-REINDEX (TABLESPACE regress_space, CONCURRENTLY) INDEX g;
+REINDEX (TABLESPACE regress_space) INDEX g;
+TABLE spaces;
+REINDEX (TABLESPACE pg_default, CONCURRENTLY) INDEX g;
+REINDEX (TABLESPACE pg_default) INDEX g;
 DROP TABLESPACE regress_space;
 
 -- Each form of REINDEX restores lost entries

@@ -156,14 +156,15 @@ CALL play($$
 	INSERT INTO t VALUES (2, 4, 'dog', 5000000000)
 	INSERT INTO t VALUES (3, 5, 'eel', 5000000000)
 	SELECT k FROM t WHERE n > 15 ORDER BY n
-	! ALTER TABLE t ALTER id TYPE bigint
-	INSERT INTO t VALUES (3, 5000000000, 'fox', 1)
-	SELECT * FROM t WHERE n = 1
+	CREATE INDEX g3 ON t USING global (live) WITH (row_key = 'k')
+	! ALTER TABLE t ALTER k TYPE name
+	INSERT INTO t VALUES (3, 5, 'fox', 1, NULL, false)
+	SELECT * FROM t WHERE live = false
 	ALTER TABLE t DROP extra
 	* CALL on_shards('ALTER TABLE t DROP extra')
 	UPDATE t SET n = 2 WHERE n = 1
 	SELECT k FROM t WHERE n = 2
-	* SELECT index_name FROM global_index.indexes
+	* SELECT index_name FROM global_index.indexes ORDER BY 1
 $$);
 
 -- Only without foreign partitions may the coordinator rewrite the values

@@ -174,8 +174,8 @@ gi_move_to_tablespace(Oid relid, char *tablespace)
 }
 
 /* The entry tables are the index's storage, so they go where it goes */
-static void
-follow_tablespace(const GiIndex *index)
+void
+gi_follow_tablespace(const GiIndex *index)
 {
 	Oid tablespace = get_rel_tablespace(index->oid);
 	char *name = get_tablespace_name(
@@ -309,7 +309,7 @@ alter_index(GiCommand *command, AlterTableStmt *stmt, Oid indexoid)
 	}
 
 	after = gi_index_get(indexoid, false);
-	follow_tablespace(after);
+	gi_follow_tablespace(after);
 	if (before->refuse_direct_writes != after->refuse_direct_writes)
 		reinstall_captures(after);
 	if (before->async && !after->async)

@@ -165,6 +165,8 @@ converge(GiCommand *command)
 	gi_truncate_partitions(command->truncated);
 	foreach (cell, command->altered)
 		follow_alteration(lfirst_oid(cell), command->changed_owner);
+	foreach (cell, command->relocated)
+		gi_follow_tablespace(gi_index_get(lfirst_oid(cell), false));
 	if (command->changed_address)
 		follow_address_change();
 
@@ -184,11 +186,12 @@ gi_converge(GiCommand *command)
 
 	if (IsBinaryUpgrade || (noted.created == NIL && noted.placements == NIL &&
 							noted.truncated == NIL && noted.altered == NIL &&
-							!noted.changed_address && !noted.dropped_index))
+							noted.relocated == NIL && !noted.changed_address &&
+							!noted.dropped_index))
 		return;
 
 	command->created = command->placements = command->truncated = NIL;
-	command->altered = command->leftovers = NIL;
+	command->altered = command->relocated = command->leftovers = NIL;
 	command->changed_owner = command->changed_address = false;
 	command->dropped_index = false;
 

@@ -239,6 +239,9 @@ observe_alter(GiCommand *command, Oid classid, Oid objectid, int subid,
 		gi_note_altered(command, objectid);
 		command->changed_owner = true;
 	}
+	else if (IsA(statement, AlterTableMoveAllStmt) &&
+			 gi_is_global_index(objectid))
+		note_oid(command, &command->relocated, objectid);
 }
 
 static void

@@ -44,6 +44,7 @@ typedef struct GiCommand
 	List *truncated;	  /* OIDs of tables */
 	List *leftovers;	  /* of GiLeftover */
 	List *altered;		  /* OIDs of relations of any kind */
+	List *relocated;	  /* OIDs of global indexes, in another tablespace */
 	bool changed_owner;	  /* of those relations */
 	bool changed_address; /* of a server or a schema */
 	bool dropped_index;
@@ -121,6 +122,7 @@ extern void gi_record_dependencies(Oid indexoid);
 /* alter.c */
 extern void gi_alter_table(GiCommand *command, AlterTableStmt *stmt);
 extern void gi_move_to_tablespace(Oid relid, char *tablespace);
+extern void gi_follow_tablespace(const GiIndex *index);
 extern void gi_rename_enum_value(GiCommand *command);
 extern void gi_follow_column_rename(Oid relid, const RenameStmt *stmt);
 extern void gi_follow_server_rename(const RenameStmt *stmt);

@@ -12,7 +12,7 @@ my $cluster = GlobalIndex::Cluster->new(shards => 3);
 my $coordinator = $cluster->coordinator;
 my ($ddl, $writer, $other) = map { GlobalIndex::Session->new($coordinator) } 1 .. 3;
 
-# Makes t anew, without the partitions that a test has detached.
+# Makes t anew, even if a test has detached t2.
 sub make_t
 {
 	$cluster->sql('DROP FOREIGN TABLE IF EXISTS t2');
@@ -59,7 +59,8 @@ subtest 'a concurrent build finds a duplicate that is written behind it' => sub 
 		'the build is past waiting for writers of the first partition');
 	$writer->sql(q{BEGIN; INSERT INTO t1 VALUES (1, 20, 'owl', 30)});
 	$other->sql('SELECT pg_advisory_unlock_all()');
-	ok(!$builder->is_done(0.5), 'it cannot end before the writer');
+	ok($other->wait_until(q{EXISTS (SELECT FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted)}),
+		'it waits for the writer');
 	$writer->sql('COMMIT');
 	is($builder->finish, 'error 23505', 'and then fails');
 	$cluster->sql('DROP INDEX g2');
