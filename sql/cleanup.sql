@@ -77,6 +77,9 @@ SELECT global_index.cleanup('shard3');
 SELECT global_index.cleanup('shard3');
 SELECT global_index.cleanup('nowhere');
 
+-- The extension stays where it is
+ALTER SCHEMA global_index RENAME TO elsewhere;
+
 -- DROP EXTENSION clears shards and index servers
 CALL make_t('foreign');
 ALTER TABLE t DETACH PARTITION t1;

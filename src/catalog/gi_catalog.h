@@ -237,7 +237,7 @@ extern void gi_retired_forget(const GiIndex *index, int32 id);
 extern int64 gi_batches_get(const GiPartition *partition);
 extern void gi_batches_set(const GiPartition *partition, int64 batches);
 
-/* Random text that survives pg_upgrade and a base backup, but not a dump */
+/* Random; kept by pg_upgrade and a base backup, not by a dump or a template */
 extern const char *gi_coordinator_identity(void);
 
 /* A server that may hold objects which no index uses any more */

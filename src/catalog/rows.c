@@ -16,6 +16,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "commands/extension.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -135,7 +136,10 @@ gi_coordinator_identity(void)
 		ereport(ERROR,
 				(errcode(ERRCODE_DATA_CORRUPTED),
 				 errmsg("table \"%s.coordinator\" is empty", GI_EXTENSION)));
-	value = TextDatumGetCString(rows.values[0]);
+
+	/* A database that is made from this one as a template has the same row */
+	value =
+		psprintf("%s %u", TextDatumGetCString(rows.values[0]), MyDatabaseId);
 	gi_rows_end(&rows);
 
 	if (last == NULL || strcmp(last, value) != 0)

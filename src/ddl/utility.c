@@ -107,6 +107,16 @@ drop_database(GiCommand *command, const DropdbStmt *stmt)
 		gi_trust_forget_database(dbid);
 }
 
+/* The catalog is found by name, and without it no index is maintained */
+static void
+protect_schema(const char *name)
+{
+	if (strcmp(name, GI_EXTENSION) == 0 && gi_catalog_exists())
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("cannot rename the schema of extension \"%s\"",
+							   GI_EXTENSION)));
+}
+
 /* Do what must precede a statement that core then runs as it is */
 static void
 prepare_for(Node *statement)
@@ -132,6 +142,8 @@ prepare_for(Node *statement)
 
 		if (stmt->renameType == OBJECT_DATABASE)
 			evict_worker(stmt->subname, false);
+		else if (stmt->renameType == OBJECT_SCHEMA)
+			protect_schema(stmt->subname);
 	}
 	else if (IsA(statement, VariableSetStmt))
 	{

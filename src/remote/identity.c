@@ -36,9 +36,9 @@ describe_instance(void)
 	char host[256] = "";
 
 	(void) gethostname(host, sizeof(host) - 1);
-	return psprintf(UINT64_FORMAT " %u %u %d %s %s", GetSystemIdentifier(),
+	return psprintf(UINT64_FORMAT " %u %d %s %s", GetSystemIdentifier(),
 					RecoveryInProgress() ? 0 : GetWALInsertionTimeLine(),
-					MyDatabaseId, PostPortNumber, host, DataDir);
+					PostPortNumber, host, DataDir);
 }
 
 const GiIdentity *

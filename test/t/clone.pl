@@ -1,4 +1,4 @@
-# A physical copy of the coordinator has the owner's identity and entries, and
+# A copy of the coordinator's files has the owner's catalog and entries, and
 # must still do no harm.
 use strict;
 use warnings FATAL => 'all';
@@ -11,6 +11,30 @@ my $cluster = specimen();
 my $owner = $cluster->coordinator;
 my $clone = GlobalIndex::Node->new('clone');
 my $is_passive = q{SELECT count(*) = 6 FROM global_index.watermarks WHERE state = 'passive'};
+
+sub lapse_leases
+{
+	$_->sql(<<'SQL') for $cluster->shards;
+SELECT format($$UPDATE %s SET lease = '-infinity'$$, oid::regclass)
+FROM pg_class WHERE relname LIKE 'state\_%' AND relkind = 'r' \gexec
+SQL
+}
+
+sub sql_in
+{
+	my ($database, $sql) = @_;
+	return $owner->safe_psql($database, $sql);
+}
+
+# A template has no worker while it is copied, so its leases may well lapse.
+sql_in(template1 => 'CREATE DATABASE copy TEMPLATE postgres');
+sql_in(template1 => 'ALTER DATABASE postgres ALLOW_CONNECTIONS false');
+$owner->stop;
+lapse_leases();
+$owner->start;
+ok($owner->poll_query_until('copy', $is_passive), 'a database made from a template is passive');
+sql_in(template1 => 'DROP DATABASE copy; ALTER DATABASE postgres ALLOW_CONNECTIONS true');
+$cluster->wait_applied;
 
 $owner->backup('base');
 $clone->init_from_backup($owner, 'base');
@@ -68,13 +92,7 @@ is(states($owner, 'r_issuer'), 'r2 ready, r3 ready', 'and keeps its other table'
 $clone->stop;
 $owner->sql(q{SELECT global_index.take_over('g')});
 $owner->stop;
-for my $shard ($cluster->shards)
-{
-	$shard->sql(<<'SQL');
-SELECT format($$UPDATE %s SET lease = '-infinity'$$, oid::regclass)
-FROM pg_class WHERE relname LIKE 'state\_%' AND relkind = 'r' \gexec
-SQL
-}
+lapse_leases();
 $clone->start;
 ok( $clone->wait_until(
 		q{SELECT state = 'passive' FROM global_index.indexes WHERE index_name = 'g'}),

@@ -121,4 +121,17 @@ $cluster->wait_applied;
 is($cluster->contacted(q{SELECT * FROM t WHERE k = 'gnu'}), '{shard2}', 'the owner outlives a copy');
 is($cluster->faults, '', 'with no faults');
 
+# A shard's dump has its capture and log, which are no use without the original.
+my $restored = $cluster->add_server('restored');
+
+$cluster->shard(2)->command_ok([ qw(pg_dump --no-sync), "--file=$folder/shard", 'postgres' ],
+	'a shard is dumped');
+$copy->sql(q{INSERT INTO t VALUES (2, 9, 'hen')});
+$restored->sql(slurp_file("$folder/shard"));
+$copy->sql(sprintf q{ALTER SERVER shard2 OPTIONS (SET port '%d')}, $restored->port);
+$cluster->wait_applied;
+is($copy->outcome(q{INSERT INTO t VALUES (3, 9, 'hen')}), '', 'a key that its dump lacks is free');
+is($copy->outcome(q{INSERT INTO t VALUES (3, 10, 'gnu')}), 'error 23505', 'and the others are not');
+is($cluster->faults, '', 'a restored shard leaves no faults');
+
 done_testing();

@@ -234,9 +234,12 @@ $shard->sql('ALTER TABLE t NO FORCE ROW LEVEL SECURITY, DISABLE ROW LEVEL SECURI
 $cluster->wait_applied;
 is(as(keeper => q{SELECT * FROM global_index.verify('g')}), '', 'and damages none');
 
-# A covering read shows no more than the shard would.
+# Rows are fetched as the role that asks, and even a covering read needs a mapping.
 $shard->sql('REVOKE SELECT ON t FROM tenant');
 denied(tenant => q{SELECT note FROM t WHERE k = 'key10'});
+$cluster->sql('GRANT SELECT ON t TO stranger');
+like(as(stranger => q{SELECT pay FROM t WHERE k = 'key10'}),
+	qr/42704: user mapping not found/, 'a role without a mapping reads nothing');
 
 # Who may connect without a password
 
