@@ -17,7 +17,7 @@ SET plan_cache_mode = force_generic_plan SET jit = off AS $body$
 DECLARE
 	definition CONSTANT jsonb := %2$L;
 	lease timestamptz;
-	deleted bigint;
+	durable boolean := false;
 BEGIN
 	SELECT s.lease, s.batches INTO STRICT lease, batches FROM global_index_shard.state_%1$s s;
 	ownership := CASE WHEN owner = definition->>'owner' THEN 'u'
@@ -39,17 +39,8 @@ BEGIN
 
 	IF acknowledged IS NOT NULL AND signature = read_under AND batches = new_batches - 1 THEN
 		DELETE FROM global_index_shard.log_%1$s l WHERE l.version = ANY (acknowledged);
-		GET DIAGNOSTICS deleted = ROW_COUNT;
-
-		-- If some were gone, this shard went back in time, and its count says so.
-		batches := new_batches + (deleted < cardinality(acknowledged))::integer;
-		UPDATE global_index_shard.state_%1$s SET lease = clock_timestamp(), batches = batches;
-		IF current_setting('synchronous_commit') = 'off' THEN
-			PERFORM set_config('synchronous_commit', 'local', true);
-		END IF;
-	ELSIF lease NOT BETWEEN clock_timestamp() - interval '1 s' AND clock_timestamp() THEN
-		UPDATE global_index_shard.state_%1$s SET lease = clock_timestamp();
-		PERFORM set_config('synchronous_commit', 'off', true);
+		batches := new_batches;
+		durable := true;
 	END IF;
 
 	-- This comes before reading: a writer that is gone by now has its records
@@ -69,6 +60,15 @@ BEGIN
 			  WHERE l.version > after_version
 			  ORDER BY l.version LIMIT 2000) p
 		WHERE coalesce(p.bytes, 0) < 4 * 1024 * 1024;
+		durable := true;
+	END IF;
+
+	-- A record can be visible before it is on disk.  Flushing this commit makes
+	-- sure that no crash takes back one that the coordinator has acted on.
+	IF durable OR lease NOT BETWEEN clock_timestamp() - interval '1 s' AND clock_timestamp() THEN
+		UPDATE global_index_shard.state_%1$s SET lease = clock_timestamp(), batches = batches;
+		PERFORM set_config('synchronous_commit', CASE WHEN durable THEN 'local' ELSE 'off' END, true)
+		WHERE NOT durable OR current_setting('synchronous_commit') = 'off';
 	END IF;
 	RETURN NEXT;
 END $body$;

@@ -257,6 +257,21 @@ begin_pass(GiFeed *feed, const GiPartition *partition)
 	pass->start = gi_clock();
 }
 
+/*
+ * The shard may have crashed and lost changes that were not yet on disk, but
+ * that we saw when we read the rows.  So their records are applied again.
+ */
+static void
+reconnect(GiLink *link)
+{
+	ListCell *cell;
+
+	foreach (cell, feeds)
+		if (((GiFeed *) lfirst(cell))->link == link)
+			gi_feed_forget_acknowledgement(lfirst(cell));
+	gi_link_connect(link);
+}
+
 static void
 send_poll(void *arg)
 {
@@ -273,7 +288,7 @@ send_poll(void *arg)
 	}
 	if (link->state == GI_LINK_DOWN)
 	{
-		gi_link_connect(link);
+		reconnect(link);
 		return;
 	}
 

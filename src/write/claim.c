@@ -100,11 +100,15 @@ stands(GiStore *store, GiIndex *index, const GiConflict *conflict)
 			conflict->theirs))
 		return true;
 
-	/* If a statement is still writing the row, it will remove the entry. */
+	/*
+	 * If a statement is still writing the row, it will remove the entry.  Only
+	 * this one may go: the row can have its true entry in another index
+	 * partition.
+	 */
 	if (partition->is_foreign)
 	{
 		gi_doubt_add(member, conflict->theirs);
-		gi_store_apply(store, list_make1(conflict->theirs), NIL, false);
+		gi_store_delete(store, conflict->theirs);
 	}
 	return false;
 }

@@ -228,6 +228,22 @@ subtest "a claim that meets another row's entry" => sub {
 	$stage->recovers_ok('there is no duplicate');
 };
 
+subtest 'a claim removes no more than the entry that it met' => sub {
+	$stage->sql("CREATE UNIQUE INDEX spread ON t USING global (note) WITH (index_partitions = 16)
+				 WHERE note ~ 'key'; INSERT INTO t VALUES (2, 136, NULL, 0, 'old key')");
+	$stage->pause_worker;
+	$stage->half_commit('DELETE FROM t WHERE s = 2 AND id = 136');
+	$stage->sql("INSERT INTO t VALUES (2, 136, NULL, 0, 'new key')");
+	is($stage->sql("SELECT count(DISTINCT index_partition) FROM unnest('{old key,new key}'::text[]) note,
+					global_index.locate('spread', note)"),
+		2, 'a row has entries in two index partitions');
+	is($stage->sql("INSERT INTO t VALUES (3, 137, NULL, 0, 'old key') ON CONFLICT DO NOTHING RETURNING id"),
+		137, 'its old key is free');
+	is($stage->outcome("INSERT INTO t VALUES (3, 138, NULL, 0, 'new key')"), 'error 23505', 'its new key is not');
+	$stage->resume_worker;
+	$stage->sql('DROP INDEX spread');
+};
+
 subtest 'a claim that asks a partition believes its own records' => sub {
 	$stage->pause_worker;
 	$stage->half_commit("INSERT INTO t VALUES (2, 140, 'cod')");

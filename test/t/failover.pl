@@ -83,6 +83,20 @@ subtest 'a shard crashes with synchronous_commit off' => sub {
 	$shard->crash;
 	$shard->start;
 	$stage->recovers_ok('the index follows what survived');
+
+	# The worker sees one change in the log, and a later one only in the row.
+	$stage->hold('worker_before_apply');
+	$stage->hold('worker_before_ack');
+	$stage->on(1)->sql("INSERT INTO t VALUES (1, 25, 'owl')");
+	$stage->await('worker_before_apply');
+	$stage->on(1)->sql("UPDATE t SET k = 'pig' WHERE id = 25");
+	$stage->release('worker_before_apply');
+	$stage->await('worker_before_ack');
+	$shard->crash;
+	$shard->start;
+	$stage->on(1)->sql("INSERT INTO t SELECT 1, i FROM generate_series(100, 199) i");
+	$stage->release('worker_before_ack');
+	$stage->recovers_ok('also of direct writes that the worker had applied');
 };
 
 my $primary = $stage->coordinator;

@@ -59,6 +59,17 @@ subtest 'a direct write that breaks uniqueness' => sub {
 	$stage->recovers_ok('and is no duplicate any more');
 };
 
+subtest 'a direct write that cannot be indexed' => sub {
+	my $huge = "(SELECT string_agg(md5(i::text), '') FROM generate_series(1, 500) i)";
+
+	$stage->on(2)->sql("INSERT INTO t VALUES (2, 25, $huge), (2, 26, 'small')");
+	$stage->wait_until($stage->status('t2', "last_error ~ 'key is too large'"));
+	is($stage->find('small'), 26, 'last_error says why, and the partition is asked directly');
+	is($stage->outcome("INSERT INTO t VALUES (3, 27, 'small')"), 'error 23505', 'by claims too');
+	$stage->sql('DELETE FROM t WHERE s = 2 AND id = 25');
+	$stage->recovers_ok('until the row is gone');
+};
+
 subtest 'TRUNCATE on a shard' => sub {
 	$stage->on(3)->sql("BEGIN; TRUNCATE t; INSERT INTO t VALUES (3, 3, 'cat', 30), (3, 30, 'ibis', 0); COMMIT");
 	$stage->wait_applied;
