@@ -347,8 +347,19 @@ gi_member_get(GiIndex *index, int32 id)
 {
 	GiMember wanted = {.id = id};
 	GiMember *key = &wanted;
-	GiMember **found = bsearch(&key, index->by_id, index->table->npartitions,
-							   sizeof(GiMember *), compare_members);
+	int n = index->table->npartitions;
+	GiMember **found;
+	int64 guess;
 
-	return id > 0 && found != NULL ? *found : NULL;
+	if (id <= 0 || n == 0)
+		return NULL;
+
+	/* This is called for each entry, and a build numbers members in a row */
+	guess = (int64) id - index->by_id[0]->id;
+	if (guess >= 0 && guess < n && index->by_id[guess]->id == id)
+		return index->by_id[guess];
+
+	found =
+		bsearch(&key, index->by_id, n, sizeof(GiMember *), compare_members);
+	return found != NULL ? *found : NULL;
 }

@@ -178,7 +178,7 @@ start_execution(GiScan *scan)
 		ask_all(scan, "index not usable");
 	else if (!gi_match_ranges(scan->index, scan->plan.program, scan->values,
 							  scan->values_context, &ranges))
-		ask_all(scan, "outside the index's predicate");
+		ask_all(scan, "values outside the index");
 	else if (ranges != NIL)
 	{
 		scan->route = gi_route_begin(scan->index, ranges,

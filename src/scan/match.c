@@ -568,6 +568,9 @@ gi_match(const GiIndex *index, int varno, List *clauses)
 			continue;
 		tests = lappend(tests, test);
 		match->clauses = lappend(match->clauses, lfirst(cell));
+		if (is_opclause(lfirst(cell)) &&
+			list_nth_oid(test, GI_TEST_KIND) == GI_TEST_COMPARE)
+			match->exact = lappend(match->exact, lfirst(cell));
 		if (is_equality(test) &&
 			list_nth_oid(test, GI_TEST_KIND) != GI_TEST_ANY)
 			match->pinned =

@@ -21,6 +21,7 @@ typedef struct GiMatch
 
 	List *clauses; /* those that narrow the ranges */
 	List *seeking; /* of those, the ones that spare entries from being read */
+	List *exact;   /* the ones that hold for every entry in the ranges */
 	bool bounded;  /* the first key column is narrowed */
 	Bitmapset *pinned; /* index columns that have a single value */
 	bool conditional;  /* the values decide if the predicate holds */
@@ -43,7 +44,7 @@ extern bool gi_match_column(const GiIndex *index, int column, int varno,
  * values.  They are in index order and do not overlap; NIL means that no row
  * can match.  They live in the current memory context and in the per-tuple
  * memory of econtext.  Returns false if the index cannot serve these values,
- * because they do not imply its predicate.
+ * because they do not imply its predicate, or cannot be compared.
  */
 extern bool gi_match_ranges(const GiIndex *index, List *program, List *values,
 							ExprContext *econtext, List **ranges);

@@ -235,6 +235,7 @@ plan_access(PlannerInfo *root, const RelOptInfo *rel, const GiAccess *access,
 			List *clauses, GiScanPlan *plan)
 {
 	List *checkable;
+	bool replaces_rows;
 	ListCell *cell;
 
 	plan->index = access->index->oid;
@@ -255,17 +256,17 @@ plan_access(PlannerInfo *root, const RelOptInfo *rel, const GiAccess *access,
 	 * Where the row will be checked anyway, checking its entry only saves
 	 * fetching it, and must not get ahead of a row security policy.
 	 */
-	if (plan->covering || (plan->may_skip && plan->limit_offset != NULL))
-		plan->entry_quals = checkable;
-	else
-		foreach (cell, checkable)
-			if (list_member_int(plan->pushed_quals, lfirst_int(cell)) &&
-				!(list_member_int(plan->index_quals, lfirst_int(cell)) &&
-				  is_opclause(
-					  list_nth_node(RestrictInfo, clauses, lfirst_int(cell))
-						  ->clause)))
-				plan->entry_quals =
-					lappend_int(plan->entry_quals, lfirst_int(cell));
+	replaces_rows =
+		plan->covering || (plan->may_skip && plan->limit_offset != NULL);
+	foreach (cell, checkable)
+	{
+		RestrictInfo *clause = list_nth(clauses, lfirst_int(cell));
+
+		if (!list_member_ptr(access->match->exact, clause->clause) &&
+			(replaces_rows || can_push(rel, clause)))
+			plan->entry_quals =
+				lappend_int(plan->entry_quals, lfirst_int(cell));
+	}
 }
 
 static void

@@ -470,8 +470,6 @@ gi_match_ranges(const GiIndex *index, List *program, List *values,
 			range = add_span(&evaluator, range, i, &box[i]);
 		*ranges = lappend(*ranges, range);
 	}
-	if (evaluator.incomparable)
-		*ranges = list_make1(NIL);
-
-	return *ranges == NIL || proves_predicate(program, evaluator.values);
+	return !evaluator.incomparable &&
+		   (*ranges == NIL || proves_predicate(program, evaluator.values));
 }
