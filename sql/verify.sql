@@ -132,6 +132,15 @@ RESET maintenance_work_mem;
 SELECT faults();
 DROP TABLE t;
 
+-- A row key that has stopped being one
+CREATE TABLE loose (id int NOT NULL, k text) PARTITION BY LIST (k);
+CREATE TABLE loose1 PARTITION OF loose DEFAULT;
+CREATE INDEX g ON loose USING global (k) WITH (row_key = 'id');
+INSERT INTO loose VALUES (1, 'ant');
+INSERT INTO loose VALUES (1, 'bee');
+SELECT * FROM global_index.verify('g');
+DROP TABLE loose;
+
 -- Row keys go out and come in as jsonb_build_array() writes them.
 \set columns 'at timestamp NOT NULL, "Odd name" text NOT NULL, path int[] NOT NULL, k int'
 SELECT on_shard('shard1', format('CREATE TABLE e (%s, PRIMARY KEY (at, "Odd name", path))', :'columns'));
