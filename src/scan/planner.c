@@ -292,7 +292,7 @@ static void
 plan_hidden(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 {
 	bool forced = gi_forced_index(table) != NULL;
-	bool needs_fan_out = true;
+	bool estimated = false;
 	List *paths = NIL;
 	ListCell *cell;
 
@@ -314,11 +314,11 @@ plan_hidden(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 
 		if (!bms_equal(PATH_REQ_OUTER(path), rel->lateral_relids))
 			continue;
-		rel->rows = path->rows;
-		needs_fan_out = !forced;
+		rel->rows = estimated ? Min(rel->rows, path->rows) : path->rows;
+		estimated = true;
 	}
 
-	if (needs_fan_out)
+	if (!forced || !estimated)
 	{
 		Path *path = gi_make_path(rel, NULL);
 

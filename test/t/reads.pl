@@ -114,6 +114,9 @@ SQL
 		my $expected = $cluster->sql("SET global_index.enable_routing = off; $sql");
 		is($_->ask($sql), $expected, $sql) for @sessions;
 	}
+	# A connection falls back once at most, when it finds out about the pooler.
+	my $probe = "SELECT WHERE postgres_fdw_disconnect_all() IS NULL; $bee; $fdw_connections";
+	like($sessions[0]->ask("$probe; $probe"), qr/^b\n0$/m, 'reads stay off postgres_fdw');
 	$_->quit for @sessions;
 
 	$cluster->sql("ALTER SERVER shard2 OPTIONS (SET host '$host')");
@@ -128,7 +131,7 @@ $cluster->sql(<<'SQL');
 SQL
 $cluster->wait_applied;
 
-subtest 'a key changes after the entries were judged' => sub {
+subtest 'a row key changes after the entries were judged' => sub {
 	my $holder = GlobalIndex::Session->new($coordinator);
 	my $reader = GlobalIndex::Session->new($coordinator,
 		q{SET global_index.test_points = 'route_after_judging:wait'});
@@ -137,11 +140,13 @@ subtest 'a key changes after the entries were judged' => sub {
 	{
 		$holder->sql(q{SELECT pg_advisory_lock(hashtext('route_after_judging'))});
 		$reader->sql("SET global_index.fast_reads = $fast_reads");
-		ok($reader->start_blocked(q{SELECT id, note FROM t WHERE n > 0 ORDER BY n LIMIT 2}), 'waits');
-		$holder->sql('UPDATE t1 SET n = 50 WHERE id = 5; UPDATE t1 SET n = 500 WHERE id = 0');
+		ok($reader->start_blocked(q{SELECT k, note FROM t WHERE n > 0 ORDER BY n LIMIT 2}), 'waits');
+
+		# The entry that the reader will find now leads nowhere.
+		$holder->sql('UPDATE t1 SET id = 99 WHERE id = 0');
 		$holder->sql('SELECT pg_advisory_unlock_all()');
-		is($reader->finish, "5|x\n1|x", "in order, with fast_reads $fast_reads");
-		$holder->sql('UPDATE t1 SET n = 100 + id');
+		is($reader->finish, "k0|x\nk1|x", "the row is found, with fast_reads $fast_reads");
+		$holder->sql('UPDATE t1 SET id = 0 WHERE id = 99');
 	}
 };
 
