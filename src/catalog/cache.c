@@ -22,6 +22,7 @@
 #include "utils/syscache.h"
 
 #include "catalog/private.h"
+#include "wake/wake.h"
 
 /* What is known about one relation; an invalidation removes it */
 typedef struct RelationEntry
@@ -237,6 +238,10 @@ load_table(TableEntry *entry)
 		{
 			MemoryContextSetParent(context, CacheMemoryContext);
 			entry->table = table;
+
+			/* A database that is new, or was closed, has no worker yet */
+			if (table->nforeign > 0)
+				gi_worker_ensure();
 		}
 		else
 			MemoryContextDelete(context);

@@ -137,7 +137,8 @@ gi_seat_add(Oid dbid)
 void
 gi_worker_ensure(void)
 {
-	(void) gi_seat_add(MyDatabaseId);
+	if (shared != NULL)
+		(void) gi_seat_add(MyDatabaseId);
 }
 
 void
