@@ -223,6 +223,23 @@ gi_store_create(GiIndex *index)
 		create_entry_table(index, i);
 }
 
+/*
+ * Dropping a member of the extension would drop the extension.  From 17 on,
+ * pg_upgrade makes a table's types members along with it.
+ */
+static void
+leave_extension(Oid relid)
+{
+	Oid row_type = get_rel_type_id(relid);
+
+	deleteDependencyRecordsForClass(RelationRelationId, relid,
+									ExtensionRelationId, DEPENDENCY_EXTENSION);
+	deleteDependencyRecordsForClass(TypeRelationId, row_type,
+									ExtensionRelationId, DEPENDENCY_EXTENSION);
+	deleteDependencyRecordsForClass(TypeRelationId, get_array_type(row_type),
+									ExtensionRelationId, DEPENDENCY_EXTENSION);
+}
+
 /* Returns false if there is no such table */
 static bool
 drop_table(const char *name)
@@ -232,8 +249,7 @@ drop_table(const char *name)
 	ObjectAddressSet(table, RelationRelationId, find_relation(name));
 	if (!OidIsValid(table.objectId))
 		return false;
-	deleteDependencyRecordsForClass(RelationRelationId, table.objectId,
-									ExtensionRelationId, DEPENDENCY_EXTENSION);
+	leave_extension(table.objectId);
 	CommandCounterIncrement();
 	performDeletion(&table, DROP_CASCADE,
 					PERFORM_DELETION_INTERNAL | PERFORM_DELETION_QUIETLY);
