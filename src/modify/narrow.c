@@ -158,6 +158,15 @@ narrow_partition(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel)
 			 prune_early(rel, conditions));
 }
 
+/* Will its rows be changed or locked?  Routed scans see to all other uses. */
+static bool
+is_marked(PlannerInfo *root, const RelOptInfo *rel)
+{
+	if ((int) rel->relid == root->parse->resultRelation)
+		return root->parse->commandType != CMD_MERGE;
+	return get_plan_rowmark(root->rowMarks, rel->relid) != NULL;
+}
+
 void
 gi_narrow(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel)
 {
@@ -171,8 +180,6 @@ gi_narrow(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel)
 	if (rel->reloptkind == RELOPT_OTHER_MEMBER_REL)
 		narrow_partition(planning, root, rel);
 	else if (rel->part_scheme != NULL && enable_partition_pruning &&
-			 root->simple_rte_array[rel->relid]->inh &&
-			 ((int) rel->relid == root->parse->resultRelation ||
-			  get_plan_rowmark(root->rowMarks, rel->relid) != NULL))
+			 root->simple_rte_array[rel->relid]->inh && is_marked(root, rel))
 		narrow_table(planning, root, rel);
 }

@@ -10,10 +10,12 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "common/pg_prng.h"
 #include "executor/tuptable.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
 #include "modify/internal.h"
 #include "write/write.h"
@@ -73,23 +75,101 @@ has_row_key(const GiIndex *index, TupleTableSlot *row)
 	return true;
 }
 
-static bool
-reserve_key(Arbiter *arbiter, int32 member, TupleTableSlot *row)
+/* The placeholder for a row, or NULL if the row needs none */
+static GiEntry *
+make_placeholder(const Arbiter *arbiter, int32 member, TupleTableSlot *row)
 {
 	GiEntry *entry;
 
 	/* A constraint refuses such a row, unless a shard's trigger completes it */
 	if (!has_row_key(arbiter->index, row))
-		return true;
+		return NULL;
 
 	entry = gi_derive(arbiter->deriver, member, 0, row);
 	if (entry == NULL || !gi_entry_claims_key(arbiter->index, entry))
-		return true;
+		return NULL;
+	return gi_entry_copy(arbiter->index, entry);
+}
 
-	entry = gi_entry_copy(arbiter->index, entry);
-	if (!gi_write_try_claim(arbiter->store, arbiter->index, entry))
-		return false;
-	arbiter->last = entry;
+/* Only a hint: it neither waits nor asks the row */
+static bool
+is_listed(GiIndex *index, const GiEntry *entry)
+{
+	List *range =
+		gi_key_range(index, entry->values, entry->isnull, index->nkeys);
+	GiCursor *cursor =
+		gi_cursor_open_quietly(index, list_make1(range), SnapshotSelf);
+	bool listed = gi_cursor_next(cursor) != NULL;
+
+	gi_cursor_close(cursor);
+	return listed;
+}
+
+/*
+ * A claim that fails leaves the other row's entry locked.  Transactions that
+ * merely skip the same keys would then queue, and deadlock.  So a claim that
+ * is likely to fail is first tried in a subtransaction, which is rolled back.
+ */
+static bool
+is_taken(GiIndex *index, GiEntry *entry)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *volatile error = NULL;
+	volatile bool taken = false;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		GiStore *store = gi_store_open(index, gi_write_timeout(index));
+
+		taken = !gi_write_try_claim(store, index, entry);
+		gi_store_close(store);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+	}
+	PG_END_TRY();
+	RollbackAndReleaseCurrentSubTransaction();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+
+	if (error != NULL)
+		ReThrowError(error);
+	return taken;
+}
+
+static bool
+reserve_keys(List *arbiters, int32 member, TupleTableSlot *row)
+{
+	List *placeholders = NIL;
+	ListCell *cell;
+
+	foreach (cell, arbiters)
+	{
+		Arbiter *arbiter = lfirst(cell);
+		GiEntry *entry = make_placeholder(arbiter, member, row);
+
+		if (entry != NULL && is_listed(arbiter->index, entry) &&
+			is_taken(arbiter->index, entry))
+			return false;
+		placeholders = lappend(placeholders, entry);
+	}
+
+	foreach (cell, arbiters)
+	{
+		Arbiter *arbiter = lfirst(cell);
+		GiEntry *entry = list_nth(placeholders, foreach_current_index(cell));
+
+		if (entry != NULL &&
+			!gi_write_try_claim(arbiter->store, arbiter->index, entry))
+			return false;
+		arbiter->last = entry;
+	}
 	return true;
 }
 
@@ -97,18 +177,14 @@ bool
 gi_reserve(GiReservations *reservations, TupleTableSlot *row)
 {
 	MemoryContext caller = MemoryContextSwitchTo(reservations->row_context);
-	bool reserved = true;
-	ListCell *cell;
+	bool reserved;
 
 	/*
 	 * An entry replaces any other of the same member and row key, and two rows
 	 * that are offered may well share a row key.  So each gets its own member.
 	 */
 	reservations->member = (reservations->member + 1) | PG_INT32_MIN;
-
-	foreach (cell, reservations->arbiters)
-		reserved =
-			reserved && reserve_key(lfirst(cell), reservations->member, row);
+	reserved = reserve_keys(reservations->arbiters, reservations->member, row);
 	MemoryContextSwitchTo(caller);
 
 	if (!reserved)

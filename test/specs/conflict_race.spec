@@ -10,6 +10,7 @@ setup { BEGIN; }
 step a_insert { INSERT INTO t VALUES (2, 4, 'dog'); }
 step a_offer { INSERT INTO t VALUES (1, 4, 'dog') ON CONFLICT DO NOTHING RETURNING id; }
 step a_offer_in_vain { INSERT INTO t VALUES (2, 2, 'dog') ON CONFLICT DO NOTHING RETURNING id; }
+step a_skip { INSERT INTO t VALUES (1, 4, 'bee'), (1, 5, 'ant') ON CONFLICT DO NOTHING RETURNING id; }
 step a_delete { DELETE FROM t WHERE k = 'bee'; }
 step a_commit { COMMIT; }
 step a_rollback { ROLLBACK; }
@@ -19,6 +20,7 @@ step b_committed { BEGIN ISOLATION LEVEL READ COMMITTED; SELECT count(*) FROM t;
 step b_repeatable { BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM t; }
 step b_serializable { BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT count(*) FROM t; }
 step b_offer { INSERT INTO t VALUES (3, 5, 'dog'), (3, 6, 'bee') ON CONFLICT (k) DO NOTHING RETURNING id; }
+step b_rename { UPDATE t SET k = 'owl' WHERE k = 'ant'; }
 step b_commit { COMMIT; }
 step b_show { SELECT s, id, k FROM t WHERE k IN ('bee', 'dog') ORDER BY id; }
 
@@ -53,6 +55,9 @@ permutation b_serializable a_insert b_offer a_rollback b_commit b_show
 # A key that is being freed.
 permutation b_committed a_delete b_offer a_commit b_commit b_show
 permutation b_committed a_delete b_offer a_rollback b_commit b_show
+
+# Skipping a row locks nothing.
+permutation a_skip b_offer b_rename a_commit b_show
 
 # A row that its shard skipped holds no key.
 permutation a_offer_in_vain a_commit b_offer b_show
