@@ -2,7 +2,7 @@
 #
 # The servers of the demo and of the benchmark: a coordinator, four servers that
 # share the shards between them, and one for the index servers.  Unlike those of
-# the tests they keep fsync on, and reach each other by TCP with a password.
+# the tests they reach each other by TCP with a password.
 
 # Prints what a server stores for a password.  A random password needs no
 # stretching, which would make each of thousands of connections slow to open.
@@ -16,7 +16,7 @@ scram_secret() {
 # fleet_start [SETTING...]
 #
 # Leaves libpq's variables pointing at the coordinator, which has the functions
-# of helpers.sql and of fleet.sql.
+# of helpers.sql and of fleet.sql.  fsync starts off, for loading.
 fleet_start() {
 	local name password ports=()
 	password=$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')
@@ -24,11 +24,11 @@ fleet_start() {
 	export PGUSER PGDATABASE=postgres
 
 	for name in shards{1..4} entries; do
-		server_start "$name" "$@"
+		server_start "$name" "fsync = off" "$@"
 		psql -Xq <<<"ALTER ROLE CURRENT_USER PASSWORD '$(scram_secret "$password")'"
 		ports+=("$PGPORT")
 	done
-	server_start coordinator "$@" "shared_preload_libraries = 'global_index'"
+	server_start coordinator "fsync = off" "$@" "shared_preload_libraries = 'global_index'"
 	psql -Xq -v ON_ERROR_STOP=1 <<-EOF
 		\\set password $password
 		\\set ports '${ports[*]}'

@@ -51,6 +51,7 @@ run_begin() {
 }
 
 run_end() {
+	trap "" INT TERM HUP PIPE
 	cd /
 	servers_stop "$run"
 	rm -rf "$run"

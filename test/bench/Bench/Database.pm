@@ -102,29 +102,29 @@ sub make_lookup_table
 	return;
 }
 
-# The same query's answers from one database on each of the other servers.
-sub _on_each_server
-{
-	my ($self, $query) = @_;
-
-	return $self->column(<<~"SQL");
-		SELECT ask_shard(name, \$query\$$query\$query\$)
-		FROM shards WHERE name ~ '^(shard[1-4]|ix0)\$'
-		SQL
-}
-
-# How many connections the other servers have accepted and still hold.
+# How many connections from the coordinator the other servers hold.
 sub connections
 {
 	my ($self) = @_;
-	my $count = 0;
-
-	$count += $_ for $self->_on_each_server(
-		q{SELECT count(*) FROM pg_stat_activity WHERE client_addr IS NOT NULL});
-	return $count;
+	return $self->value(<<~'SQL');
+		SELECT sum(count::int)
+		FROM on_fleet('SELECT count(*) FROM pg_stat_activity WHERE client_addr IS NOT NULL') count
+		SQL
 }
 
-# Finishes what loading has left to do, so that no measurement pays for it.
+sub _set_fsync
+{
+	my ($self, $value) = @_;
+
+	$self->run(
+		"SELECT on_fleet('ALTER SYSTEM SET fsync = $value')",
+		"SELECT on_fleet('SELECT pg_reload_conf()')",
+		"CALL wait_until(\$\$'$value' = ALL (SELECT on_fleet('SHOW fsync'))\$\$)");
+	return;
+}
+
+# Finishes what loading has left to do, so that no measurement pays for it, and
+# turns fsync on until the end of the section.
 sub settle
 {
 	my ($self) = @_;
@@ -132,8 +132,9 @@ sub settle
 	$self->run('CALL wait_ready()');
 	$self->run("VACUUM ANALYZE $_") for $self->column(
 		'SELECT entry_table FROM global_index.index_partitions WHERE server_name IS NULL');
-	$self->run('CHECKPOINT',
-		q{SELECT on_shard(name, 'CHECKPOINT') FROM shards WHERE name ~ '^(shard[1-4]|ix0)$'});
+	$self->run("SELECT on_fleet('CHECKPOINT')");
+	system('sync', '--file-system', $self->folder) == 0 or die "could not flush the servers' files\n";
+	$self->_set_fsync('on');
 	return;
 }
 
@@ -143,6 +144,7 @@ sub drop_tables
 	my ($self) = @_;
 	my $reset = 'DROP SCHEMA public CASCADE; CREATE SCHEMA public';
 
+	$self->_set_fsync('off');
 	$self->run($reset);
 	$self->run(
 		q{SELECT global_index.cleanup(name) FROM shards},

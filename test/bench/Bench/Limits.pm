@@ -72,6 +72,7 @@ sub memory
 
 	$db->make_sharded('listing', rows => $rows);
 	$db->run('COPY (' . $db->listings(0, $rows) . ") TO '$file'");
+	$db->settle;
 	$measure->('a build', 'maintenance_work_mem',
 		'CREATE UNIQUE INDEX listing_vin ON listing USING global (vin)');
 	$measure->('`verify`', 'maintenance_work_mem', "SELECT count(*) FROM global_index.verify('listing_vin')");

@@ -35,7 +35,7 @@ sub start
 		open STDERR, '>&', \*STDOUT or _exit(1);
 		exec('pgbench', '--no-vacuum', '--time=86400', "--client=$clients", "--file=$prefix.sql",
 			'--protocol=' . ($params{unprepared} ? 'simple' : 'prepared'),
-			'--log', "--log-prefix=$prefix", '--define=count=0',
+			'--max-tries=20', '--log', "--log-prefix=$prefix", '--define=count=0',
 			'--define=first=' . (1_100_000_000 + $serial * 25_000_000)) or _exit(1);
 	}
 	return bless { pid => $pid, prefix => $prefix, windows => [] }, $class;
