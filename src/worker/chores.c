@@ -3,7 +3,7 @@
  *	  The worker's decisions on when to start a janitor.
  *
  * There is at most one janitor for each kind of chore, so that a long
- *scheduled reconciliation does not hold up a recovery.
+ * scheduled reconciliation does not hold up a recovery.
  */
 #include "postgres.h"
 

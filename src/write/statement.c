@@ -3,8 +3,8 @@
  *	  Following the statements that write, and flushing when they end.
  *
  * A table is flushed only once no statement is writing it.  The row triggers
- *of a statement fire when it ends, and so after those of the statements that
- *it calls; only all of them together make a consistent picture.
+ * of a statement fire when it ends, and so after those of the statements that
+ * it calls; only all of them together make a consistent picture.
  */
 #include "postgres.h"
 

@@ -1,12 +1,12 @@
 /*
  * write.h
  *	  Synchronous maintenance: keeping entries in step with a statement's
- *writes.
+ * writes.
  *
  * Executor hooks notice the statements that write an indexed table.  When the
  * outermost one ends, its changes are collected, from the shards' logs and
- *from the row trigger of local partitions, and applied in the user's
- *transaction.
+ * from the row trigger of local partitions, and applied in the user's
+ * transaction.
  */
 #ifndef GI_WRITE_H
 #define GI_WRITE_H

@@ -295,6 +295,13 @@ subtest 'a row that changes during a read is returned once, in order' => sub {
 		like($reader->finish,
 			qr/^(161\|160\|t\n162\|161\|t\n163\|162\|t|162\|161\|t\n163\|162\|t\n164\|160\|t)$/,
 			$block ? 'in a transaction block' : 'by a statement on its own');
+
+		# The shard has the key at every moment, but not on the row of its entry.
+		$reader = $stage->stop_at('route_after_judging', "$block SELECT count(live) FROM t WHERE k = 'imp'");
+		$stage->sql("UPDATE t SET k = CASE k WHEN 'imp' THEN 'koi' ELSE 'imp' END
+					 WHERE s = 2 AND id IN (160, 162)");
+		$stage->release('route_after_judging');
+		is($reader->finish, 1, 'and a key that moves to another row is not lost');
 	}
 };
 

@@ -218,6 +218,8 @@ subtest 'a shard transaction outlives a crash of the coordinator' => sub {
 	$stage->release('worker_before_commit');
 	$stage->recovers_ok('the partition becomes ready');
 	is($stage->find('wasp', $reader), 100, 'but not for a snapshot from before');
+	is($reader->sql("SELECT mark(); SELECT FROM t WHERE k = 'nobody'; SELECT contacted()"),
+		"\n{shard2}", 'whatever the key');
 };
 
 subtest 'no worker slot is free' => sub {
