@@ -5,8 +5,8 @@
  * Such an orphan may have a COMMIT on its way, so nothing can be concluded
  * from the shard until it has ended.  Whoever takes records holds an advisory
  * lock on the shard whose key is its transaction ID here, scrambled with the
- * run. The key of another run unscrambles to an ID that is not running, but for
- * a chance of about one in a billion.
+ * run.  The key of another run unscrambles to an ID that is not running, but
+ * for a chance of about one in a billion.
  */
 #include "postgres.h"
 

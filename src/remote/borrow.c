@@ -4,8 +4,8 @@
  *
  * postgres_fdw exports no function for this.  But beginning a foreign scan
  * makes it connect, finish any asynchronous request on the connection, and
- * open its remote transaction and savepoints, and it sends nothing else.  So we
- * begin a scan that never runs, and take the connection from its state.
+ * open its remote transaction and savepoints, and it sends nothing else.  So
+ * we begin a scan that never runs, and take the connection from its state.
  */
 #include "postgres.h"
 

@@ -4,8 +4,8 @@
  *
  * Each image that a row lost counts -1, and each that it got counts +1.  The
  * sums do not depend on the order of the changes, which triggers can upset,
- * and a key that a row held only in passing is never claimed.  All removals are
- * applied before any claim, so that rows can swap keys.
+ * and a key that a row held only in passing is never claimed.  All removals
+ * are applied before any claim, so that rows can swap keys.
  */
 #include "postgres.h"
 

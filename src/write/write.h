@@ -1,7 +1,7 @@
 /*
  * write.h
  *	  Synchronous maintenance: keeping entries in step with a statement's
- * writes.
+ *	  writes.
  *
  * Executor hooks notice the statements that write an indexed table.  When the
  * outermost one ends, its changes are collected, from the shards' logs and
