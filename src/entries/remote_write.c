@@ -160,6 +160,7 @@ unpack(GiIndex *index, const Parcel *parcel, int partition, List **conflicts)
 			gi_link_note_xid(link, gi_row_xmin(result, row));
 		else
 		{
+			Assert(parcel->additions != NIL);
 			if (reader == NULL)
 				reader = gi_row_reader_create(index);
 			conflict = palloc(sizeof(GiConflict));
