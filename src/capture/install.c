@@ -151,7 +151,8 @@ make_request(const GiPartition *partition, GiInstallMode mode, Oid evict)
 	add_bool(&json, "take_over", mode == GI_INSTALL_TAKE_OVER);
 	add_bool(&json, "passive", gi_capture_is_passive(partition));
 	add_number(&json, "evict", evict);
-	add_number(&json, "lock_class", gi_capture_lock_class(partition));
+	add_number(&json, "lock_class",
+			   gi_capture_lock_class(gi_capture_id(partition)));
 	add_number(&json, "lock_timeout", gi_shard_lock_timeout());
 
 	add_string(&json, "schema", gi_remote_schema_sql);

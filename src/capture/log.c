@@ -62,10 +62,9 @@ gi_capture_id(const GiPartition *partition)
 }
 
 int32
-gi_capture_lock_class(const GiPartition *partition)
+gi_capture_lock_class(const char *id)
 {
-	return (int32) (strtou64(gi_capture_id(partition), NULL, 16) &
-					PG_INT32_MAX);
+	return (int32) (strtou64(id, NULL, 16) & PG_INT32_MAX);
 }
 
 char *

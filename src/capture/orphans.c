@@ -35,7 +35,8 @@ gi_writer_key(TransactionId xid)
 char *
 gi_writers_query(const GiPartition *partition)
 {
-	return psprintf(writers_template, gi_capture_lock_class(partition));
+	return psprintf(writers_template,
+					gi_capture_lock_class(gi_capture_id(partition)));
 }
 
 TransactionId

@@ -55,13 +55,19 @@ gi_capture_sweep(Oid serverid, Oid roleid)
 
 	for (int i = 0; i < PQntuples(captures); i++)
 	{
-		if (!may_remove(atooid(PQgetvalue(captures, i, 1)),
-						PQgetvalue(captures, i, 2)))
+		const char *id = PQgetvalue(captures, i, 0);
+		Oid relid = atooid(PQgetvalue(captures, i, 1));
+		const char *source = PQgetvalue(captures, i, 2);
+
+		if (!may_remove(relid, source))
 			continue;
 
+		gi_test_point("before_capture_removal");
+
 		/* An abort then closes the connection, whatever state it is in. */
-		gi_begin(conn, psprintf(remove_template, PQgetvalue(captures, i, 0),
-								gi_shard_lock_timeout()));
+		gi_begin(conn, psprintf(remove_template, id, gi_shard_lock_timeout(),
+								gi_capture_lock_class(id), relid,
+								gi_digest(source)));
 		nremoved++;
 	}
 

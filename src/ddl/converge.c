@@ -81,8 +81,7 @@ forget_dropped_indexes(void)
 	gi_worker_wake_at_end();
 }
 
-/* ALTER COLUMN TYPE drops an index and creates it again, past the utility hook
- */
+/* ALTER COLUMN TYPE drops and recreates an index, past the utility hook */
 static void
 adopt_recreated_indexes(List *created)
 {

@@ -3,8 +3,8 @@
  *	  CREATE INDEX ... USING global.
  *
  * Core is handed a statement that it accepts: ON ONLY, not concurrent, and
- *with UNIQUE and the row key among the options.  That is also the form that
- *pg_dump writes.
+ * with UNIQUE and the row key among the options.  That is also the form that
+ * pg_dump writes.
  */
 #include "postgres.h"
 

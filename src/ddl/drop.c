@@ -170,8 +170,7 @@ prepare_extension_drop(GiCommand *command, const DropStmt *stmt)
 	}
 }
 
-/* The global index that DROP INDEX CONCURRENTLY names, in a form that core
- * allows */
+/* The global index of a DROP INDEX CONCURRENTLY whose form core allows */
 static Oid
 concurrent_target(const DropStmt *stmt)
 {

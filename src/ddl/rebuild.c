@@ -3,8 +3,8 @@
  *	  REINDEX, and building while writers carry on.
  *
  * A concurrent build needs no second copy of the index.  A member that is
- *being built is maintained but not trusted, so each is compared with its
- *partition and repaired in place, and uniqueness holds throughout.
+ * being built is maintained but not trusted, so each is compared with its
+ * partition and repaired in place, and uniqueness holds throughout.
  */
 #include "postgres.h"
 
@@ -23,8 +23,7 @@
 #include "route/route.h"
 #include "wake/wake.h"
 
-/* How long to wait for the worker to vouch for what was built, in milliseconds
- */
+/* Milliseconds to wait for the worker to vouch for what was built */
 #define READY_TIMEOUT 5000
 
 typedef struct Reindex

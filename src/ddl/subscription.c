@@ -4,8 +4,8 @@
  *
  * A FOR ALL TABLES publication on another coordinator includes its catalog and
  * its entries, under the same names as ours.  Its OIDs and members mean
- *nothing here.  A subscription ignores the changes to a table that it has no
- *state for, so that state is removed before any worker can see it.
+ * nothing here.  A subscription ignores the changes to a table that it has no
+ * state for, so that state is removed before any worker can see it.
  */
 #include "postgres.h"
 

@@ -1,7 +1,6 @@
 /*
  * tree.c
- *	  Partition trees and their global indexes, as the system catalogs have
- *them.
+ *	  Partition trees and their global indexes, from the system catalogs.
  *
  * In the middle of a statement the extension's own catalog lags behind, so
  * nothing here consults it, and nothing opens a user's relation.

@@ -125,8 +125,7 @@ create_triggers(Oid relid)
 						   TRIGGER_TYPE_TRUNCATE);
 			break;
 		case RELKIND_FOREIGN_TABLE:
-			/* Not every version has TRUNCATE triggers; the shard logs it
-			 * anyway */
+			/* The shard logs a TRUNCATE, so that needs no guard */
 			create_trigger(relid, GUARD_FUNCTION, TRIGGER_TYPE_BEFORE, false,
 						   ROW_EVENTS);
 			break;

@@ -251,6 +251,28 @@ subtest 'a build under an old snapshot revives a capture that is half removed' =
 	$ddl->sql('ROLLBACK');
 };
 
+subtest 'a sweep spares a capture that another partition has taken over' => sub {
+	my $waiter = q{EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted)};
+
+	$cluster->sql(
+		q{ALTER SYSTEM SET global_index.test_points = 'before_capture_removal:wait';
+		  SELECT pg_reload_conf()});
+	$cluster->sql('CREATE UNIQUE INDEX g ON t USING global (k)');
+	$cluster->wait_applied;
+	$other->sql(q{SELECT pg_advisory_lock(hashtext('before_capture_removal'))});
+	$cluster->sql('DROP FOREIGN TABLE t3');
+	$other->wait_until($waiter);
+	$cluster->sql(
+		q{CREATE FOREIGN TABLE t3 PARTITION OF t FOR VALUES IN (3) SERVER shard3
+			OPTIONS (table_name 't')});
+
+	my $epochs = epochs();
+	$other->sql('SELECT pg_advisory_unlock_all()');
+	$other->wait_until('NOT EXISTS (SELECT FROM global_index.leftover)');
+	$cluster->wait_applied;
+	is(epochs(), $epochs, 'the new partition never lost its log');
+};
+
 subtest 'a TRUNCATE from logical replication frees the keys' => sub {
 	my $publisher = $cluster->shard(1);
 	my $conninfo = $publisher->connstr . ' dbname=postgres';
