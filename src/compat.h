@@ -14,20 +14,30 @@
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
 
-#define gi_owns_relation(relid, roleid) object_ownercheck(RelationRelationId, relid, roleid)
-#define gi_result_rel_user(info, estate) ExecGetResultRelCheckAsUser(info, estate)
+#define gi_owns_relation(relid, roleid)                                       \
+	object_ownercheck(RelationRelationId, relid, roleid)
+#define gi_result_rel_user(info, estate)                                      \
+	ExecGetResultRelCheckAsUser(info, estate)
 #else
 #define gi_owns_relation(relid, roleid) pg_class_ownercheck(relid, roleid)
-#define gi_result_rel_user(info, estate) \
-	gi_user_or_current(exec_rt_fetch(((info)->ri_RootResultRelInfo ? (info)->ri_RootResultRelInfo : (info))->ri_RangeTableIndex, estate)->checkAsUser)
-#define gi_user_or_current(roleid) (OidIsValid(roleid) ? (roleid) : GetUserId())
-#define build_attrmap_by_name(indesc, outdesc, missing_ok) build_attrmap_by_name(indesc, outdesc)
+#define gi_result_rel_user(info, estate)                                      \
+	gi_user_or_current(exec_rt_fetch(((info)->ri_RootResultRelInfo ?          \
+										  (info)->ri_RootResultRelInfo :      \
+										  (info))                             \
+										 ->ri_RangeTableIndex,                \
+									 estate)                                  \
+						   ->checkAsUser)
+#define gi_user_or_current(roleid)                                            \
+	(OidIsValid(roleid) ? (roleid) : GetUserId())
+#define build_attrmap_by_name(indesc, outdesc, missing_ok)                    \
+	build_attrmap_by_name(indesc, outdesc)
 #endif
 
 #if PG_VERSION_NUM < 170000
 #include "storage/latch.h"
 
-#define CreateWaitEventSet(owner, nevents) CreateWaitEventSet(CurrentMemoryContext, nevents)
+#define CreateWaitEventSet(owner, nevents)                                    \
+	CreateWaitEventSet(CurrentMemoryContext, nevents)
 #define WaitEventExtensionNew(name) PG_WAIT_EXTENSION
 #define AmBackgroundWorkerProcess() IsBackgroundWorker
 #endif
@@ -39,18 +49,18 @@
 #endif
 
 #if PG_VERSION_NUM >= 160000
-#define gi_owns_database(dbid, roleid) \
+#define gi_owns_database(dbid, roleid)                                        \
 	object_ownercheck(DatabaseRelationId, dbid, roleid)
-#define gi_server_aclcheck(serverid, roleid, mode) \
+#define gi_server_aclcheck(serverid, roleid, mode)                            \
 	object_aclcheck(ForeignServerRelationId, serverid, roleid, mode)
 #else
 #define gi_owns_database(dbid, roleid) pg_database_ownercheck(dbid, roleid)
-#define gi_server_aclcheck(serverid, roleid, mode) \
+#define gi_server_aclcheck(serverid, roleid, mode)                            \
 	pg_foreign_server_aclcheck(serverid, roleid, mode)
 #endif
 
 #if PG_VERSION_NUM >= 170000
-#define gi_may_reindex(relid, roleid) \
+#define gi_may_reindex(relid, roleid)                                         \
 	(pg_class_aclcheck(relid, roleid, ACL_MAINTAIN) == ACLCHECK_OK)
 #define gi_recomputes_column(command) ((command)->subtype == AT_SetExpression)
 #else
@@ -109,33 +119,34 @@
 
 /* For queries that are put together by hand, and check no privileges */
 #if PG_VERSION_NUM >= 160000
-#define gi_scan_as(query, rte, roleid) \
-	((rte)->perminfoindex = 0, \
-	 addRTEPermissionInfo(&(query)->rteperminfos, rte)->checkAsUser = (roleid))
-#define gi_forget_permissions(stmt) \
-	((stmt)->permInfos = NIL, \
+#define gi_scan_as(query, rte, roleid)                                        \
+	((rte)->perminfoindex = 0,                                                \
+	 addRTEPermissionInfo(&(query)->rteperminfos, rte)->checkAsUser =         \
+		 (roleid))
+#define gi_forget_permissions(stmt)                                           \
+	((stmt)->permInfos = NIL,                                                 \
 	 linitial_node(RangeTblEntry, (stmt)->rtable)->perminfoindex = 0)
 #else
 #define gi_scan_as(query, rte, roleid) ((rte)->checkAsUser = (roleid))
-#define gi_forget_permissions(stmt) \
+#define gi_forget_permissions(stmt)                                           \
 	(linitial_node(RangeTblEntry, (stmt)->rtable)->requiredPerms = 0)
 #endif
 
 #if PG_VERSION_NUM >= 180000
 #define gi_pathkey_descends(pathkey) ((pathkey)->pk_cmptype == COMPARE_GT)
-#define gi_set_sort_direction(clause, descending) \
+#define gi_set_sort_direction(clause, descending)                             \
 	((clause)->reverse_sort = (descending))
 #else
-#define gi_pathkey_descends(pathkey) \
+#define gi_pathkey_descends(pathkey)                                          \
 	((pathkey)->pk_strategy == BTGreaterStrategyNumber)
 #define gi_set_sort_direction(clause, descending) ((void) (descending))
 #endif
 
 #if PG_VERSION_NUM >= 160000
-#define gi_simple_heap_update(relation, tid, tuple) \
+#define gi_simple_heap_update(relation, tid, tuple)                           \
 	simple_heap_update(relation, tid, tuple, &(TU_UpdateIndexes){TU_All})
 #else
-#define gi_simple_heap_update(relation, tid, tuple) \
+#define gi_simple_heap_update(relation, tid, tuple)                           \
 	simple_heap_update(relation, tid, tuple)
 #endif
 

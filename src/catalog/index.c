@@ -134,10 +134,14 @@ load_declared_columns(GiIndex *index, HeapTuple tuple, List *expressions)
 				ERROR,
 				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				 errmsg("index creation on system columns is not supported")));
-		set_column(column, attnum,
-				   attnum != 0 ?
-					   column_var(index->table, attnum) :
-					   copyObject(list_nth(expressions, nexpressions++)));
+		if (attnum != 0)
+			set_column(column, attnum, column_var(index->table, attnum));
+		else
+		{
+			set_column(column, 0,
+					   copyObject(list_nth(expressions, nexpressions)));
+			nexpressions++;
+		}
 		if (i >= index->nkeys)
 			continue;
 		column->collation = collations->values[i];
