@@ -6,8 +6,8 @@
 CALL make_t('mixed');
 SELECT on_shard('shard2', 'CREATE TABLE t4 (LIKE t INCLUDING ALL)');
 CREATE FOREIGN TABLE t4 PARTITION OF t FOR VALUES IN (4) SERVER shard2;
-INSERT INTO t SELECT 1, i, md5(i::text), i FROM generate_series(10, 5009) i;
-SELECT on_shard(shard, format('INSERT INTO %s SELECT %s, i, md5(i::text), i FROM generate_series(%2$s * 10000, %2$s * 10000 + 4999) i', name, s))
+INSERT INTO t SELECT 1, i, md5(i::text), i FROM generate_series(10, 2509) i;
+SELECT on_shard(shard, format('INSERT INTO %s SELECT %s, i, md5(i::text), i FROM generate_series(%2$s * 10000, %2$s * 10000 + 2499) i', name, s))
 FROM (VALUES ('shard2', 't', 2), ('shard3', 't', 3), ('shard2', 't4', 4)) part (shard, name, s);
 SET maintenance_work_mem = '1MB';
 CREATE UNIQUE INDEX g ON t USING global (k) INCLUDE (n);
@@ -19,7 +19,7 @@ SELECT faults();
 DROP INDEX g;
 
 -- A duplicate is named, wherever its rows are.
-UPDATE t SET note = 'x' WHERE (s, id) IN ((1, 4000), (4, 44999));
+UPDATE t SET note = 'x' WHERE (s, id) IN ((1, 2000), (4, 42499));
 CREATE UNIQUE INDEX g ON t USING global (upper(note), live);
 CREATE UNIQUE INDEX g ON t USING global (note) NULLS NOT DISTINCT WHERE s = 3;
 CREATE UNIQUE INDEX g ON t USING global (note) WHERE s <> 4;

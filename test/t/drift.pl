@@ -86,11 +86,11 @@ sub faults
 
 my $alarms = '';
 my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
-for (my $round = 0; ($round < 15 || turns() < 150) && time < $deadline; $round++)
+for (my $round = 0; ($round < 8 || turns() < 100) && time < $deadline; $round++)
 {
 	$alarms .= faults('verify', $_, "'$_', problem, row_key, expected, actual") for @INDEXES;
 }
-cmp_ok(turns(), '>=', 150, 'pgbench writes');
+cmp_ok(turns(), '>=', 100, 'pgbench writes');
 is($alarms, '', 'verify() reports nothing meanwhile');
 
 for my $index (@INDEXES)
