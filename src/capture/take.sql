@@ -4,9 +4,9 @@
 -- Only the owning coordinator knows the secret.  It keeps other sessions from
 -- forging stamps, and from reading rows that they may only write.
 
--- Stamps and returns this transaction's new records, newest first.  A last row
--- of kind 'm' says that there are more, and one of kind 'f' that the caller is
--- fenced.
+-- Stamps and returns this transaction's new records, about 1 MB of them.  A last
+-- row of kind 'm' says that there are more, and one of kind 'f' that the caller
+-- is fenced.
 CREATE OR REPLACE FUNCTION global_index_shard.take_%1$s(
 	secret bytea, by_run bigint, by_xid bigint, by_members integer[], lock_key integer)
 RETURNS TABLE (kind "char", version bigint, layout text, old_row text, new_row text)
@@ -14,7 +14,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $body$
 DECLARE
 	head tid := nullif(current_setting('global_index_shard.head_%1$s', true), '');
-	room integer := 1024 * 1024;
+	places tid[];
 	ignored text;
 BEGIN
 	IF head IS NULL THEN
@@ -32,15 +32,31 @@ BEGIN
 		ignored := set_config('synchronous_commit', 'local', true);
 	END IF;
 
-	WHILE head IS NOT NULL AND room > 0 LOOP
+	-- Most statements change one row, and that needs no walk.
+	UPDATE global_index_shard.log_%1$s l
+	SET run = by_run, xid = by_xid, members = by_members
+	WHERE l.ctid = head
+	RETURNING l.previous, l.kind, l.version, l.layout, l.old_row, l.new_row
+	INTO STRICT head, kind, version, layout, old_row, new_row;
+	RETURN NEXT;
+
+	IF head IS NOT NULL THEN
+		WITH RECURSIVE walk (place, previous, room) AS (
+			SELECT NULL::tid, head, 1024 * 1024
+			UNION ALL
+			SELECT step.* FROM walk w, LATERAL (
+				SELECT l.ctid, l.previous,
+					   w.room - 200 - coalesce(octet_length(l.old_row), 0) - coalesce(octet_length(l.new_row), 0)
+				FROM global_index_shard.log_%1$s l WHERE l.ctid = w.previous OFFSET 0) step
+			WHERE w.room > 0)
+		SELECT array_agg(place), min(previous) FILTER (WHERE room <= 0) INTO places, head FROM walk;
+
+		RETURN QUERY
 		UPDATE global_index_shard.log_%1$s l
 		SET run = by_run, xid = by_xid, members = by_members
-		WHERE l.ctid = head
-		RETURNING l.previous, l.kind, l.version, l.layout, l.old_row, l.new_row
-		INTO STRICT head, kind, version, layout, old_row, new_row;
-		RETURN NEXT;
-		room := room - 200 - coalesce(octet_length(old_row), 0) - coalesce(octet_length(new_row), 0);
-	END LOOP;
+		WHERE l.ctid = ANY (places)
+		RETURNING l.kind, l.version, l.layout, l.old_row, l.new_row;
+	END IF;
 
 	ignored := set_config('global_index_shard.head_%1$s', coalesce(head::text, ''), true);
 	IF head IS NOT NULL THEN
