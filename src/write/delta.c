@@ -73,9 +73,12 @@ static GiSpool *
 begin_spool(const GiDelta *delta, GiSpoolOrder order)
 {
 	MemoryContext caller = MemoryContextSwitchTo(delta->context);
-	GiSpool *spool = gi_spool_begin(
-		delta->index, order,
-		Max(work_mem / (2 * list_length(delta->index->table->indexes)), 1024));
+	int nindexes = list_length(delta->index->table->indexes);
+	GiSpool *spool;
+
+	Assert(nindexes > 0);
+	spool = gi_spool_begin(delta->index, order,
+						   Max(work_mem / (2 * nindexes), 1024));
 
 	MemoryContextSwitchTo(caller);
 	return spool;
