@@ -137,14 +137,8 @@ SELECT same($$INSERT INTO t VALUES (1, 4, NULL), (2, 5, 'ant')$$);
 SELECT same($$INSERT INTO t VALUES (3, 6, NULL)$$);
 SELECT same($$INSERT INTO t VALUES (3, 6, 'ant')$$);
 
--- The server gets our collations.  It needs the types of keys, but no others.
+-- The server needs the types of keys, but no others.
 CALL make_t('foreign');
-CREATE COLLATION x.ci (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
-SELECT same($$CREATE UNIQUE INDEX g ON t USING global (k COLLATE x.ci) WITH (servers = 'ix')$$);
-SELECT same($$INSERT INTO t VALUES (1, 4, 'BEE')$$);
-SELECT same($$INSERT INTO t VALUES (1, 4, 'Bat')$$);
-SELECT routed($$SELECT k FROM t WHERE k COLLATE x.ci < 'C' ORDER BY k COLLATE x.ci$$);
-
 DROP TABLE twin.t;
 CREATE TYPE x.size AS ENUM ('small', 'large');
 CALL on_shards($$CREATE TYPE x.size AS ENUM ('small', 'large');

@@ -32,7 +32,7 @@ DECLARE
 BEGIN
 	PERFORM regress.dblink_exec(
 		format('host=%L port=%L dbname=postgres user=%L', host, port, current_user),
-		format('CREATE DATABASE %I TEMPLATE template0 ENCODING UTF8 LOCALE "C"', dbname));
+		format('CREATE DATABASE %I TEMPLATE template0 STRATEGY file_copy ENCODING UTF8 LOCALE "C"', dbname));
 	PERFORM regress.add_server(name, host, port, dbname);
 END $$;
 

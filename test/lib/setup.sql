@@ -11,7 +11,7 @@ ORDER BY datname \gexec
 SELECT format('DROP ROLE %I', rolname)
 FROM pg_roles WHERE rolname LIKE 'regress\_gi\_%' \gexec
 
-CREATE DATABASE regress_coordinator TEMPLATE template0 ENCODING 'UTF8' LOCALE 'C';
+CREATE DATABASE regress_coordinator TEMPLATE template0 STRATEGY file_copy ENCODING 'UTF8' LOCALE 'C';
 ALTER DATABASE regress_coordinator SET lc_messages = 'C';
 \connect regress_coordinator
 

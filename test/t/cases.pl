@@ -11,7 +11,8 @@
 #   ... -- error 23505    must fail in this way; all others must succeed
 #   ... -- asks shard2    contacts just these shards, or "none"
 #
-# GLOBAL_INDEX_CASES is a pattern that selects cases by name.
+# GLOBAL_INDEX_CASES is a pattern that selects cases by name.  Those that need
+# ICU are left out on a server without it.
 use strict;
 use warnings FATAL => 'all';
 
@@ -23,6 +24,7 @@ use Test::More;
 
 my $cluster = GlobalIndex::Cluster->new(shards => 0);
 $cluster->sql("SELECT add_shard('shard2'), add_shard('shard3')");
+my $has_icu = $cluster->has_icu;
 my $twin = GlobalIndex::Twin->new($cluster);
 my @shards = map { $twin->connection("regress_shard_shard$_") } 2, 3;
 
@@ -91,6 +93,7 @@ for my $case (map { read_cases($_) } glob dirname(__FILE__) . '/../cases/*.txt')
 {
 	my ($name, $layout, @statements) = @$case;
 	next if $name !~ ($ENV{GLOBAL_INDEX_CASES} // '.');
+	next if !$has_icu && grep { /provider = icu/ } @statements;
 
 	start_case($layout);
 	my @problems = map { run_statement($layout, $_) } @statements, 'SELECT * FROM t';

@@ -217,4 +217,21 @@ is($stage->sql($count), '60|60', 'no entry is missed');
 $stage->wait_until("(SELECT bool_and(owner_epoch > $epoch AND state = 'ready') FROM global_index.watermarks)");
 is($stage->faults, '', 'and all are put back');
 
+SKIP:
+{
+	skip 'this server was built without ICU', 2 if !$stage->has_icu;
+	$stage->sql(<<~'SQL');
+		DROP INDEX by_k;
+		CREATE COLLATION ci (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+		DELETE FROM t;
+		INSERT INTO t VALUES (1, 1, 'ant'), (2, 2, 'bee'), (3, 3, 'cat');
+		CREATE UNIQUE INDEX by_k ON t USING global (k COLLATE ci) WITH (servers = 'ix');
+		INSERT INTO t VALUES (1, 4, 'Bat')
+		SQL
+	is($stage->outcome(q{INSERT INTO t VALUES (1, 5, 'BEE')}),
+		'error 23505', 'an index server compares keys by our collation');
+	is($stage->sql(q{SELECT k FROM t WHERE k COLLATE ci < 'C' ORDER BY k COLLATE ci}),
+		"ant\nBat\nbee", 'and orders them by it');
+}
+
 done_testing();

@@ -28,9 +28,10 @@ my $cluster = GlobalIndex::Cluster->new(
 	shards => 0,
 	conf => "global_index.test_points = '" . join(', ', map { "$_:wait" } @repair_points) . "'");
 $cluster->sql("SELECT add_shard('$_')") for @shards, 'ix1';
+my $has_icu = $cluster->has_icu;
 my $twin = GlobalIndex::Twin->new($cluster);
 my %shard = map { $_ => $twin->connection("regress_shard_$_") } @shards, 'ix1';
-$_->do(GlobalIndex::Random::Schema::prerequisites())
+$_->do(GlobalIndex::Random::Schema::prerequisites($has_icu))
   for values %shard, map { $twin->connection($_) } qw(postgres twin);
 
 my ($schema, $statements);

@@ -102,6 +102,13 @@ sub wait_until
 	return $self->coordinator->wait_until($condition);
 }
 
+# Some builds of PostgreSQL lack it.
+sub has_icu
+{
+	my ($self) = @_;
+	return $self->sql(q{SELECT EXISTS (SELECT FROM pg_collation WHERE collname = 'und-x-icu')}) eq 't';
+}
+
 # The rest are those of helpers.sql.
 sub make_t
 {

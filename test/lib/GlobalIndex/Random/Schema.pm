@@ -79,11 +79,16 @@ my @TYPES = (
 	{ name => 'bit varying', value => sub { sprintf '%b', $_[0] }, unhashable => 1 },
 	{ name => 'public.positive', value => sub { $_[0] + 1 }, others => ['bigint'] });
 
-# What the types need, in every database.
+# What the types need, in every database.  Without ICU, fewer types are drawn.
 sub prerequisites
 {
-	return q{CREATE DOMAIN positive AS int CHECK (VALUE > 0);
-		CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)};
+	my ($has_icu) = @_;
+	my $domain = 'CREATE DOMAIN positive AS int CHECK (VALUE > 0)';
+
+	return "$domain; CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
+	  if $has_icu;
+	@TYPES = grep { ($_->{collation} // '') !~ /caseless|icu/ } @TYPES;
+	return $domain;
 }
 
 # Parameters: shards (names of foreign servers), index_servers (likewise).
