@@ -317,7 +317,9 @@ gi_log_send_take(GiConn *conn, const GiPartition *partition)
 	params[4] = psprintf("%d", gi_writer_key(GetTopTransactionId()));
 	gi_send(conn,
 			psprintf("SELECT * FROM " GI_REMOTE_SCHEMA
-					 ".take_%s($1, $2, $3, $4, $5)",
+					 ".take_%1$s($1, $2, $3, $4, $5, "
+					 "nullif(current_setting('" GI_REMOTE_SCHEMA
+					 ".head_%1$s', true), '')::pg_catalog.tid)",
 					 gi_capture_id(partition)),
 			lengthof(params), params);
 }

@@ -6,20 +6,18 @@
 
 -- Stamps and returns this transaction's new records, about 1 MB of them.  A last
 -- row of kind 'm' says that there are more, and one of kind 'f' that the caller
--- is fenced.
+-- is fenced.  The caller passes the chain's head, so that the function is not
+-- even entered if there is none.
 CREATE OR REPLACE FUNCTION global_index_shard.take_%1$s(
-	secret bytea, by_run bigint, by_xid bigint, by_members integer[], lock_key integer)
+	secret bytea, by_run bigint, by_xid bigint, by_members integer[], lock_key integer, head tid)
 RETURNS TABLE (kind "char", version bigint, layout text, old_row text, new_row text)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+LANGUAGE plpgsql STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $body$
 DECLARE
-	head tid := nullif(current_setting('global_index_shard.head_%1$s', true), '');
 	places tid[];
 	ignored text;
 BEGIN
-	IF head IS NULL THEN
-		RETURN;
-	ELSIF sha256(secret) IS DISTINCT FROM decode(%2$L::jsonb->>'owner', 'hex') THEN
+	IF sha256(secret) IS DISTINCT FROM decode(%2$L::jsonb->>'owner', 'hex') THEN
 		kind := 'f';
 		RETURN NEXT;
 		RETURN;
@@ -27,7 +25,7 @@ BEGIN
 
 	-- The lock shows that this transaction is still open, should the
 	-- coordinator's end before it.  And entries must not outlive their rows.
-	ignored := pg_advisory_xact_lock_shared(%3$s, lock_key);
+	ignored := pg_advisory_xact_lock_shared(%3$s, lock_key)::text;
 	IF current_setting('synchronous_commit') = 'off' THEN
 		ignored := set_config('synchronous_commit', 'local', true);
 	END IF;

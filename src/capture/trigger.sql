@@ -7,48 +7,48 @@
 CREATE OR REPLACE FUNCTION global_index_shard.capture_%1$s() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp %7$s AS $body$
 DECLARE
-	numbers text := %4$L;
+	numbers text; -- NULL if the images have all the columns
 	old_image text COLLATE "C";
 	new_image text COLLATE "C";
 	head text;
 BEGIN
-	IF TG_LEVEL = 'ROW' THEN
+	-- Each expression that is reached costs a set-up in each transaction.
+	BEGIN
+		IF TG_OP = 'INSERT' THEN
+			new_image := ROW(%6$s)::text;
+		ELSIF TG_OP = 'UPDATE' THEN
+			old_image := ROW(%5$s)::text;
+			new_image := ROW(%6$s)::text;
+			IF old_image = new_image THEN
+				RETURN NULL;
+			END IF;
+		ELSIF TG_OP = 'DELETE' THEN
+			old_image := ROW(%5$s)::text;
+		END IF;
+	EXCEPTION WHEN undefined_column OR datatype_mismatch THEN
+		-- The table was altered.  It must stay writable, so log what is left.
+		DECLARE
+			query text;
 		BEGIN
+			SELECT coalesce(array_agg(number ORDER BY number), '{}'),
+				   'SELECT ROW(' || coalesce(string_agg('($1).' || quote_ident(name), ', ' ORDER BY number), '') || ')::text'
+			INTO numbers, query
+			FROM jsonb_to_recordset(%2$L::jsonb->'columns') AS c(number integer, name text)
+			JOIN pg_attribute ON attrelid = TG_RELID AND attname = name;
 			IF TG_OP <> 'INSERT' THEN
-				old_image := ROW(%5$s)::text;
+				EXECUTE query INTO old_image USING OLD;
 			END IF;
 			IF TG_OP <> 'DELETE' THEN
-				new_image := ROW(%6$s)::text;
+				EXECUTE query INTO new_image USING NEW;
 			END IF;
-		EXCEPTION WHEN undefined_column OR datatype_mismatch THEN
-			-- The table was altered.  It must stay writable, so log what is left.
-			DECLARE
-				query text;
-			BEGIN
-				SELECT coalesce(array_agg(number ORDER BY number), '{}'),
-					   'SELECT ROW(' || coalesce(string_agg('($1).' || quote_ident(name), ', ' ORDER BY number), '') || ')::text'
-				INTO numbers, query
-				FROM jsonb_to_recordset(%2$L::jsonb->'columns') AS c(number integer, name text)
-				JOIN pg_attribute ON attrelid = TG_RELID AND attname = name;
-				IF TG_OP <> 'INSERT' THEN
-					EXECUTE query INTO old_image USING OLD;
-				END IF;
-				IF TG_OP <> 'DELETE' THEN
-					EXECUTE query INTO new_image USING NEW;
-				END IF;
-			END;
 		END;
-		IF old_image = new_image AND numbers = %4$L THEN
-			RETURN NULL;
-		END IF;
-	END IF;
+	END;
 
 	INSERT INTO global_index_shard.log_%1$s (previous, kind, layout, old_row, new_row)
 	VALUES (nullif(current_setting('global_index_shard.head_%1$s', true), '')::tid,
-			CASE TG_LEVEL WHEN 'ROW' THEN 'r'::"char" ELSE 't' END,
-			numbers, old_image, new_image)
-	RETURNING ctid INTO head;
-	head := set_config('global_index_shard.head_%1$s', head, true);
+			CASE WHEN TG_LEVEL = 'ROW' THEN 'r'::"char" ELSE 't' END,
+			coalesce(numbers, %4$L), old_image, new_image)
+	RETURNING set_config('global_index_shard.head_%1$s', ctid::text, true) INTO head;
 	RETURN NULL;
 END $body$;
 
