@@ -219,6 +219,10 @@ repair_rows(void *arg)
 	Repair *repair = arg;
 	const GiMember *member = repair->member;
 	bool locked = !member->partition->is_foreign || !member->index->async;
+
+	/* The worker's connection has a short lock timeout as it is. */
+	bool begins =
+		member->partition->is_foreign && (locked || repair->conn == NULL);
 	GiStore *store;
 	GiLook *look;
 
@@ -230,7 +234,7 @@ repair_rows(void *arg)
 
 	/* The entries come first: see the rule for removing one. */
 	gi_look_at_entries(look, store);
-	if (repair->conn != NULL)
+	if (begins)
 		gi_begin(repair->conn, "BEGIN; SET LOCAL lock_timeout = " CppAsString2(
 								   GI_BRIEF_WAIT));
 	gi_look_at_base(look, locked ? GI_LOOK_LOCK : GI_LOOK_VERSION);
@@ -247,7 +251,7 @@ repair_rows(void *arg)
 	 * and the worker for GI_LOCK_REPAIR.  A rollback does not wait for the
 	 * disk.
 	 */
-	if (repair->conn != NULL)
+	if (begins)
 		gi_command(repair->conn, "ROLLBACK");
 }
 

@@ -4,6 +4,9 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "replication/syncrep.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -272,6 +275,22 @@ reconnect(GiLink *link)
 	gi_link_connect(link);
 }
 
+/*
+ * Flush our commits, and so also those before them whose stamps we believed.
+ * One flush serves all the feeds that are due together.
+ */
+static void
+make_durable(void)
+{
+	XLogFlush(XactLastCommitEnd);
+	HOLD_INTERRUPTS();
+	SyncRepWaitForLSN(XactLastCommitEnd, true);
+	RESUME_INTERRUPTS();
+
+	/* That wait also ends when the process is told to. */
+	CHECK_FOR_INTERRUPTS();
+}
+
 static void
 send_poll(void *arg)
 {
@@ -311,7 +330,10 @@ send_poll(void *arg)
 		gi_batches_get(partition) != feed->request.batches)
 		gi_feed_forget_acknowledgement(feed);
 	if (feed->request.acknowledged != NULL)
+	{
+		make_durable();
 		gi_test_point("worker_before_ack");
+	}
 
 	link->conn.timeout = feed->patience;
 	gi_poll_send(&link->conn, partition, &feed->request);

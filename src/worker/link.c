@@ -231,8 +231,11 @@ continue_connecting(GiLink *link)
 	gi_connect_check(link->conn.pg, link->conn.server_name,
 					 link->needs_password);
 	link->conn.timeout = gi_remote_timeout;
+
+	/* A poll asks for a flush when it needs one. */
 	gi_send(&link->conn,
-			psprintf("%s; SET lock_timeout = " GI_BRIEF_LOCK_TIMEOUT,
+			psprintf("%s; SET lock_timeout = " GI_BRIEF_LOCK_TIMEOUT
+					 "; SET synchronous_commit = off",
 					 gi_session_settings),
 			0, NULL);
 	enter_state(link, GI_LINK_CONFIGURING, false);

@@ -10,6 +10,7 @@
 
 #include "access/xact.h"
 #include "storage/lmgr.h"
+#include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/timestamp.h"
 
@@ -310,12 +311,14 @@ handle_page(Reply *reply)
 					_("A change is missing from its log, or cannot be read.")))
 		return;
 
-	/* Flushing this also makes durable the commits whose stamps we believed. */
 	if (page->may_delete && (page->lost != NIL || hold_members(feed)) &&
 		(reply->acknowledged = gi_page_acknowledge(page)) != NULL)
 	{
 		gi_batches_set(page->partition, reply->poll.batches + 1);
-		ForceSyncCommit();
+
+		/* The commit is flushed before the records are deleted, with others. */
+		set_config_option("synchronous_commit", "off", PGC_USERSET,
+						  PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
 		gi_test_point("worker_before_commit");
 	}
 
