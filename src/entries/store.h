@@ -129,6 +129,7 @@ typedef struct GiShelf
 	Relation table;
 	Relation by_key; /* key, row key, member; NULL until opened */
 	Relation by_row; /* member, row key; likewise */
+	List *btrees;	 /* all that need new tuples; set only for a store */
 	TupleTableSlot *slot;
 } GiShelf;
 

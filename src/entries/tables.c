@@ -327,6 +327,30 @@ gi_shelf_btree(GiShelf *shelf, bool by_row, LOCKMODE mode)
 	return *btree;
 }
 
+/*
+ * While REINDEX CONCURRENTLY replaces a B-tree there is a copy of it, under
+ * another name, which relies on writers to fill it too.
+ */
+static List *
+open_ready_btrees(Relation table)
+{
+	List *btrees = NIL;
+	ListCell *cell;
+
+	foreach (cell, RelationGetIndexList(table))
+	{
+		Relation btree = index_open(lfirst_oid(cell), RowExclusiveLock);
+
+		if (btree->rd_index->indisready &&
+			btree->rd_rel->relam == BTREE_AM_OID &&
+			RelationGetIndexExpressions(btree) == NIL)
+			btrees = lappend(btrees, btree);
+		else
+			index_close(btree, NoLock);
+	}
+	return btrees;
+}
+
 /* The shelf on which a store changes an index partition */
 GiShelf *
 gi_store_shelf(GiStore *store, int partition)
@@ -334,18 +358,19 @@ gi_store_shelf(GiStore *store, int partition)
 	if (store->shelves[partition] == NULL)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(store->context);
-
-		store->shelves[partition] =
+		GiShelf *shelf =
 			gi_shelf_open(store->index, partition, RowExclusiveLock);
+
+		shelf->btrees = open_ready_btrees(shelf->table);
+		store->shelves[partition] = shelf;
 		MemoryContextSwitchTo(caller);
 	}
 	return store->shelves[partition];
 }
 
 static void
-index_tuple(GiShelf *shelf, bool by_row, TupleTableSlot *slot)
+index_tuple(GiShelf *shelf, Relation btree, TupleTableSlot *slot)
 {
-	Relation btree = gi_shelf_btree(shelf, by_row, RowExclusiveLock);
 	Datum values[INDEX_MAX_KEYS];
 	bool isnull[INDEX_MAX_KEYS];
 
@@ -356,18 +381,24 @@ index_tuple(GiShelf *shelf, bool by_row, TupleTableSlot *slot)
 				 UNIQUE_CHECK_NO, false, NULL);
 }
 
-/* Put a tuple that was just stored into both B-trees */
+/* Put a tuple that was just stored into the B-trees */
 void
 gi_shelf_index(GiShelf *shelf, TupleTableSlot *slot)
 {
-	index_tuple(shelf, false, slot);
-	index_tuple(shelf, true, slot);
+	ListCell *cell;
+
+	foreach (cell, shelf->btrees)
+		index_tuple(shelf, lfirst(cell), slot);
 }
 
 void
 gi_shelf_close(GiShelf *shelf)
 {
+	ListCell *cell;
+
 	ExecDropSingleTupleTableSlot(shelf->slot);
+	foreach (cell, shelf->btrees)
+		index_close(lfirst(cell), NoLock);
 	if (shelf->by_key != NULL)
 		index_close(shelf->by_key, NoLock);
 	if (shelf->by_row != NULL)

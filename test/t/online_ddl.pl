@@ -50,6 +50,22 @@ subtest 'a concurrent rebuild keeps answers and uniqueness' => sub {
 	is($cluster->faults, '', 'every row has its entry');
 };
 
+# REINDEX DATABASE CONCURRENTLY does this to every B-tree of an entry table.
+subtest 'a concurrent rebuild of an entry table misses no write' => sub {
+	my $table = $cluster->sql('SELECT entry_table FROM global_index.index_partitions');
+
+	$writer->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+	$ddl->start("REINDEX INDEX CONCURRENTLY ${table}_key");
+	$other->wait_until(
+		q{EXISTS (SELECT FROM pg_stat_progress_create_index WHERE phase ~ 'old snapshots')});
+	$other->sql(q{INSERT INTO t VALUES (1, 30, 'mole')});
+	$writer->sql('COMMIT');
+	is($ddl->finish, '', 'the rebuild ends');
+	is($other->ask(q{SELECT id FROM t WHERE k = 'mole'}), 30, 'a row written meanwhile is found');
+	is($other->ask(q{INSERT INTO t VALUES (2, 31, 'mole')}), 'error 23505', 'its key is taken');
+	is($cluster->faults, '', 'every row has its entry');
+};
+
 subtest 'a concurrent build finds a duplicate that is written behind it' => sub {
 	my $builder = GlobalIndex::Session->new($coordinator,
 		q{SET global_index.test_points = 'compare_entries_read:wait'});
