@@ -10,6 +10,7 @@
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "catalog/private.h"
@@ -171,6 +172,31 @@ gi_member_rows(Oid indexoid)
 	}
 	gi_rows_end(&rows);
 	return result;
+}
+
+static bool
+shows_member(Snapshot snapshot, Oid indexoid, int32 id)
+{
+	GiRows rows;
+	bool found = false;
+
+	gi_rows_begin_under(&rows, GI_REL_MEMBER, indexoid, AccessShareLock,
+						snapshot);
+	while (!found && find_member(&rows, id))
+		found = !is_retired(&rows);
+	gi_rows_end(&rows);
+	return found;
+}
+
+/* A dirty scan can miss a row that is updated meanwhile, hence the second */
+bool
+gi_member_exists(Oid indexoid, int32 id)
+{
+	SnapshotData dirty;
+
+	InitDirtySnapshot(dirty);
+	return shows_member(&dirty, indexoid, id) ||
+		   shows_member(NULL, indexoid, id);
 }
 
 /* Forget the progress of those partitions that are in no index any more */

@@ -44,6 +44,9 @@ extern bool gi_relations_invalidate(Oid relid);
 /* The rows whose first column is "key", or all if that is InvalidOid */
 extern void gi_rows_begin(GiRows *rows, GiRelation which, Oid key,
 						  LOCKMODE lockmode);
+/* The same under a given snapshot, or the latest if it is NULL */
+extern void gi_rows_begin_under(GiRows *rows, GiRelation which, Oid key,
+								LOCKMODE lockmode, Snapshot snapshot);
 extern bool gi_rows_next(GiRows *rows);
 /* Lock the current row and move to its newest version; false if it is gone */
 extern bool gi_rows_lock(GiRows *rows);

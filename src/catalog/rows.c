@@ -151,6 +151,13 @@ gi_coordinator_identity(void)
 void
 gi_rows_begin(GiRows *rows, GiRelation which, Oid key, LOCKMODE lockmode)
 {
+	gi_rows_begin_under(rows, which, key, lockmode, NULL);
+}
+
+void
+gi_rows_begin_under(GiRows *rows, GiRelation which, Oid key, LOCKMODE lockmode,
+					Snapshot snapshot)
+{
 	ScanKeyData scan_key;
 	bool keyed = OidIsValid(key);
 
@@ -169,7 +176,7 @@ gi_rows_begin(GiRows *rows, GiRelation which, Oid key, LOCKMODE lockmode)
 	rows->tuple = NULL;
 	rows->scan = systable_beginscan(
 		rows->rel, keyed ? RelationGetReplicaIndex(rows->rel) : InvalidOid,
-		keyed && OidIsValid(RelationGetReplicaIndex(rows->rel)), NULL,
+		keyed && OidIsValid(RelationGetReplicaIndex(rows->rel)), snapshot,
 		keyed ? 1 : 0, &scan_key);
 }
 

@@ -81,21 +81,14 @@ leave(const Operation *operation)
 
 /*
  * Can an entry of this member conflict with a claim?  One that the definition
- * does not know may be newer than the definition, or made up for ON CONFLICT.
+ * does not know may be made up for ON CONFLICT, or be newer.  It need not even
+ * be committed: TRUNCATE and ATTACH let the other partitions' writers carry on.
  */
 bool
 gi_member_counts(GiIndex *index, int32 member)
 {
-	ListCell *cell;
-
-	if (member < 0 || gi_member_get(index, member) != NULL)
-		return true;
-	foreach (cell, gi_member_rows(index->oid))
-	{
-		if (((GiMemberRow *) lfirst(cell))->id == member)
-			return true;
-	}
-	return false;
+	return member < 0 || gi_member_get(index, member) != NULL ||
+		   gi_member_exists(index->oid, member);
 }
 
 GiStore *

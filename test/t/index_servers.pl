@@ -128,6 +128,13 @@ is($two->finish, 'error 23505', 'the rival does not get the key');
 $stage->wait_applied;
 is($stage->faults, '', 'no failed commit leaves a fault');
 
+# An entry is committed on its server before its new member is on the coordinator
+$writer = $stage->stop_at('after_index_commit',
+	q{BEGIN; TRUNCATE t3; INSERT INTO t VALUES (3, 3, 'newt'); COMMIT});
+$two->start_blocked(q{INSERT INTO t VALUES (2, 31, 'newt')});
+$stage->release('after_index_commit');
+is($writer->finish . $two->finish, 'error 23505', 'a key in a partition that was just emptied is taken');
+
 # A dead server costs reads their speed, and fails writes that need it
 my $epoch = epoch();
 $ix->stop;

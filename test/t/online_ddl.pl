@@ -90,6 +90,22 @@ subtest 'ATTACH sees the key of a writer that it waited for' => sub {
 	is($ddl->finish, 'error 23505', 'and finds the duplicate');
 };
 
+subtest 'a claim waits for a key in a partition that is emptied or attached' => sub {
+	$cluster->sql('TRUNCATE t4');
+	for my $case (
+		[ 1, 'TRUNCATE t1' ],
+		[ 2, q{TRUNCATE t2; INSERT INTO t2 VALUES (2, 2, 'bee')} ],
+		[ 4, 'ALTER TABLE t ATTACH PARTITION t4 FOR VALUES IN (4)' ])
+	{
+		my ($s, $command) = @{$case};
+
+		$ddl->sql("BEGIN; $command; INSERT INTO t$s VALUES ($s, 40, 'new$s')");
+		ok($writer->start_blocked("INSERT INTO t3 VALUES (3, 4$s, 'new$s')"), "t$s: it waits");
+		$ddl->sql('COMMIT');
+		is($writer->finish, 'error 23505', "t$s: and loses");
+	}
+};
+
 subtest 'a partition is maintained until its detachment is complete' => sub {
 	$writer->sql(q{BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM t WHERE s = 1});
 	ok($ddl->start_blocked('ALTER TABLE t DETACH PARTITION t2 CONCURRENTLY'), 'it waits');
