@@ -16,7 +16,7 @@ typedef enum GiLockKind
 	GI_LOCK_KEY = 0x4701, /* (index, key hash): while a key is claimed */
 	GI_LOCK_REPAIR,		  /* (index, member): one repairer at a time */
 	GI_LOCK_REBUILD,	  /* (index, member): one whole pass at a time */
-	GI_LOCK_SERVER,		  /* (server, 0): installing against sweeping */
+	GI_LOCK_SERVER,		  /* (server, 0), (0, store): against sweeping */
 	GI_LOCK_LOG /* (partition, 0): building against trimming its log */
 } GiLockKind;
 

@@ -85,7 +85,6 @@ gi_sql_cleanup(PG_FUNCTION_ARGS)
 		GetForeignServerByName(text_to_cstring(PG_GETARG_TEXT_PP(0)), false);
 	AclResult permission =
 		gi_server_aclcheck(server->serverid, GetUserId(), ACL_USAGE);
-	int removed;
 
 	PreventCommandIfReadOnly("cleanup()");
 	if (permission != ACLCHECK_OK)
@@ -100,7 +99,5 @@ gi_sql_cleanup(PG_FUNCTION_ARGS)
 				 "cleanup() cannot run in a transaction that has changed anything"),
 			 errhint("Commit first.")));
 
-	removed = gi_store_sweep_server(server->serverid, GetUserId());
-	removed += gi_capture_sweep(server->serverid, GetUserId());
-	PG_RETURN_INT32(removed);
+	PG_RETURN_INT32(gi_sweep_server(server->serverid, GetUserId()));
 }

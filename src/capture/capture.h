@@ -81,9 +81,11 @@ extern GiConn *gi_capture_connection(const GiPartition *partition);
 
 /* sweep.c */
 
-/* Remove from a server the captures of ours that no index uses; returns how
- * many */
-extern int gi_capture_sweep(Oid serverid, Oid roleid);
+/*
+ * Remove from a server the captures and entry tables of ours that no index
+ * uses, and the schema if that empties it.  Returns how many it removed.
+ */
+extern int gi_sweep_server(Oid serverid, Oid roleid);
 
 /* log.c */
 

@@ -1,6 +1,6 @@
 /*
  * sweep.c
- *	  Removing captures that no index uses any more.
+ *	  Clearing a server of what no index uses any more.
  */
 #include "postgres.h"
 
@@ -44,8 +44,8 @@ may_remove(Oid relid, const char *source)
 	return !is_in_use(relid, source);
 }
 
-int
-gi_capture_sweep(Oid serverid, Oid roleid)
+static int
+sweep_captures(Oid serverid, Oid roleid)
 {
 	GiConn *conn = gi_connect(serverid, roleid, GI_CHANNEL_SHARD);
 	const char *owner = gi_identity()->owner;
@@ -77,4 +77,13 @@ gi_capture_sweep(Oid serverid, Oid roleid)
 		gi_command(conn, remove_schema_sql);
 	gi_clear(captures);
 	return nremoved;
+}
+
+int
+gi_sweep_server(Oid serverid, Oid roleid)
+{
+	/* The tables go first, so that the schema can go with the last capture. */
+	int ntables = gi_store_sweep_server(serverid, roleid);
+
+	return ntables + sweep_captures(serverid, roleid);
 }

@@ -159,6 +159,7 @@ struct GiTable
 extern void gi_catalog_init(void);
 extern bool gi_catalog_exists(void); /* is the extension in this database? */
 extern Oid gi_catalog_owner(void);	 /* owns the extension's tables */
+extern Oid gi_relation_owner(Oid relid);
 
 /* The indexed table that a relation is, or is part of; else NULL.  Cheap. */
 extern GiTable *gi_table_of(Oid relid);

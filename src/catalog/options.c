@@ -146,8 +146,8 @@ report_invalid(const char *option, const char *value, const char *detail,
 			 example ? errhint("Write it as in %s.", example) : 0));
 }
 
-List *
-gi_names_parse(const char *option, const char *value)
+static List *
+parse_names(const char *option, const char *value)
 {
 	List *names;
 	ListCell *cell;
@@ -278,11 +278,11 @@ convert(RawOptions *raw)
 			parse_milliseconds("reconcile_every", period, MAX_PERIOD);
 
 	options->row_key =
-		gi_names_parse("row_key", GET_STRING_RELOPTION(raw, row_key));
-	options->hash_columns = gi_names_parse(
-		"hash_columns", GET_STRING_RELOPTION(raw, hash_columns));
+		parse_names("row_key", GET_STRING_RELOPTION(raw, row_key));
+	options->hash_columns =
+		parse_names("hash_columns", GET_STRING_RELOPTION(raw, hash_columns));
 	options->servers =
-		gi_names_parse("servers", GET_STRING_RELOPTION(raw, servers));
+		parse_names("servers", GET_STRING_RELOPTION(raw, servers));
 	options->index_partitions = raw->index_partitions > 0 ?
 									raw->index_partitions :
 									Max(list_length(options->servers), 1);

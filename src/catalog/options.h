@@ -41,8 +41,7 @@ extern GiOptions *gi_options_of(Oid indexoid);
 /* May ALTER INDEX change it?  Raises an error if there is no such option. */
 extern bool gi_option_is_alterable(const char *name);
 
-/* "a, \"B\"" to a list of C strings, and back.  The option is for messages. */
-extern List *gi_names_parse(const char *option, const char *value);
+/* A list of C strings as an option has it: a, "B" */
 extern char *gi_names_format(List *names);
 
 /*

@@ -107,9 +107,8 @@ gi_relation_oid(GiRelation which)
 }
 
 Oid
-gi_catalog_owner(void)
+gi_relation_owner(Oid relid)
 {
-	Oid relid = gi_relation_oid(GI_REL_STORE);
 	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
 	Oid owner;
 
@@ -118,6 +117,12 @@ gi_catalog_owner(void)
 	owner = ((Form_pg_class) GETSTRUCT(tuple))->relowner;
 	ReleaseSysCache(tuple);
 	return owner;
+}
+
+Oid
+gi_catalog_owner(void)
+{
+	return gi_relation_owner(gi_relation_oid(GI_REL_STORE));
 }
 
 const char *

@@ -120,8 +120,7 @@ sweep_server(void *arg)
 {
 	GiLeftover *leftover = arg;
 
-	gi_store_sweep_server(leftover->serverid, leftover->roleid);
-	gi_capture_sweep(leftover->serverid, leftover->roleid);
+	gi_sweep_server(leftover->serverid, leftover->roleid);
 }
 
 /*

@@ -89,7 +89,6 @@ extern List *gi_global_indexes(Oid relid);
 extern Oid gi_root_of(Oid relid);
 extern List *gi_tree_of(Oid relid, LOCKMODE mode);
 extern List *gi_leaves_of(Oid relid);
-extern Oid gi_relation_owner(Oid relid);
 extern void gi_mark_valid(Oid indexoid);
 
 /* locks.c */

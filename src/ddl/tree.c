@@ -118,19 +118,6 @@ gi_leaves_of(Oid relid)
 	return tree;
 }
 
-Oid
-gi_relation_owner(Oid relid)
-{
-	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
-	Oid owner;
-
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for relation %u", relid);
-	owner = ((Form_pg_class) GETSTRUCT(tuple))->relowner;
-	ReleaseSysCache(tuple);
-	return owner;
-}
-
 /* Core would wait for an index on each partition, which never comes */
 void
 gi_mark_valid(Oid indexoid)

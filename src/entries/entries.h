@@ -111,7 +111,7 @@ extern void gi_store_create(GiIndex *index);
 extern void gi_store_drop(int32 store);
 /*
  * Drop from a server the tables of ours that no index uses; returns how many.
- * The schema stays, for gi_capture_sweep() to remove.
+ * The schema stays, for gi_sweep_server() to remove.
  */
 extern int gi_store_sweep_server(Oid serverid, Oid roleid);
 /* The position in index->servers of an index partition's server */

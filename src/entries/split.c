@@ -2,7 +2,8 @@
  * split.c
  *	  Moving a key's entries, when the number of its ways changes.
  *
- * Readers carry on, and so do the writers of most other keys: see placement.c.
+ * Readers carry on, and so do the writers of most other keys: see
+ * placement_lock.c.
  */
 #include "postgres.h"
 

@@ -154,8 +154,7 @@ sweep_server(void *arg)
 {
 	const GiLeftover *leftover = arg;
 
-	gi_store_sweep_server(leftover->serverid, leftover->roleid);
-	gi_capture_sweep(leftover->serverid, leftover->roleid);
+	gi_sweep_server(leftover->serverid, leftover->roleid);
 	gi_leftover_forget(leftover->serverid, leftover->roleid);
 }
 

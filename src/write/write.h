@@ -16,11 +16,10 @@
 #include "entries/entries.h"
 
 /*
- * Two SQL-callable trigger functions live here.  gi_capture_row belongs on
- * each local partition, AFTER INSERT OR UPDATE OR DELETE FOR EACH ROW.
- * gi_guard belongs on every other relation of the tree, BEFORE INSERT OR
- * UPDATE OR DELETE OR TRUNCATE FOR EACH STATEMENT: it makes writes fail where
- * the library is not preloaded.  Both must fire ALWAYS.
+ * Two trigger functions live here, which ddl/triggers.c puts in place.
+ * gi_capture_row sees each changed row of a local partition.  gi_guard fires
+ * before each write to any other relation of the tree, and makes it fail where
+ * the library is not preloaded.
  */
 
 extern void gi_write_init(void);
