@@ -44,7 +44,8 @@ gi_api_open_owned(Oid indexoid)
 	return gi_index_get(indexoid, false);
 }
 
-/* A table that has just been dropped is no error: the views take no lock first
+/*
+ * A table that has just been dropped is no error: the views take no lock first
  */
 bool
 gi_api_may_monitor(Oid relid)

@@ -115,8 +115,10 @@ typedef struct GiLogReader GiLogReader;
 /* It decodes only the given columns, and is freed with the memory context */
 extern GiLogReader *gi_log_reader_create(const GiTable *table,
 										 const Bitmapset *attnums);
-/* The record lasts until the next call, its values as the current memory
- * context */
+/*
+ * The record lasts until the next call, its values as the current memory
+ * context
+ */
 extern GiRecord *gi_log_read(GiLogReader *reader, const PGresult *result,
 							 int row, bool images);
 /* The columns of an index's row key */
@@ -132,11 +134,15 @@ extern bool gi_remote_table_exists(GiConn *conn, const GiPartition *partition);
 extern bool gi_log_exists(GiConn *conn, const GiPartition *partition);
 /* The capture's signature as this connection sees it, or NULL */
 extern char *gi_log_signature(GiConn *conn, const GiPartition *partition);
-/* Ask for this transaction's new records, stamping them as applied to the sync
- * indexes */
+/*
+ * Ask for this transaction's new records, stamping them as applied to the sync
+ * indexes
+ */
 extern void gi_log_send_take(GiConn *conn, const GiPartition *partition);
-/* Some of the records above a version that this transaction has taken; none at
- * the end */
+/*
+ * Some of the records above a version that this transaction has taken; none at
+ * the end
+ */
 extern PGresult *gi_log_taken(GiConn *conn, const GiPartition *partition,
 							  int64 after);
 

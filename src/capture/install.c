@@ -194,8 +194,10 @@ send_request(GiConn *conn, const char *request)
 	return result;
 }
 
-/* A writer takes all of a table's records, so they can serve only one
- * partition */
+/*
+ * A writer takes all of a table's records, so they can serve only one
+ * partition
+ */
 static void
 refuse_if_in_use(const GiPartition *partition, Oid relid, const char *source)
 {

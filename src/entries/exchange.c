@@ -103,8 +103,10 @@ calls_of(const GiExchange *exchange, int server)
 			calls = lappend(calls, lfirst(cell));
 	}
 
-	/* A seal that holds after the calls also held when they took their
-	 * snapshots */
+	/*
+	 * A seal that holds after the calls also held when they took their
+	 * snapshots
+	 */
 	if (exchange->sealed)
 		calls = lappend(calls, gi_seal_check(exchange->index, server,
 											 exchange->use == GI_USE_WRITE));

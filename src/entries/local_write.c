@@ -118,8 +118,10 @@ wait_for(TransactionId xid)
 	CHECK_FOR_INTERRUPTS();
 }
 
-/* A command that may touch the tuple in the shelf's slot: not the one that
- * wrote it */
+/*
+ * A command that may touch the tuple in the shelf's slot: not the one that
+ * wrote it
+ */
 static CommandId
 next_command(GiShelf *shelf)
 {

@@ -108,7 +108,8 @@ remote_close(GiStream *stream)
 		gi_link_defer(remote->link, psprintf("CLOSE %s", remote->cursor));
 }
 
-/* Is it a few keys of a unique index?  They need no cursor and no transaction.
+/*
+ * Is it a few keys of a unique index?  They need no cursor and no transaction.
  */
 static bool
 is_small(const GiRequest *request)
@@ -176,8 +177,10 @@ prepare_stream(const GiRequest *request, int partition, GiExchange *exchange)
 	return remote;
 }
 
-/* A stream for each index partition concerned; false if a server is
- * unavailable */
+/*
+ * A stream for each index partition concerned; false if a server is
+ * unavailable
+ */
 bool
 gi_remote_streams(const GiRequest *request, List **streams)
 {

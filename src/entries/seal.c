@@ -258,7 +258,8 @@ gi_remote_create(GiIndex *index)
 	{
 		int server = inspection.server;
 
-		/* Tables of that name are left by a coordinator that went back in time
+		/*
+		 * Tables of that name are left by a coordinator that went back in time
 		 */
 		if (examine(index, server) == FOUND_HELD)
 			ereport(ERROR,

@@ -202,8 +202,10 @@ collect(Pass *pass, const GiEntry *entry, Source source)
 	gi_spool_put(pass->spool, entry, bucket * NUM_SOURCES + source);
 }
 
-/* Reading the entries of one member visits every page, so all are read at
- * once. */
+/*
+ * Reading the entries of one member visits every page, so all are read at
+ * once.
+ */
 static GiCursor *
 open_entries(const Pass *pass, Snapshot snapshot)
 {

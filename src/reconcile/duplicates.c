@@ -53,7 +53,8 @@ gi_clashes_begin(GiIndex *index, bool probe, GiClashHandler handler, void *arg)
 	return finder;
 }
 
-/* Returns whether the entry was added, being of a row that is new to the group
+/*
+ * Returns whether the entry was added, being of a row that is new to the group
  */
 static bool
 join_group(const GiIndex *index, List *group, const GiEntry *entry)

@@ -31,7 +31,8 @@ extern void gi_build(GiIndex *index, List *members, bool missing_ok);
  */
 extern void gi_rebuild_member(Oid indexoid, int32 id, bool strict);
 
-/* Compare and repair a whole index, throttled; call it outside any transaction
+/*
+ * Compare and repair a whole index, throttled; call it outside any transaction
  */
 extern void gi_reconcile_in_background(Oid indexoid);
 

@@ -143,8 +143,10 @@ report_duplicates(const Repair *repair, const GiLook *look, List *conflicts)
 		 errhint("global_index.verify() lists the rows.")));
 }
 
-/* Could this transaction have written the entry, for a row that conn cannot
- * see? */
+/*
+ * Could this transaction have written the entry, for a row that conn cannot
+ * see?
+ */
 static bool
 may_be_own(const Repair *repair, const GiEntry *entry)
 {
@@ -153,8 +155,10 @@ may_be_own(const Repair *repair, const GiEntry *entry)
 			TransactionIdIsCurrentTransactionId(entry->xmin));
 }
 
-/* Remove what an addition would not replace.  Returns false to try again
- * later. */
+/*
+ * Remove what an addition would not replace.  Returns false to try again
+ * later.
+ */
 static bool
 remove_strays(const Repair *repair, GiStore *store, const GiRowState *state)
 {

@@ -57,8 +57,10 @@ same_entries(List *a, List *b)
 	return list_length(a) == list_length(b);
 }
 
-/* Mark the differing rows whose records wait in the log, or whose entries have
- * changed */
+/*
+ * Mark the differing rows whose records wait in the log, or whose entries have
+ * changed
+ */
 static void
 excuse_writes(GiLook *look, GiStore *store)
 {

@@ -218,7 +218,8 @@ gi_connect_start(Oid serverid, Oid roleid, bool *needs_password)
 							  needs_password);
 }
 
-/* Start another connection like this one, without the catalog; NULL on failure
+/*
+ * Start another connection like this one, without the catalog; NULL on failure
  */
 PGconn *
 gi_connect_again(PGconn *pg)

@@ -141,8 +141,10 @@ readable_soon(PGconn *pg)
 	return ready > 0;
 }
 
-/* Send what libpq has buffered.  The server may have to be read from
- * meanwhile. */
+/*
+ * Send what libpq has buffered.  The server may have to be read from
+ * meanwhile.
+ */
 static void
 flush_output(GiConn *conn)
 {
@@ -403,8 +405,10 @@ gi_remote_error(GiConn *conn, const PGresult *result)
 		message = conn->pg ? pchomp(PQerrorMessage(conn->pg)) :
 							 _("An earlier error closed the connection.");
 
-	/* A remote shutdown's own code would tell the client that we are going
-	 * away. */
+	/*
+	 * A remote shutdown's own code would tell the client that we are going
+	 * away.
+	 */
 	if (is_fatal(conn, result))
 		ereport(ERROR, (errcode(ERRCODE_CONNECTION_FAILURE),
 						errmsg("lost the connection to server \"%s\"",

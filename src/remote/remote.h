@@ -148,8 +148,10 @@ extern const char **gi_append_row_filter(StringInfo sql,
 typedef struct GiDecoder GiDecoder;
 
 extern GiDecoder *gi_decoder_create(TupleDesc desc, const Bitmapset *attnums);
-/* The slot gets a virtual tuple in the current memory context; other columns
- * are null */
+/*
+ * The slot gets a virtual tuple in the current memory context; other columns
+ * are null
+ */
 extern void gi_decoder_store(GiDecoder *decoder, const PGresult *result,
 							 int row, TupleTableSlot *slot);
 

@@ -303,7 +303,8 @@ collect(GiProbe *probe)
 		if (gives_way(probe, first))
 			return TOO_MANY;
 
-		/* Only a batch that is likely to be the last can do without a snapshot
+		/*
+		 * Only a batch that is likely to be the last can do without a snapshot
 		 */
 		own_connection = first && bms_is_empty(scan->direct) &&
 						 (probe->cursor == NULL ||

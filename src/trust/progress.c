@@ -180,8 +180,10 @@ visible_watermark(const GiSlot *slot, const GiMember *member,
 		const GiWatermark *mark =
 			&slot->watermarks[(slot->nwatermarks - age) % GI_NUM_WATERMARKS];
 
-		/* An ID that is old enough to have wrapped around passes the last
-		 * test. */
+		/*
+		 * An ID that is old enough to have wrapped around passes the last
+		 * test.
+		 */
 		if (snapshot == NULL || !XidInMVCCSnapshot(mark->xid, snapshot) ||
 			mark->recorded < gi_trust_horizon())
 			return mark->as_of;

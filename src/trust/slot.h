@@ -100,8 +100,10 @@ extern int *gi_slotless_committers;
 extern GiSlotKey gi_slot_key(const GiMember *member);
 extern int64 gi_stage_of(const GiMember *member);
 
-/* With the lock held; exclusively to enter.  NULL if there is none, or no
- * room. */
+/*
+ * With the lock held; exclusively to enter.  NULL if there is none, or no
+ * room.
+ */
 extern GiSlot *gi_slot_find(const GiSlotKey *key);
 extern GiSlot *gi_slot_enter(const GiSlotKey *key);
 extern bool gi_slots_are_full(void);

@@ -65,8 +65,10 @@ typedef enum GiCounter
 
 extern void gi_trust_init(void);
 
-/* The coordinator's clock, made never to repeat or go back.  A token is one
- * reading. */
+/*
+ * The coordinator's clock, made never to repeat or go back.  A token is one
+ * reading.
+ */
 extern TimestampTz gi_clock(void);
 /* Random, and new whenever shared memory is: transaction IDs may then repeat */
 extern int64 gi_run(void);
@@ -84,8 +86,10 @@ extern GiDistrust gi_trust_check(const GiMember *member, const GiKeySet *keys,
 extern GiDistrust gi_trust_check_claim(const GiMember *member,
 									   const GiKeySet *keys,
 									   TimestampTz since);
-/* The newest watermark that holds for a snapshot, or for the latest if it is
- * NULL */
+/*
+ * The newest watermark that holds for a snapshot, or for the latest if it is
+ * NULL
+ */
 extern TimestampTz gi_trust_watermark(const GiMember *member,
 									  Snapshot snapshot);
 extern void gi_trust_status(const GiMember *member, Snapshot snapshot,

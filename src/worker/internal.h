@@ -38,8 +38,10 @@ extern ErrorData *gi_survive(void (*function)(void *), void *arg);
 /* The same for a function that is given a transaction */
 extern ErrorData *gi_transact(void (*function)(void *), void *arg);
 
-/* Show an error as last_error, or none if it is NULL; returns whether it is
- * new */
+/*
+ * Show an error as last_error, or none if it is NULL; returns whether it is
+ * new
+ */
 extern bool gi_show_error(const GiMember *member, const ErrorData *error);
 extern void gi_log_error(const ErrorData *error, const char *activity);
 

@@ -13,8 +13,10 @@
 extern void gi_statement_init(void);
 /* Is one of them writing the table? */
 extern bool gi_statement_writes_table(Oid root);
-/* Has one changed the partition, in a way that a read with this snapshot could
- * see? */
+/*
+ * Has one changed the partition, in a way that a read with this snapshot could
+ * see?
+ */
 extern bool gi_statement_changed(const GiPartition *partition,
 								 Snapshot snapshot);
 /* The (sub)transaction at this nesting level has ended */
@@ -22,8 +24,10 @@ extern void gi_statement_end_level(int level, bool committed);
 
 /* foreign.c: foreign partitions that may have records to take */
 
-/* "updated" is as from ExecGetAllUpdatedCols(); it is NULL unless for an
- * UPDATE */
+/*
+ * "updated" is as from ExecGetAllUpdatedCols(); it is NULL unless for an
+ * UPDATE
+ */
 extern void gi_foreign_note(const GiTable *table, Oid relid, Oid roleid,
 							bool inserts, const Bitmapset *updated);
 extern bool gi_foreign_is_pending(Oid relid);

@@ -302,7 +302,8 @@ gi_statement_changed(const GiPartition *partition, Snapshot snapshot)
 		if (estate == NULL && is_locked_for_writing(partition->relid))
 			return true;
 
-		/* A statement does not see its own local rows, but a shard shows them.
+		/*
+		 * A statement does not see its own local rows, but a shard shows them.
 		 */
 		if (estate != NULL &&
 			(partition->is_foreign ||

@@ -49,8 +49,10 @@ extern int gi_write_timeout(const GiIndex *index);
 
 /* If false, nothing is pending */
 extern bool gi_write_has_begun(void);
-/* Has this transaction written to the partition in a way that a read of the
- * entries would miss? */
+/*
+ * Has this transaction written to the partition in a way that a read of the
+ * entries would miss?
+ */
 extern bool gi_write_is_pending(const GiMember *member, Snapshot snapshot);
 /* When this session last committed a write to the partition, or DT_NOBEGIN */
 extern TimestampTz gi_write_last_commit(const GiPartition *partition);
