@@ -100,6 +100,5 @@ gi_store_split(GiIndex *index, GiSplit *split)
 		after.seals = before->seals;
 	}
 	move_entries(before, &after, split);
-	gi_test_point("split_moved");
 	return after.splits;
 }
