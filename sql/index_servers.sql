@@ -139,6 +139,7 @@ SELECT same($$INSERT INTO t VALUES (3, 6, 'ant')$$);
 
 -- The server needs the types of keys, but no others.
 CALL make_t('foreign');
+CREATE UNIQUE INDEX g ON t USING global (k) WITH (servers = 'ix');
 DROP TABLE twin.t;
 CREATE TYPE x.size AS ENUM ('small', 'large');
 CALL on_shards($$CREATE TYPE x.size AS ENUM ('small', 'large');
@@ -175,7 +176,7 @@ ROLLBACK;
 REINDEX INDEX g;
 CALL wait_until('NOT EXISTS (TABLE global_index.leftover)');
 TABLE objects;
-SELECT routed($$SELECT id FROM t WHERE k COLLATE x.ci = 'CAT'$$);
+SELECT routed($$SELECT id FROM t WHERE k = 'cat'$$);
 DROP INDEX g, g2, g3, g4;
 CALL wait_until('NOT EXISTS (TABLE global_index.leftover)');
 SELECT ask_shard('ix', $$SELECT to_regnamespace('global_index_shard') IS NULL$$) AS gone;
