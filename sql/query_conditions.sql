@@ -70,6 +70,9 @@ SELECT try($$SELECT count(*) FROM t WHERE n = 20$$);
 SELECT try($$SELECT id FROM t WHERE n >= 20 AND id % 2 = 0$$);
 SELECT try($$SELECT id FROM t WHERE n = 20 AND id IN (SELECT generate_series(1, 3)) IS TRUE$$);
 
+-- An entry is not put to a test that an earlier condition would have spared it
+SELECT try($$SELECT id FROM t WHERE n = 20 AND note = 'b' AND 10 / (5 - id) > 0$$);
+
 -- Expressions and predicates
 SELECT same('DROP INDEX by_k, by_n');
 SELECT same('CREATE INDEX by_upper ON t USING global (upper(k)) INCLUDE (n) WHERE live');

@@ -107,7 +107,9 @@ can_push(const RelOptInfo *rel, RestrictInfo *clause)
 
 /*
  * Find which of the conditions an entry has to pass for its row to qualify.
- * Returns false if there are others, which need the row.
+ * Returns false if there are others, which need the row.  Those may guard
+ * later ones, as in "kind = 'number' AND k::int > 5", so only a condition that
+ * cannot fail gets ahead of them.
  */
 static bool
 entries_decide(const RelOptInfo *rel, const GiIndex *index, List *clauses,
@@ -130,7 +132,7 @@ entries_decide(const RelOptInfo *rel, const GiIndex *index, List *clauses,
 		if (needs_base_row(expr, &coverage) ||
 			contain_volatile_functions((Node *) clause))
 			decisive = false;
-		else
+		else if (decisive || !contain_leaked_vars(expr))
 			*positions = lappend_int(*positions, foreach_current_index(cell));
 	}
 	return decisive;
