@@ -71,6 +71,14 @@ UPDATE t SET note = 'changed' WHERE s = 3;
 SELECT note FROM t WHERE k = 'cat';
 ROLLBACK;
 
+-- A statement does not
+BEGIN;
+SELECT same($$INSERT INTO t (s, id, n) SELECT 3, i, m FROM (VALUES (-1, 88), (-2, 88)) v (i, m)
+			  WHERE NOT EXISTS (SELECT FROM t WHERE n = m)$$);
+SELECT same($$INSERT INTO t (s, id, n, note) SELECT s, id + i, n, note
+			  FROM (VALUES (20000, 30), (40000, 30)) v (i, m) JOIN t ON n = m$$);
+ROLLBACK;
+
 -- Without statistics a query is routed, and gives way if it finds many entries
 SELECT effort('SELECT note FROM t WHERE n = 0');
 SELECT try('SELECT note FROM t WHERE n = 0');

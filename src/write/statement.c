@@ -303,11 +303,10 @@ gi_statement_changed(const GiPartition *partition, Snapshot snapshot)
 			return true;
 
 		/*
-		 * A statement does not see its own local rows, but a shard shows them.
+		 * A statement must not see its own rows.  The entries do not have them
+		 * yet, while a shard that was asked directly would show them.
 		 */
-		if (estate != NULL &&
-			(partition->is_foreign ||
-			 snapshot->curcid > estate->es_output_cid) &&
+		if (estate != NULL && snapshot->curcid > estate->es_output_cid &&
 			(has_relation(estate->es_opened_result_relations,
 						  partition->relid) ||
 			 has_relation(estate->es_tuple_routing_result_relations,
