@@ -66,6 +66,9 @@ sub detach
 		my ($name) = @_;
 		$db->run("ALTER TABLE listing ATTACH PARTITION $name FOR VALUES FROM ($ids{$name}[0]) TO ($ids{$name}[1])");
 		$db->settle;
+
+		# The first flush after a large load would time the disk's recovery from it.
+		$db->run("COMMENT ON FOREIGN TABLE $name IS 'attached $_'") for 1 .. 3;
 		return $db->timed("ALTER TABLE listing DETACH PARTITION $name");
 	};
 	my $seconds = compare_tasks(3, small => sub { $detach->('small') }, big => sub { $detach->('big') });
