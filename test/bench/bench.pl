@@ -34,7 +34,7 @@ my %sections = (@usual, @optional);
 my @names = pairkeys @usual, @optional;
 
 my %options = (rows => 1_000_000, pace => 1);
-GetOptions(\%options, qw(rows=i pace=f folder=s check)) or exit 2;
+GetOptions(\%options, qw(rows=i pace=f folder=s publish check)) or exit 2;
 die "ROWS must be from 2048 to 100000000\n" if $options{rows} < 2048 || $options{rows} > 1e8;
 die "PACE must be above 0\n" if $options{pace} <= 0;
 
@@ -46,9 +46,10 @@ STDOUT->autoflush(1);
 $SIG{INT} = $SIG{TERM} = $SIG{HUP} = sub { exit 130 };
 
 my $db = Bench::Database->new(%options);
-my $report = Bench::Report->new;
+my $report = Bench::Report->new($db->describe);
 my $failures = 0;
 
+$report->resume('docs/performance.md') if $options{publish};
 for my $name (@wanted)
 {
 	my $started = time;
@@ -63,5 +64,5 @@ for my $name (@wanted)
 	$db->drop_tables;
 	printf "   (%d s)\n", time - $started;
 }
-$report->save($options{folder}, $db->describe);
+$report->save($options{folder});
 exit($failures ? 1 : 0);

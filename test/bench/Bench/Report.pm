@@ -4,13 +4,36 @@ package Bench::Report;
 use strict;
 use warnings FATAL => 'all';
 
-use List::Util qw(max min);
+use Bench::Database;
+use List::Util qw(first max min pairs);
 use POSIX qw(ceil floor log10);
+
+# Each table's name and headings.  A row is a list of cells, named by its first.
+my @tables = (
+	ratios => [ 'Work', 'Time', 'Baseline', 'Time', 'Ratio', 'At most', 'Met' ],
+	loads => [ 'With 8 clients', 'Throughput', 'Of the baseline', '99th percentile' ],
+	figures => [ 'Figure', 'Measured', 'At most', 'Met' ]);
 
 sub new
 {
-	my ($class) = @_;
-	return bless { ratios => [], loads => [], figures => [] }, $class;
+	my ($class, $description) = @_;
+	return bless { description => $description, ratios => [], loads => [], figures => [] }, $class;
+}
+
+# Starts from the rows of a published page, if they are of the same set-up.
+sub resume
+{
+	my ($self, $page) = @_;
+	my ($results) = join('', Bench::Database::lines_of($page))
+	  =~ /^<!-- results -->\n\Q$self->{description}\E\n(.*)^<!-- end of results -->$/ms
+	  or return;
+
+	for my $table (pairs @tables)
+	{
+		my ($rows) = $results =~ /^\| \Q${\ $table->value->[0]}\E \|.*\n.*\n((?:\|.*\n)+)/m or next;
+		$self->{ $table->key } = [ map { [/\| (.*?) (?=\|)/g] } split /\n/, $rows ];
+	}
+	return;
 }
 
 # Three significant digits, with no exponent.
@@ -34,9 +57,10 @@ sub _verdict
 
 sub _add
 {
-	my ($self, $table, $cells, %more) = @_;
+	my ($self, $table, $cells) = @_;
+	my $rows = $self->{$table};
 
-	push @{ $self->{$table} }, { cells => $cells, %more };
+	$rows->[ (first { $rows->[$_][0] eq $cells->[0] } keys @$rows) // @$rows ] = $cells;
 	printf "   %-62s %s\n", $cells->[0], join '  ', grep { length } @$cells[ 1 .. $#$cells ];
 	return;
 }
@@ -50,9 +74,7 @@ sub ratio
 	$self->_add(
 		ratios => [
 			$work->[0], _duration($work->[1]), $against->[0], _duration($against->[1]),
-			_number($ratio), $target // '', _verdict($ratio, $target) ],
-		ratio => $ratio,
-		target => $target);
+			_number($ratio), $target // '', _verdict($ratio, $target) ]);
 	return;
 }
 
@@ -83,7 +105,7 @@ sub _table
 
 	return '' unless @$rows;
 	return join '', "\n", map { '| ' . join(' | ', @$_) . " |\n" } \@headings,
-	  [ ('---') x @headings ], map { $_->{cells} } @$rows;
+	  [ ('---') x @headings ], @$rows;
 }
 
 # A bar for each ratio, from 1 on a logarithmic scale, and a tick at its target.
@@ -91,7 +113,7 @@ sub _chart
 {
 	my ($self) = @_;
 	my @rows = @{ $self->{ratios} };
-	my @logs = map { log10($_) } 0.5, 2, map { ($_->{ratio}, $_->{target} // ()) } @rows;
+	my @logs = map { log10($_) } 0.5, 2, grep { length } map { @$_[ 4, 5 ] } @rows;
 	my ($low, $high) = (floor(min @logs), ceil(max @logs));
 	my ($top, $step, $width) = (64, 20, 980);
 	my $bottom = $top + $step * @rows;
@@ -112,30 +134,28 @@ sub _chart
 	}
 	for my $i (0 .. $#rows)
 	{
-		my ($cells, $ratio, $target) = @{ $rows[$i] }{qw(cells ratio target)};
+		my ($work, undef, $baseline, undef, $ratio, $target, $met) = @{ $rows[$i] };
 		my $y = $top + $step * $i + $step / 2;
-		my $colour = !defined $target ? '#999' : $ratio <= $target ? '#36c' : '#e70';
+		my $colour = $met eq '' ? '#999' : $met eq 'yes' ? '#36c' : '#e70';
 
 		$svg .= sprintf qq{<text x="580" y="%d" text-anchor="end">%s <tspan fill="#777">/ %s</tspan></text>\n},
-		  $y + 4, map { tr/`//dr } @$cells[ 0, 2 ];
+		  $y + 4, map { tr/`//dr } $work, $baseline;
 		$svg .= sprintf qq{<path d="M%s %d H%s" stroke="%s" stroke-width="12"/>\n},
 		  $x->(1), $y, $x->($ratio), $colour;
 		$svg .= sprintf qq{<path d="M%s %d v16" stroke="black" stroke-width="2"/>\n}, $x->($target), $y - 8
-		  if defined $target;
-		$svg .= sprintf qq{<text x="%d" y="%d" text-anchor="end">%s</text>\n}, $width - 10, $y + 4, $cells->[4];
+		  if length $target;
+		$svg .= sprintf qq{<text x="%d" y="%d" text-anchor="end">%s</text>\n}, $width - 10, $y + 4, $ratio;
 	}
 	return "$svg</svg>\n";
 }
 
 sub save
 {
-	my ($self, $folder, $description) = @_;
+	my ($self, $folder) = @_;
 	my %files = (
 		'performance.svg' => $self->_chart,
-		'results.md' => "$description\n\n![Each time as a multiple of its baseline](performance.svg)\n"
-		  . _table($self->{ratios}, 'Work', 'Time', 'Baseline', 'Time', 'Ratio', 'At most', 'Met')
-		  . _table($self->{loads}, 'With 8 clients', 'Throughput', 'Of the baseline', '99th percentile')
-		  . _table($self->{figures}, 'Figure', 'Measured', 'At most', 'Met'));
+		'results.md' => "$self->{description}\n\n![Each time as a multiple of its baseline](performance.svg)\n"
+		  . join '', map { _table($self->{ $_->key }, @{ $_->value }) } pairs @tables);
 
 	for my $name (keys %files)
 	{
