@@ -31,7 +31,7 @@ typedef struct Failure
 
 typedef struct Event
 {
-	GiLink *link;
+	GiWire *wire;
 	bool answered;
 	GiProgress progress;
 } Event;
@@ -67,8 +67,8 @@ feed_for(const GiPartition *partition)
 	{
 		feed = lfirst(cell);
 		if (feed->relid == partition->relid && feed->root == table->relid &&
-			feed->link->serverid == partition->serverid &&
-			feed->link->roleid == table->owner)
+			feed->wire->serverid == partition->serverid &&
+			feed->wire->roleid == table->owner)
 			return feed;
 	}
 
@@ -79,7 +79,7 @@ feed_for(const GiPartition *partition)
 					 .patience = MIN_PATIENCE,
 					 .shows_error = true,
 					 .confirmed_batches = -1};
-	feed->link = gi_link_acquire(partition->serverid, table->owner);
+	feed->wire = gi_wire_acquire(partition->serverid, table->owner);
 	feed->context = AllocSetContextCreate(
 		TopMemoryContext, "global_index feed", ALLOCSET_SMALL_SIZES);
 	feeds = lappend(feeds, feed);
@@ -124,9 +124,9 @@ gi_feeds_sweep(void)
 			feed->listed = false;
 			continue;
 		}
-		if (feed->link->feed == feed)
-			gi_link_close(feed->link);
-		gi_link_release(feed->link);
+		if (feed->wire->feed == feed)
+			gi_wire_close(feed->wire);
+		gi_wire_release(feed->wire);
 		MemoryContextDelete(feed->context);
 		feeds = foreach_delete_current(feeds, cell);
 		pfree(feed);
@@ -166,7 +166,6 @@ static void
 schedule(GiFeed *feed, GiProgress progress)
 {
 	int64 interval = (int64) feed->interval * 1000;
-	TimestampTz now = GetCurrentTimestamp();
 
 	if (progress == GI_CAUGHT_UP)
 		feed->delay = 0;
@@ -177,8 +176,16 @@ schedule(GiFeed *feed, GiProgress progress)
 	else if (progress == GI_HELD_UP)
 		back_off(feed, feed->interval);
 	else
-		/* Feeds are due together, so that an idle worker wakes seldom. */
-		feed->due = now - now % interval + interval;
+	{
+		/*
+		 * Feeds are due together, so that an idle worker wakes seldom.  A
+		 * watermark is as old as its pass, so one that ran past a turn does
+		 * not wait for the next.
+		 */
+		TimestampTz start = Min(feed->pass.start, GetCurrentTimestamp());
+
+		feed->due = start - start % interval + interval;
+	}
 }
 
 static void
@@ -216,20 +223,20 @@ fail(GiFeed *feed, const ErrorData *error)
 
 /* An error is the feed's alone if it has left the connection fit for use */
 static void
-fail_link(GiLink *link, GiFeed *culprit, const ErrorData *error)
+fail_wire(GiWire *wire, GiFeed *culprit, const ErrorData *error)
 {
 	ListCell *cell;
 
-	if (culprit != NULL && link->state == GI_LINK_IDLE &&
-		PQtransactionStatus(link->conn.pg) == PQTRANS_IDLE)
+	if (culprit != NULL && wire->state == GI_WIRE_IDLE &&
+		PQtransactionStatus(wire->conn.pg) == PQTRANS_IDLE)
 	{
 		fail(culprit, error);
 		return;
 	}
 
-	gi_link_close(link);
+	gi_wire_close(wire);
 	foreach (cell, feeds)
-		if (((GiFeed *) lfirst(cell))->link == link)
+		if (((GiFeed *) lfirst(cell))->wire == wire)
 			fail(lfirst(cell), error);
 }
 
@@ -265,14 +272,14 @@ begin_pass(GiFeed *feed, const GiPartition *partition)
  * that we saw when we read the rows.  So their records are applied again.
  */
 static void
-reconnect(GiLink *link)
+reconnect(GiWire *wire)
 {
 	ListCell *cell;
 
 	foreach (cell, feeds)
-		if (((GiFeed *) lfirst(cell))->link == link)
+		if (((GiFeed *) lfirst(cell))->wire == wire)
 			gi_feed_forget_acknowledgement(lfirst(cell));
-	gi_link_connect(link);
+	gi_wire_connect(wire);
 }
 
 /*
@@ -295,19 +302,19 @@ static void
 send_poll(void *arg)
 {
 	GiFeed *feed = arg;
-	GiLink *link = feed->link;
+	GiWire *wire = feed->wire;
 	const GiPartition *partition = gi_feed_open(feed);
 	char *fingerprint;
 
-	gi_links_close_outdated();
+	gi_wires_close_outdated();
 	if (partition == NULL)
 	{
 		back_off(feed, feed->interval);
 		return;
 	}
-	if (link->state == GI_LINK_DOWN)
+	if (wire->state == GI_WIRE_DOWN)
 	{
-		reconnect(link);
+		reconnect(wire);
 		return;
 	}
 
@@ -335,17 +342,17 @@ send_poll(void *arg)
 		gi_test_point("worker_before_ack");
 	}
 
-	link->conn.timeout = feed->patience;
-	gi_poll_send(&link->conn, partition, &feed->request);
-	gi_link_expect(link, feed);
+	wire->conn.timeout = feed->patience;
+	gi_poll_send(&wire->conn, partition, &feed->request);
+	gi_wire_expect(wire, feed);
 	feed->due = DT_NOEND;
 }
 
 static bool
 can_send(const GiFeed *feed)
 {
-	return feed->link->state == GI_LINK_IDLE ||
-		   feed->link->state == GI_LINK_DOWN;
+	return feed->wire->state == GI_WIRE_IDLE ||
+		   feed->wire->state == GI_WIRE_DOWN;
 }
 
 /* Returns when the next poll is due, of those that could be sent */
@@ -362,18 +369,18 @@ send_polls(void)
 		GiFeed *feed = lfirst(cell);
 		ErrorData *error;
 
-		/* Its link may have been closed under a poll. */
-		if (feed->due == DT_NOEND && feed->link->feed != feed)
+		/* Its wire may have been closed under a poll. */
+		if (feed->due == DT_NOEND && feed->wire->feed != feed)
 			feed->due = DT_NOBEGIN;
 		if (feed->due > now || !can_send(feed))
 			continue;
 		if ((error = gi_transact(send_poll, feed)) != NULL)
-			fail_link(feed->link, feed, error);
-		if (feed->link->feed == feed && feed->link->nfeeds > 1)
+			fail_wire(feed->wire, feed, error);
+		if (feed->wire->feed == feed && feed->wire->nfeeds > 1)
 			sent = lappend(sent, feed);
 	}
 
-	/* Feeds that share a link take turns. */
+	/* Feeds that share a wire take turns. */
 	foreach (cell, sent)
 		feeds = lappend(list_delete_ptr(feeds, lfirst(cell)), lfirst(cell));
 
@@ -388,38 +395,38 @@ handle_event(void *arg)
 {
 	Event *event = arg;
 
-	event->answered = gi_link_proceed(event->link);
+	event->answered = gi_wire_proceed(event->wire);
 	if (event->answered)
 		event->progress =
-			gi_feed_reply(event->link->feed, event->link->result);
+			gi_feed_reply(event->wire->feed, event->wire->result);
 }
 
 static void
-serve(GiLink *link)
+serve(GiWire *wire)
 {
-	Event event = {.link = link};
-	GiFeed *feed = link->feed;
-	bool was_idle = link->state == GI_LINK_IDLE;
+	Event event = {.wire = wire};
+	GiFeed *feed = wire->feed;
+	bool was_idle = wire->state == GI_WIRE_IDLE;
 	ErrorData *error = gi_survive(handle_event, &event);
 
 	if (event.answered)
 	{
-		PQclear(link->result);
-		link->result = NULL;
-		link->feed = NULL;
+		PQclear(wire->result);
+		wire->result = NULL;
+		wire->feed = NULL;
 		feed->heard = true;
 
 		/* The shard may be slow rather than frozen. */
-		if (PQtransactionStatus(link->conn.pg) == PQTRANS_ACTIVE)
+		if (PQtransactionStatus(wire->conn.pg) == PQTRANS_ACTIVE)
 			feed->patience = Min(2 * feed->patience, 60 * MIN_PATIENCE);
 		else if (event.progress == GI_CAUGHT_UP)
 			feed->patience = Max(feed->patience / 10 * 9, MIN_PATIENCE);
 	}
 
 	if (error != NULL && was_idle)
-		gi_link_close(link);
+		gi_wire_close(wire);
 	else if (error != NULL)
-		fail_link(link, feed, error);
+		fail_wire(wire, feed, error);
 	else if (event.answered)
 		schedule(feed, event.progress);
 }
@@ -432,7 +439,7 @@ gi_feeds_run(TimestampTz until)
 	TimestampTz next = send_polls();
 	ListCell *cell;
 
-	foreach (cell, gi_links_wait(Min(next, until)))
+	foreach (cell, gi_wires_wait(Min(next, until)))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
 

@@ -45,26 +45,26 @@ extern ErrorData *gi_transact(void (*function)(void *), void *arg);
 extern bool gi_show_error(const GiMember *member, const ErrorData *error);
 extern void gi_log_error(const ErrorData *error, const char *activity);
 
-/* link.c: connections that never make the worker wait */
+/* wire.c: connections that never make the worker wait */
 
-typedef enum GiLinkState
+typedef enum GiWireState
 {
-	GI_LINK_DOWN,
-	GI_LINK_CONNECTING,
-	GI_LINK_CONFIGURING,
-	GI_LINK_IDLE,
-	GI_LINK_BUSY
-} GiLinkState;
+	GI_WIRE_DOWN,
+	GI_WIRE_CONNECTING,
+	GI_WIRE_CONFIGURING,
+	GI_WIRE_IDLE,
+	GI_WIRE_BUSY
+} GiWireState;
 
 typedef struct GiFeed GiFeed;
 
-typedef struct GiLink
+typedef struct GiWire
 {
 	Oid serverid;
 	Oid roleid;
 	GiConn conn;
 	NameData server_name;
-	GiLinkState state;
+	GiWireState state;
 	bool needs_password;
 	bool wants_write;
 	TimestampTz deadline; /* of what it is doing, unless down or idle */
@@ -72,24 +72,24 @@ typedef struct GiLink
 	GiFeed *feed; /* whose poll it is busy with */
 	PGresult *result;
 	int nfeeds;
-} GiLink;
+} GiWire;
 
-extern GiLink *gi_link_acquire(Oid serverid, Oid roleid);
-extern void gi_link_release(GiLink *link);
-extern void gi_link_close(GiLink *link);
-/* Close all links if a server or a user mapping has changed */
-extern void gi_links_close_outdated(void);
+extern GiWire *gi_wire_acquire(Oid serverid, Oid roleid);
+extern void gi_wire_release(GiWire *wire);
+extern void gi_wire_close(GiWire *wire);
+/* Close all wires if a server or a user mapping has changed */
+extern void gi_wires_close_outdated(void);
 /* Needs a transaction */
-extern void gi_link_connect(GiLink *link);
+extern void gi_wire_connect(GiWire *wire);
 /* A feed has sent a command */
-extern void gi_link_expect(GiLink *link, GiFeed *feed);
-/* The links that have something to do by then, or as soon as the latch is set */
-extern List *gi_links_wait(TimestampTz until);
+extern void gi_wire_expect(GiWire *wire, GiFeed *feed);
+/* The wires that have something to do by then, or as soon as the latch is set */
+extern List *gi_wires_wait(TimestampTz until);
 /*
- * Do it, raising any failure as an error.  Returns true if link->result then
- * holds the answer to link->feed, which may be an error too.
+ * Do it, raising any failure as an error.  Returns true if wire->result then
+ * holds the answer to wire->feed, which may be an error too.
  */
-extern bool gi_link_proceed(GiLink *link);
+extern bool gi_wire_proceed(GiWire *wire);
 
 /* feed.c: following one foreign partition's log */
 
@@ -107,7 +107,7 @@ struct GiFeed
 {
 	Oid root;
 	Oid relid;
-	GiLink *link;
+	GiWire *wire;
 	MemoryContext context;
 	bool listed; /* by the last look at the catalog */
 

@@ -40,7 +40,7 @@ gi_feed_open(const GiFeed *feed)
 	GiPartition *partition =
 		table ? gi_partition_get(table, feed->relid) : NULL;
 
-	return partition != NULL && partition->serverid == feed->link->serverid ?
+	return partition != NULL && partition->serverid == feed->wire->serverid ?
 			   partition :
 			   NULL;
 }
@@ -195,7 +195,7 @@ yield_to_owner(GiFeed *feed, const GiPartition *partition,
 	if (ownership == GI_OWNER_LAPSED)
 	{
 		if (!hold_members(feed) ||
-			gi_capture_adjust(&feed->link->conn, partition,
+			gi_capture_adjust(&feed->wire->conn, partition,
 							  GI_INSTALL_EXTEND) != GI_INSTALLED)
 			return GI_HELD_UP;
 		ereport(
@@ -261,7 +261,7 @@ adjust_capture(void *arg)
 {
 	const GiPage *page = arg;
 
-	gi_capture_adjust(&page->feed->link->conn, page->partition,
+	gi_capture_adjust(&page->feed->wire->conn, page->partition,
 					  GI_INSTALL_EXACT);
 }
 
@@ -284,7 +284,7 @@ adjust_if_needed(GiPage *page)
 		return;
 	feed->next_adjustment =
 		TimestampTzPlusMilliseconds(now, ADJUSTMENT_INTERVAL);
-	if (PQtransactionStatus(feed->link->conn.pg) != PQTRANS_IDLE)
+	if (PQtransactionStatus(feed->wire->conn.pg) != PQTRANS_IDLE)
 		ReThrowError(error);
 	if (gi_show_error(linitial(page->members), error))
 		gi_log_error(error,
@@ -359,7 +359,7 @@ first_step(void *arg)
 	else if (capture_is_gone(page->result))
 		reply->poll.ownership = GI_OWNER_US;
 	else
-		gi_remote_error(&feed->link->conn, page->result);
+		gi_remote_error(&feed->wire->conn, page->result);
 	gi_feed_forget_acknowledgement(feed);
 
 	page->partition = reopen(feed);
