@@ -172,3 +172,14 @@ gi_test_point(const char *name)
 		}
 	}
 }
+
+char *
+gi_digest(const char *string)
+{
+	bytea *hash = DatumGetByteaPP(
+		DirectFunctionCall1(sha256_bytea, CStringGetTextDatum(string)));
+	char *hex = palloc0(2 * VARSIZE_ANY_EXHDR(hash) + 1);
+
+	hex_encode(VARDATA_ANY(hash), VARSIZE_ANY_EXHDR(hash), hex);
+	return hex;
+}

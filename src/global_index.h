@@ -44,6 +44,9 @@ extern void gi_unbecome(const GiSavedRole *saved);
  */
 extern ErrorData *gi_attempt(void (*function)(void *), void *arg);
 
+/* SHA-256, in hexadecimal */
+extern char *gi_digest(const char *string);
+
 /* Sleep for at most this many milliseconds, and check for interrupts */
 extern void gi_sleep(long milliseconds);
 

@@ -138,7 +138,7 @@ make_request(const GiPartition *partition, GiInstallMode mode, Oid evict)
 	initStringInfo(&json);
 	appendStringInfoChar(&json, '{');
 	add_string(&json, "format", FORMAT);
-	add_string(&json, "id", gi_capture_id(partition));
+	add_string(&json, "id", partition->capture_id);
 	add_string(&json, "table", partition->remote_table);
 	add_string(&json, "coordinator", gi_identity()->coordinator);
 	add_string(&json, "owner", gi_identity()->owner);
@@ -152,7 +152,7 @@ make_request(const GiPartition *partition, GiInstallMode mode, Oid evict)
 	add_bool(&json, "passive", gi_capture_is_passive(partition));
 	add_number(&json, "evict", evict);
 	add_number(&json, "lock_class",
-			   gi_capture_lock_class(gi_capture_id(partition)));
+			   gi_capture_lock_class(partition->capture_id));
 	add_number(&json, "lock_timeout", gi_shard_lock_timeout());
 
 	add_string(&json, "schema", gi_remote_schema_sql);

@@ -30,8 +30,6 @@ enum
 
 /* log.c */
 
-/* Ends the names of a capture's objects; it follows from the table's name */
-extern char *gi_capture_id(const GiPartition *partition);
 /* The first key of the capture's advisory locks on the shard */
 extern int32 gi_capture_lock_class(const char *id);
 /* The numbers of the columns that the table's indexes need, as an array */

@@ -21,9 +21,6 @@
 #include "capture/internal.h"
 #include "trust/trust.h"
 
-/* Hexadecimal digits in a capture's id */
-#define ID_LENGTH 16
-
 /* With more records than this waiting, any row counts as pending */
 #define MAX_PENDING 50000
 
@@ -52,15 +49,6 @@ struct GiLogReader
 	bool *isnull;
 };
 
-char *
-gi_capture_id(const GiPartition *partition)
-{
-	char *id = gi_digest(partition->remote_table);
-
-	id[ID_LENGTH] = '\0';
-	return id;
-}
-
 int32
 gi_capture_lock_class(const char *id)
 {
@@ -72,7 +60,7 @@ gi_capture_next_version(const GiPartition *partition)
 {
 	return psprintf("pg_catalog.nextval('" GI_REMOTE_SCHEMA
 					".log_%s_version_seq')",
-					gi_capture_id(partition));
+					partition->capture_id);
 }
 
 char *
@@ -271,7 +259,7 @@ gi_log_exists(GiConn *conn, const GiPartition *partition)
 {
 	return query_value(conn, "SELECT pg_catalog.to_regproc($1)",
 					   psprintf(GI_REMOTE_SCHEMA ".take_%s",
-								gi_capture_id(partition))) != NULL;
+								partition->capture_id)) != NULL;
 }
 
 char *
@@ -279,7 +267,7 @@ gi_log_signature(GiConn *conn, const GiPartition *partition)
 {
 	return query_value(conn,
 					   psprintf("SELECT " GI_REMOTE_SCHEMA ".signature_%s($1)",
-								gi_capture_id(partition)),
+								partition->capture_id),
 					   gi_wanted_numbers(partition->table));
 }
 
@@ -315,13 +303,13 @@ gi_log_send_take(GiConn *conn, const GiPartition *partition)
 	identify_writer(params);
 	params[3] = members.data;
 	params[4] = psprintf("%d", gi_writer_key(GetTopTransactionId()));
-	gi_send(conn,
-			psprintf("SELECT * FROM " GI_REMOTE_SCHEMA
-					 ".take_%1$s($1, $2, $3, $4, $5, "
-					 "nullif(current_setting('" GI_REMOTE_SCHEMA
-					 ".head_%1$s', true), '')::pg_catalog.tid)",
-					 gi_capture_id(partition)),
-			lengthof(params), params);
+	gi_send_recurring(conn,
+					  psprintf("SELECT * FROM " GI_REMOTE_SCHEMA
+							   ".take_%1$s($1, $2, $3, $4, $5, "
+							   "nullif(current_setting('" GI_REMOTE_SCHEMA
+							   ".head_%1$s', true), '')::pg_catalog.tid)",
+							   partition->capture_id),
+					  lengthof(params), params);
 }
 
 PGresult *
@@ -334,7 +322,7 @@ gi_log_taken(GiConn *conn, const GiPartition *partition, int64 after)
 	return gi_query(conn,
 					psprintf("SELECT * FROM " GI_REMOTE_SCHEMA
 							 ".taken_%s($1, $2, $3, $4)",
-							 gi_capture_id(partition)),
+							 partition->capture_id),
 					lengthof(params), params);
 }
 
@@ -358,7 +346,7 @@ gi_log_pending_rows(GiConn *conn, const GiMember *member, bool *everything)
 		psprintf(
 			"SELECT kind, version, layout, old_row, new_row FROM " GI_REMOTE_SCHEMA
 			".log_%s LIMIT %d",
-			gi_capture_id(member->partition), MAX_PENDING),
+			member->partition->capture_id, MAX_PENDING),
 		0, NULL);
 	List *rows = NIL;
 

@@ -36,7 +36,7 @@ char *
 gi_writers_query(const GiPartition *partition)
 {
 	return psprintf(writers_template,
-					gi_capture_lock_class(gi_capture_id(partition)));
+					gi_capture_lock_class(partition->capture_id));
 }
 
 TransactionId

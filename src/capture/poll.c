@@ -32,7 +32,7 @@ gi_poll_send(GiConn *conn, const GiPartition *partition,
 	gi_send(conn,
 			psprintf("SELECT * FROM " GI_REMOTE_SCHEMA
 					 ".poll_%s($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-					 gi_capture_id(partition)),
+					 partition->capture_id),
 			lengthof(params), params);
 }
 

@@ -51,7 +51,8 @@ typedef struct GiPartition
 	bool detaching;	 /* DETACH CONCURRENTLY has begun, here or further up */
 	bool is_foreign; /* the rest is set only if this is true */
 	Oid serverid;
-	char *remote_table;	   /* quoted and qualified */
+	char *remote_table; /* quoted and qualified */
+	char *capture_id;	/* its digest, in the names of the shard's objects */
 	char **remote_columns; /* unquoted, by attribute number - 1 */
 	char *source; /* digest of where the partition points: the server's
 				   * address options, and the remote table's name */

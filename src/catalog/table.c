@@ -27,6 +27,9 @@
 
 #include "catalog/private.h"
 
+/* Hexadecimal digits in a capture's id */
+#define CAPTURE_ID_LENGTH 16
+
 /* The options of a foreign server that say which database it is */
 static const char *const address_options[] = {"service", "host", "hostaddr",
 											  "port", "dbname"};
@@ -184,6 +187,9 @@ load_foreign(GiPartition *partition, MemoryContext context)
 	partition->serverid = server->serverid;
 	partition->remote_table =
 		MemoryContextStrdup(context, quote_qualified_identifier(schema, name));
+	partition->capture_id =
+		MemoryContextStrdup(context, gi_digest(partition->remote_table));
+	partition->capture_id[CAPTURE_ID_LENGTH] = '\0';
 
 	initStringInfo(&address);
 	for (size_t i = 0; i < lengthof(address_options); i++)

@@ -35,6 +35,21 @@ BEGIN
     IF cardinality(additions) = 0 THEN
         RETURN;
     END IF;
+
+    -- Most calls add one entry that nothing is in the way of.
+    IF cardinality(additions) = 1 THEN
+        e := additions[1];
+        INSERT INTO {table} VALUES (e.*) ON CONFLICT DO NOTHING RETURNING 0, xmin INTO item, writer;
+        IF FOUND THEN
+            RETURN NEXT;
+            IF claim THEN
+                RETURN QUERY
+                SELECT 1, t.ctid, t.xmin, t FROM {table} t WHERE {same_key} AND t.rival > 0 FOR UPDATE;
+            END IF;
+            RETURN;
+        END IF;
+    END IF;
+
     WITH added AS (
         INSERT INTO {table} SELECT * FROM unnest(additions) ON CONFLICT DO NOTHING RETURNING xmin)
     SELECT count(*), min(xmin::text)::xid INTO done, writer FROM added;

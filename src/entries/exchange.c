@@ -81,7 +81,7 @@ send_call(GiCall *call)
 		return NULL;
 	}
 
-	name = gi_statement_name(call->link, call->sql);
+	name = gi_statement_name(conn, call->sql);
 	if (name == NULL)
 		name = new_name = gi_statement_new_name();
 	if ((new_name != NULL &&
@@ -176,7 +176,7 @@ receive_call(Leg *leg, GiCall *call, const char *new_name)
 	PGresult *prepared = new_name != NULL ? receive(leg) : NULL;
 
 	if (prepared != NULL)
-		gi_statement_remember(leg->link, call->sql, new_name);
+		gi_statement_remember(leg->link->conn, call->sql, new_name);
 	gi_clear(prepared);
 	call->result = receive(leg);
 }

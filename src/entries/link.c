@@ -28,12 +28,8 @@
 #define ROLLBACK_TIMEOUT 200
 #define SAVEPOINT_TIMEOUT 5000
 
-/*
- * Every query is meant to follow a B-tree, and a plan that was made while a
- * table was small has to do so too.
- */
-static const char *const planner_settings =
-#include "entries/planner.sql.inc"
+static const char *const settings_sql =
+#include "entries/settings.sql.inc"
 	;
 
 static List *links;
@@ -117,8 +113,7 @@ gi_link_get(const GiIndex *index, int server)
 	if (link->wrote)
 		report_lost(link);
 	reset(link);
-	gi_statements_forget(link);
-	gi_command(link->conn, planner_settings);
+	gi_command(link->conn, settings_sql);
 	link->generation = link->conn->generation;
 	return link;
 }
@@ -160,9 +155,9 @@ gi_link_prologue(GiLink *link, GiUse use)
 
 	list_free(link->chores);
 	link->chores = NIL;
-	if (gi_statements_overflow(link))
+	if (gi_statements_overflow(link->conn))
 	{
-		gi_statements_forget(link);
+		gi_statements_forget(link->conn);
 		commands = lappend(commands, "DEALLOCATE ALL");
 	}
 
@@ -218,7 +213,8 @@ gi_store_confirm(void)
 		params[0] = gi_commit_lock_class();
 		params[1] = psprintf("%d", (int32) GetTopTransactionId());
 		link->conn->timeout = gi_remote_timeout;
-		gi_send(link->conn, "SELECT pg_advisory_xact_lock($1, $2)", 2, params);
+		gi_send_recurring(link->conn, "SELECT pg_advisory_xact_lock($1, $2)",
+						  2, params);
 		asked = lappend(asked, link);
 	}
 	foreach (cell, asked)

@@ -24,11 +24,9 @@ typedef struct GiLink
 	GiConn *conn;
 	uint64 generation; /* of the connection that the rest is about */
 	List *levels; /* our nesting level for its transaction and each savepoint */
-	List *chores;	  /* commands to send ahead of the next ones */
-	List *xids;		  /* OID list: its (sub)transactions that wrote entries */
-	uint64 era;		  /* changes whenever cursors may have been closed */
-	List *statements; /* those that are prepared there; they outlive the
-						 transaction */
+	List *chores; /* commands to send ahead of the next ones */
+	List *xids;	  /* OID list: its (sub)transactions that wrote entries */
+	uint64 era;	  /* changes whenever cursors may have been closed */
 	bool wrote;
 	bool confirmed;
 } GiLink;
@@ -40,14 +38,6 @@ extern void gi_link_defer(GiLink *link, const char *command);
 extern void gi_link_note_xid(GiLink *link, TransactionId xid);
 extern void gi_link_drop(GiLink *link);
 extern char *gi_commit_lock_class(void);
-
-/* statements.c: prepared statements */
-extern const char *gi_statement_name(const GiLink *link, const char *sql);
-extern char *gi_statement_new_name(void);
-extern void gi_statement_remember(GiLink *link, const char *sql,
-								  const char *name);
-extern bool gi_statements_overflow(const GiLink *link);
-extern void gi_statements_forget(GiLink *link);
 
 /* exchange.c: commands for several servers, in one round trip to each */
 

@@ -88,14 +88,23 @@ begin_scan(Relation rel, Oid roleid)
 	return state->conn;
 }
 
-/* An address may be used again, so only libpq can tell when a connection ends */
+/*
+ * An address may be used again, so only libpq can tell when a connection ends.
+ * It also shows us postgres_fdw's results: after some errors, that discards
+ * all prepared statements, ours too.
+ */
 static int
 on_event(PGEventId event, void *info, void *arg)
 {
-	if (event == PGEVT_CONNDESTROY)
-	{
-		BorrowedConn *borrowed = arg;
+	BorrowedConn *borrowed = arg;
 
+	if (event == PGEVT_RESULTCREATE &&
+		strcmp(PQcmdStatus(((PGEventResultCreate *) info)->result),
+			   "DEALLOCATE ALL") == 0)
+		gi_statements_forget(&borrowed->conn);
+	else if (event == PGEVT_CONNDESTROY)
+	{
+		gi_statements_forget(&borrowed->conn);
 		borrowed->conn.pg = NULL;
 		borrowed->next_spare = spares;
 		spares = borrowed;

@@ -61,6 +61,8 @@ gi_disconnect(GiConn *conn)
 {
 	PQfinish(conn->pg);
 	conn->pg = NULL;
+	conn->path = GI_PATH_UNKNOWN;
+	gi_statements_forget(conn);
 	conn->nest_level = 0;
 	conn->busy_level = 0;
 }

@@ -9,22 +9,9 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "postmaster/postmaster.h"
-#include "utils/builtins.h"
-#include "utils/fmgrprotos.h"
 #include "utils/memutils.h"
 
 #include "remote/remote.h"
-
-char *
-gi_digest(const char *string)
-{
-	bytea *hash = DatumGetByteaPP(
-		DirectFunctionCall1(sha256_bytea, CStringGetTextDatum(string)));
-	char *hex = palloc0(2 * VARSIZE_ANY_EXHDR(hash) + 1);
-
-	hex_encode(VARDATA_ANY(hash), VARSIZE_ANY_EXHDR(hash), hex);
-	return hex;
-}
 
 /*
  * What tells this server from a base backup of it, and from its own promoted

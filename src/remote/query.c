@@ -160,21 +160,23 @@ flush_output(GiConn *conn)
 }
 
 void
-gi_send(GiConn *conn, const char *sql, int nparams, const char *const *params)
+gi_check_sent(GiConn *conn, int sent)
 {
-	bool pipelined = PQpipelineStatus(conn->pg) != PQ_PIPELINE_OFF;
-	bool sent;
-
 	note_busy(conn);
-	if (nparams == 0 && !pipelined)
-		sent = PQsendQuery(conn->pg, sql);
-	else
-		sent = PQsendQueryParams(conn->pg, sql, nparams, NULL, params, NULL,
-								 NULL, 0);
 	if (!sent)
 		gi_remote_error(conn, NULL);
-	if (!pipelined)
+	if (PQpipelineStatus(conn->pg) == PQ_PIPELINE_OFF)
 		flush_output(conn);
+}
+
+void
+gi_send(GiConn *conn, const char *sql, int nparams, const char *const *params)
+{
+	if (nparams == 0 && PQpipelineStatus(conn->pg) == PQ_PIPELINE_OFF)
+		gi_check_sent(conn, PQsendQuery(conn->pg, sql));
+	else
+		gi_check_sent(conn, PQsendQueryParams(conn->pg, sql, nparams, NULL,
+											  params, NULL, NULL, 0));
 }
 
 static void
@@ -376,6 +378,9 @@ read_any(List *conns)
 GiConn *
 gi_await_any(List *conns)
 {
+	if (list_length(conns) == 1)
+		await_result(linitial(conns));
+
 	for (;;)
 	{
 		ListCell *cell;

@@ -29,12 +29,22 @@ typedef enum GiChannel
 	GI_CHANNEL_READ		/* as a querying role; no session setting is made */
 } GiChannel;
 
+/* Does every transaction on a connection reach the same session? */
+typedef enum GiPath
+{
+	GI_PATH_UNKNOWN,
+	GI_PATH_DIRECT,
+	GI_PATH_POOLED
+} GiPath;
+
 typedef struct GiConn
 {
 	PGconn *pg;		   /* NULL once closed */
 	char *server_name; /* for messages */
 	int timeout;	   /* milliseconds of silence that are an error, or 0 */
 	uint64 generation; /* differs for each connection ever made */
+	GiPath path;
+	List *statements; /* those that are prepared there */
 
 	/*
 	 * An abort closes an own connection that is busy, or in a transaction
@@ -91,6 +101,8 @@ extern void (*gi_borrow_hook)(void);
  */
 extern void gi_send(GiConn *conn, const char *sql, int nparams,
 					const char *const *params);
+/* Call with the return value of another of libpq's functions that send */
+extern void gi_check_sent(GiConn *conn, int sent);
 extern PGresult *gi_receive(GiConn *conn);
 extern PGresult *gi_query(GiConn *conn, const char *sql, int nparams,
 						  const char *const *params);
@@ -103,6 +115,20 @@ extern PGresult *gi_next_result(GiConn *conn);
 /* Raise the error of a result, or of the connection if there is no result */
 extern void gi_remote_error(GiConn *conn, const PGresult *result);
 
+/* statements.c */
+
+/* As gi_send(), outside a pipeline, for a statement that is worth preparing */
+extern void gi_send_recurring(GiConn *conn, const char *sql, int nparams,
+							  const char *const *params);
+
+/* For a caller that prepares within a pipeline */
+extern const char *gi_statement_name(const GiConn *conn, const char *sql);
+extern char *gi_statement_new_name(void);
+extern void gi_statement_remember(GiConn *conn, const char *sql,
+								  const char *name);
+extern bool gi_statements_overflow(const GiConn *conn);
+extern void gi_statements_forget(GiConn *conn);
+
 /* identity.c: how other servers know this coordinator */
 
 typedef struct GiIdentity
@@ -113,9 +139,6 @@ typedef struct GiIdentity
 } GiIdentity;
 
 extern const GiIdentity *gi_identity(void);
-
-/* SHA-256, in hexadecimal */
-extern char *gi_digest(const char *string);
 
 /* rows.c: base rows as text, and back */
 

@@ -166,13 +166,6 @@ get_line(Oid serverid, Oid roleid)
 	return line;
 }
 
-static void
-check_sent(const Trip *trip, int sent)
-{
-	if (!sent)
-		gi_remote_error(trip->line->conn, NULL);
-}
-
 /* Prepare the statement unless it is.  Returns false if it goes unnamed. */
 static bool
 prepare(Trip *trip, const char *sql, int nparams, char *name)
@@ -191,7 +184,8 @@ prepare(Trip *trip, const char *sql, int nparams, char *name)
 	if (line->nprepared == MAX_PREPARED)
 		return false;
 
-	check_sent(trip, PQsendPrepare(line->conn->pg, name, sql, nparams, NULL));
+	gi_check_sent(line->conn,
+				  PQsendPrepare(line->conn->pg, name, sql, nparams, NULL));
 	trip->awaited = lappend(trip->awaited, NULL);
 	line->prepared[line->nprepared++] = hash;
 	return true;
@@ -206,8 +200,8 @@ queue(Trip *trip, const char *sql, GiShardQuery *query)
 	char name[NAMEDATALEN];
 
 	if (prepare(trip, sql, nparams, name))
-		check_sent(trip, PQsendQueryPrepared(conn->pg, name, nparams, params,
-											 NULL, NULL, 0));
+		gi_check_sent(conn, PQsendQueryPrepared(conn->pg, name, nparams,
+												params, NULL, NULL, 0));
 	else
 		gi_send(conn, sql, nparams, params);
 	trip->awaited = lappend(trip->awaited, query);
@@ -221,7 +215,7 @@ depart(Trip *trip, bool needs_settings)
 	ListCell *cell;
 
 	trip->awaited = NIL;
-	check_sent(trip, PQenterPipelineMode(pg));
+	gi_check_sent(trip->line->conn, PQenterPipelineMode(pg));
 	if (several)
 		queue(trip, "START TRANSACTION ISOLATION LEVEL REPEATABLE READ", NULL);
 	if (needs_settings)
@@ -230,7 +224,7 @@ depart(Trip *trip, bool needs_settings)
 		queue(trip, ((GiShardQuery *) lfirst(cell))->sql, lfirst(cell));
 	if (several)
 		queue(trip, "COMMIT", NULL);
-	check_sent(trip, PQpipelineSync(pg));
+	gi_check_sent(trip->line->conn, PQpipelineSync(pg));
 }
 
 /* Does the error say that the statement is prepared on another connection? */
@@ -277,7 +271,7 @@ arrive(Trip *trip)
 	}
 
 	gi_clear(gi_next_result(conn)); /* the end of the pipeline */
-	check_sent(trip, PQexitPipelineMode(conn->pg));
+	gi_check_sent(conn, PQexitPipelineMode(conn->pg));
 	if (PQtransactionStatus(conn->pg) != PQTRANS_IDLE)
 		gi_command(conn, "ROLLBACK");
 	return !failed;

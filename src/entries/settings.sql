@@ -1,3 +1,11 @@
+-- Settings of a connection to an index server.
+
+-- A server that crashes or fails over loses its seal, and with it all trust in
+-- its entries, so waiting for its disk would gain nothing.
+SET synchronous_commit = off;
+
+-- Every query is meant to follow a B-tree, and a plan that was made while a
+-- table was small has to do so too.
 SET enable_seqscan = off;
 SET enable_sort = off;
 SET enable_incremental_sort = off;
