@@ -24,6 +24,11 @@ CREATE UNIQUE INDEX g ON t USING global (upper(note), live);
 CREATE UNIQUE INDEX g ON t USING global (note) NULLS NOT DISTINCT WHERE s = 3;
 CREATE UNIQUE INDEX g ON t USING global (note) WHERE s <> 4;
 DROP INDEX g;
+
+-- Keys that a B-tree stores in another form, and keys in several index partitions
+CREATE UNIQUE INDEX g ON t USING global ((note::name) DESC);
+SELECT outcome('CREATE UNIQUE INDEX g ON t USING global (repeat(note, 3000))');
+CREATE UNIQUE INDEX g ON t USING global (note) WITH (index_partitions = 5);
 RESET maintenance_work_mem;
 
 -- A row key that no constraint vouches for is checked, also outside the predicate.

@@ -150,10 +150,4 @@
 	simple_heap_update(relation, tid, tuple)
 #endif
 
-#if PG_VERSION_NUM >= 170000
-#define gi_lock_is_held(tag, mode) LockHeldByMe(tag, mode, false)
-#else
-#define gi_lock_is_held(tag, mode) LockHeldByMe(tag, mode)
-#endif
-
 #endif /* GI_COMPAT_H */

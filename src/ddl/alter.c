@@ -217,7 +217,8 @@ become_synchronous(const GiIndex *index)
 	for (int i = 0; i < table->npartitions; i++)
 	{
 		if (table->partitions[i].is_foreign &&
-			gi_is_locked(table->partitions[i].relid, RowExclusiveLock))
+			CheckRelationOidLockedByMe(table->partitions[i].relid,
+									   RowExclusiveLock, false))
 			ereport(
 				ERROR,
 				(errcode(ERRCODE_OBJECT_IN_USE),

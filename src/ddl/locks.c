@@ -25,13 +25,6 @@ typedef struct LockAttempt
 	int patience;
 } LockAttempt;
 
-/* Does this transaction hold exactly this lock? */
-bool
-gi_is_locked(Oid relid, LOCKMODE mode)
-{
-	return CheckRelationOidLockedByMe(relid, mode, false);
-}
-
 /*
  * Keep all writers out of a tree, those of this backend too.  ShareLock would
  * do that, but creating a trigger needs this mode, and two commands that both

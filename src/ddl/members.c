@@ -9,12 +9,22 @@
 #include "catalog/index.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
+#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 
 #include "ddl/private.h"
 #include "reconcile/reconcile.h"
+#include "trust/trust.h"
 #include "wake/wake.h"
 #include "write/write.h"
+
+static void
+create_store(Oid indexoid)
+{
+	GiIndex *index = gi_index_get(indexoid, false);
+
+	gi_store_create(index, gi_trust_is_passive(index));
+}
 
 /* The members of an index for some of its partitions */
 static List *
@@ -96,7 +106,7 @@ gi_adopt_index(Oid indexoid, GiOrigin origin)
 		gi_member_replace(
 			member, passive ? GI_MEMBER_PASSIVE : GI_MEMBER_BUILDING, 1, NULL);
 	}
-	gi_store_create(gi_index_get(indexoid, false));
+	create_store(indexoid);
 	gi_worker_wake_at_end();
 
 	if (origin == GI_ORIGIN_PASSIVE && index->table->nforeign > 0)
@@ -142,7 +152,7 @@ gi_replace_store(Oid indexoid)
 							  GI_MEMBER_BUILDING,
 						  Max(member->epoch, 1), NULL);
 	}
-	gi_store_create(gi_index_get(indexoid, false));
+	create_store(indexoid);
 	build_members(indexoid, gi_leaves_of(table->relid), false);
 	gi_mark_valid(indexoid);
 	gi_worker_wake_at_end();
@@ -265,7 +275,7 @@ was_refilled(const GiPartition *partition)
 
 	if (!partition->is_foreign)
 		return !is_empty(partition);
-	if (!gi_is_locked(partition->relid, RowExclusiveLock))
+	if (!CheckRelationOidLockedByMe(partition->relid, RowExclusiveLock, false))
 		return false;
 
 	result = gi_query(
@@ -292,7 +302,7 @@ gi_truncate_partitions(List *relids)
 		GiPartition *partition;
 
 		/* Core announces it before it has the lock, and may think again */
-		if (!gi_is_locked(relid, AccessExclusiveLock))
+		if (!CheckRelationOidLockedByMe(relid, AccessExclusiveLock, false))
 			continue;
 
 		/* Looking the table up for each partition would load it each time */

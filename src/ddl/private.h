@@ -92,7 +92,6 @@ extern List *gi_leaves_of(Oid relid);
 extern void gi_mark_valid(Oid indexoid);
 
 /* locks.c */
-extern bool gi_is_locked(Oid relid, LOCKMODE mode);
 extern void gi_lock_out_writers(Oid relid);
 extern void gi_lock_without_queueing(List *relids, LOCKMODE mode);
 extern Oid gi_lock_index(Oid indexoid, LOCKMODE table_mode);

@@ -102,8 +102,8 @@ extern void gi_spool_observe(GiSpool *spool, GiSpoolObserver observer,
 
 /* Entry tables.  All of this is undone if the transaction aborts. */
 
-/* For an index whose store number was just assigned */
-extern void gi_store_create(GiIndex *index);
+/* For a store number that was just assigned; "passive" spares the servers */
+extern void gi_store_create(GiIndex *index, bool passive);
 /*
  * Drop the coordinator's tables of a store, if it has any.  Not while
  * PostgreSQL is deleting objects: parts of the tables may be on its list.
@@ -125,7 +125,8 @@ extern Oid gi_store_relid(const GiIndex *index, int index_partition);
 /*
  * Check the index servers; call it every second or so.  Returns true if one
  * may have lost data: its tables then exist again, and every member is left to
- * be rebuilt.  Raises the error of a server that does not answer.
+ * be rebuilt.  Raises the error of a server that does not answer.  Not for an
+ * index that is passive.
  */
 extern bool gi_store_recover(GiIndex *index);
 /* Take the index servers from a copy of this coordinator that has them */
@@ -178,8 +179,12 @@ extern bool gi_store_unchanged(GiStore *store, const GiEntry *entry);
 extern int gi_entry_partition(const GiIndex *index, const GiEntry *entry);
 /* Is an entry that was read in the index partition where reads look for it? */
 extern bool gi_store_well_placed(const GiIndex *index, const GiEntry *entry);
-/* Add entries of new members, in bulk; "empty" if the store has no others */
-extern void gi_store_load(GiStore *store, GiSpool *entries, bool empty);
+/* Add entries of new members, in bulk */
+extern void gi_store_load(GiStore *store, GiSpool *entries);
+/* Is it on the coordinator, empty, and out of all others' sight? */
+extern bool gi_store_is_fresh(const GiIndex *index);
+/* After loading a fresh store: an entry that claims another's key, or NULL */
+extern GiEntry *gi_store_find_duplicate(GiStore *store);
 /* Delete up to "limit" entries of a retired member; returns how many */
 extern int64 gi_store_sweep(GiStore *store, int32 member, int64 limit);
 

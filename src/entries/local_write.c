@@ -94,15 +94,6 @@ end_scan(IndexScanDesc scan, GiShelf *shelf)
 	index_endscan(scan);
 }
 
-static GiEntry *
-copy_current(const GiIndex *index, GiShelf *shelf)
-{
-	GiEntry entry;
-
-	gi_shelf_read(index, shelf, &entry);
-	return gi_entry_copy(index, &entry);
-}
-
 /* Who is changing the tuple that a dirty snapshot has just seen, if anybody */
 static TransactionId
 changer(const SnapshotData *dirty)
@@ -312,7 +303,7 @@ lock_rivals(GiStore *store, GiShelf *shelf, GiEntry *ours, List **conflicts,
 
 		*blocker = changer(&dirty);
 		conflict->ours = ours;
-		conflict->theirs = copy_current(store->index, shelf);
+		conflict->theirs = gi_shelf_copy(store->index, shelf);
 		if (!gi_member_counts(store->index, conflict->theirs->member))
 			continue;
 		conflict->own =
@@ -413,7 +404,7 @@ local_find_rows(GiStore *store, List *rows)
 				scan_row(store->index, shelf, lfirst(cell), snapshot);
 
 			while (scan_next(scan, shelf))
-				entries = lappend(entries, copy_current(store->index, shelf));
+				entries = lappend(entries, gi_shelf_copy(store->index, shelf));
 			end_scan(scan, shelf);
 		}
 	}

@@ -233,7 +233,7 @@ remote_apply(GiStore *store, List *removals, List *additions, bool claim)
 }
 
 static void
-remote_load(GiStore *store, GiSpool *entries, bool empty)
+remote_load(GiStore *store, GiSpool *entries)
 {
 	MemoryContext batch = AllocSetContextCreate(
 		CurrentMemoryContext, "global_index load", ALLOCSET_DEFAULT_SIZES);
@@ -357,10 +357,6 @@ static int64
 remote_sweep(GiStore *store, int32 member, int64 limit)
 {
 	int64 count = 0;
-
-	/* The member may still be in use by the coordinator that we are a copy of */
-	if (gi_is_passive(store->index))
-		return 0;
 
 	for (int i = 0; i < store->index->nindex_partitions && count < limit; i++)
 		count += count_rows(

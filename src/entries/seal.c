@@ -24,7 +24,6 @@
 #include "utils/timestamp.h"
 
 #include "entries/servers.h"
-#include "trust/trust.h"
 
 /* index->seals has so many characters for each server */
 #define SEAL_LENGTH 16
@@ -231,28 +230,11 @@ server_name(const GiIndex *index, int server)
 	return GetForeignServer(list_nth_oid(index->servers, server))->servername;
 }
 
-/* A copy of a coordinator touches no index server */
-bool
-gi_is_passive(const GiIndex *index)
-{
-	for (int i = 0; i < index->table->npartitions; i++)
-	{
-		GiStatus status;
-
-		gi_trust_status(&index->members[i], NULL, &status);
-		if (strcmp(status.state, "passive") != 0)
-			return false;
-	}
-	return index->table->npartitions > 0;
-}
-
 void
 gi_remote_create(GiIndex *index)
 {
 	Inspection inspection = {.index = index, .seals = copy_seals(index)};
 
-	if (gi_is_passive(index))
-		return;
 	for (; inspection.server < list_length(index->servers);
 		 inspection.server++)
 	{
@@ -306,7 +288,7 @@ gi_seals_renew(const GiIndex *index)
 }
 
 static void
-distrust_members(const GiIndex *index)
+raise_epochs(const GiIndex *index)
 {
 	for (int i = 0; i < index->table->npartitions; i++)
 	{
@@ -314,7 +296,6 @@ distrust_members(const GiIndex *index)
 
 		if (member->id == 0 || member->state == GI_MEMBER_PASSIVE)
 			continue;
-		gi_trust_withdraw(member);
 		if (!gi_member_update(member, GI_MEMBER_BUILDING, member->epoch + 1,
 							  member->signature))
 			ereport(
@@ -353,8 +334,7 @@ gi_store_recover(GiIndex *index)
 	bool lost = false;
 
 	if (index->servers == NIL ||
-		(index = gi_placement_try_freeze(index)) == NULL ||
-		gi_is_passive(index))
+		(index = gi_placement_try_freeze(index)) == NULL)
 		return false;
 
 	inspection.index = index;
@@ -385,7 +365,7 @@ gi_store_recover(GiIndex *index)
 	if (!resealed && first_error != NULL)
 		ReThrowError(first_error);
 	if (lost)
-		distrust_members(index);
+		raise_epochs(index);
 	if (resealed)
 		gi_index_set_seals(index, inspection.seals);
 	return lost;

@@ -111,7 +111,6 @@ extern int64 gi_remote_size(const GiIndex *index, int partition);
 
 /* seal.c: noticing that a server has lost data */
 extern void gi_remote_create(GiIndex *index);
-extern bool gi_is_passive(const GiIndex *index);
 extern GiCall *gi_seal_check(const GiIndex *index, int server, bool writes);
 extern bool gi_seal_matches(const GiIndex *index, int server,
 							const PGresult *result);

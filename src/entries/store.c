@@ -196,12 +196,12 @@ gi_store_unchanged(GiStore *store, const GiEntry *entry)
 }
 
 void
-gi_store_load(GiStore *store, GiSpool *entries, bool empty)
+gi_store_load(GiStore *store, GiSpool *entries)
 {
 	Operation operation;
 
 	enter(&operation, store, NIL);
-	store->methods->load(store, entries, empty);
+	store->methods->load(store, entries);
 	leave(&operation);
 }
 

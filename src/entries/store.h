@@ -34,7 +34,7 @@ typedef struct GiStoreMethods
 	List *(*find_rows)(GiStore *store, List *rows);
 	/* Is an entry that was read still there?  If so, it can be removed too. */
 	bool (*check)(GiStore *store, const GiEntry *entry, bool remove);
-	void (*load)(GiStore *store, GiSpool *entries, bool empty);
+	void (*load)(GiStore *store, GiSpool *entries);
 	int64 (*sweep)(GiStore *store, int32 member, int64 limit);
 } GiStoreMethods;
 
@@ -142,12 +142,13 @@ extern void gi_shelf_index(GiShelf *shelf, TupleTableSlot *slot);
 extern void gi_shelf_close(GiShelf *shelf);
 extern void gi_shelf_read(const GiIndex *index, GiShelf *shelf,
 						  GiEntry *entry);
+extern GiEntry *gi_shelf_copy(const GiIndex *index, GiShelf *shelf);
 
 /* local_scan.c */
 extern List *gi_local_streams(const GiRequest *request);
 
 /* local_load.c */
-extern void gi_local_load(GiStore *store, GiSpool *entries, bool empty);
+extern void gi_local_load(GiStore *store, GiSpool *entries);
 
 /* local_write.c */
 extern const GiStoreMethods gi_local_methods;

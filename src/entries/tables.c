@@ -207,7 +207,7 @@ create_entry_table(const GiIndex *index, int partition)
 }
 
 void
-gi_store_create(GiIndex *index)
+gi_store_create(GiIndex *index, bool passive)
 {
 	if (GI_NORDERED(index) >= INDEX_MAX_KEYS)
 		ereport(
@@ -217,7 +217,7 @@ gi_store_create(GiIndex *index)
 				 "the key and the row key of global index \"%s\" have more than %d columns together",
 				 index->name, INDEX_MAX_KEYS - 1)));
 
-	if (index->servers != NIL)
+	if (index->servers != NIL && !passive)
 		gi_remote_create(index);
 	for (int i = 0; index->servers == NIL && i < index->nindex_partitions; i++)
 		create_entry_table(index, i);
@@ -427,4 +427,13 @@ gi_shelf_read(const GiIndex *index, GiShelf *shelf, GiEntry *entry)
 			entry->values[i] =
 				PointerGetDatum(PG_DETOAST_DATUM_PACKED(entry->values[i]));
 	}
+}
+
+GiEntry *
+gi_shelf_copy(const GiIndex *index, GiShelf *shelf)
+{
+	GiEntry entry;
+
+	gi_shelf_read(index, shelf, &entry);
+	return gi_entry_copy(index, &entry);
 }

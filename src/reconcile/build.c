@@ -24,6 +24,15 @@ typedef enum Role
 	ROLE_WITNESS /* not trusted, so its rows must say which keys it has */
 } Role;
 
+/* When to look for two rows with one key */
+typedef enum KeyCheck
+{
+	CHECK_NEVER,
+	CHECK_BEFORE_LOADING, /* there are other members to compare with */
+	CHECK_WHILE_LOADING,
+	CHECK_AFTER_LOADING /* making the B-trees will sort the keys anyway */
+} KeyCheck;
+
 typedef struct Share
 {
 	Role role;
@@ -275,19 +284,21 @@ check_keys(Build *build)
 	build->entries = checked;
 }
 
-/* With no other members, keys are checked on their way into the store. */
 static void
-load(Build *build, bool alone)
+load(Build *build, KeyCheck check)
 {
 	GiIndex *index = build->index;
 	GiClashFinder *finder = gi_clashes_begin(index, false, judge_clash, build);
 	GiStore *store = gi_store_open(index, 0);
+	GiEntry *duplicate;
 
-	if (alone)
+	if (check == CHECK_WHILE_LOADING)
 		gi_spool_observe(build->entries, gi_clashes_put, finder);
-	gi_store_load(store, build->entries,
-				  alone && gi_retired_members(index) == NIL);
+	gi_store_load(store, build->entries);
 	gi_clashes_end(finder);
+	if (check == CHECK_AFTER_LOADING &&
+		(duplicate = gi_store_find_duplicate(store)) != NULL)
+		gi_refuse_duplicate(index, duplicate);
 	gi_store_close(store);
 	gi_spool_end(build->entries);
 }
@@ -324,40 +335,56 @@ publish(const Build *build, List *members, TimestampTz as_of)
 	}
 }
 
+static KeyCheck
+choose_key_check(const GiIndex *index, List *members)
+{
+	if (!index->unique)
+		return CHECK_NEVER;
+	if (list_length(members) < index->table->npartitions)
+		return CHECK_BEFORE_LOADING;
+	return gi_store_is_fresh(index) ? CHECK_AFTER_LOADING :
+									  CHECK_WHILE_LOADING;
+}
+
 static void
-fill(Build *build, List *members, bool alone)
+fill(Build *build, List *members)
 {
 	GiIndex *index = build->index;
+	KeyCheck check = choose_key_check(index, members);
 	int memory = Max(maintenance_work_mem / 4, 64);
 	TimestampTz as_of = gi_clock();
 
-	build->entries = gi_spool_begin(index, GI_SPOOL_BY_KEY, 3 * memory);
+	/* Sorting also puts the entries of a key that is not unique on few pages. */
+	build->entries = gi_spool_begin(
+		index,
+		check == CHECK_AFTER_LOADING ? GI_SPOOL_AS_PUT : GI_SPOOL_BY_KEY,
+		3 * memory);
 	build->row_keys = gi_spool_begin(index, GI_SPOOL_BY_ROW, memory);
 
 	gi_test_point("build_scan");
 	collect(build, members);
 
-	if (index->unique && !alone && build->nentries > 0)
+	if (check == CHECK_BEFORE_LOADING && build->nentries > 0)
 		collect(build, choose_witnesses(build));
 
 	gi_progress_phase(GI_PHASE_SORT);
 	gi_test_point("build_sort");
 	check_row_keys(build);
-	if (index->unique && !alone)
+	if (check == CHECK_BEFORE_LOADING)
 		check_keys(build);
 
 	gi_progress_phase(GI_PHASE_LOAD);
 	gi_test_point("build_load");
-	load(build, alone);
+	load(build, check);
 	publish(build, members, as_of);
 }
 
 void
 gi_build(GiIndex *index, List *members, bool missing_ok)
 {
-	int npartitions = index->table->npartitions;
 	Build build = {.index = index,
-				   .shares = palloc0(npartitions * sizeof(Share))};
+				   .shares =
+					   palloc0(index->table->npartitions * sizeof(Share))};
 	bool reporting =
 		gi_progress_begin(index, PROGRESS_CREATEIDX_COMMAND_CREATE);
 	List *filled;
@@ -367,7 +394,7 @@ gi_build(GiIndex *index, List *members, bool missing_ok)
 	CommandCounterIncrement();
 	filled = prepare(&build, members, missing_ok);
 	if (filled != NIL)
-		fill(&build, filled, list_length(filled) == npartitions);
+		fill(&build, filled);
 	if (reporting)
 		pgstat_progress_end_command();
 }

@@ -117,16 +117,13 @@ needs_slot(const GiMember *member, TimestampTz since)
 GiDistrust
 gi_trust_check(const GiMember *member, const GiKeySet *keys, TimestampTz since)
 {
-	GiSlotKey key;
 	const GiSlot *slot;
 	GiDistrust verdict;
 
 	if (!needs_slot(member, since))
 		return check_state(member);
 
-	key = gi_slot_key(member);
-	LWLockAcquire(gi_slots_lock, LW_SHARED);
-	slot = gi_slot_find(&key);
+	slot = gi_slot_lock_to_read(member);
 	verdict = check_slot(slot, member, since);
 	if (verdict == GI_TRUSTED && slot->forgotten >= since)
 		verdict = GI_DISTRUST_DOUBT;
@@ -157,16 +154,13 @@ gi_trust_check_claim(const GiMember *member, const GiKeySet *keys,
 {
 	TransactionId committing[GI_NUM_DOUBTS];
 	int ncommitting = 0;
-	GiSlotKey key;
 	const GiSlot *slot;
 	GiDistrust verdict;
 
 	if (!needs_slot(member, since))
 		return check_state(member);
 
-	key = gi_slot_key(member);
-	LWLockAcquire(gi_slots_lock, LW_SHARED);
-	slot = gi_slot_find(&key);
+	slot = gi_slot_lock_to_read(member);
 	verdict = check_slot(slot, member, since);
 	if (verdict == GI_TRUSTED && slot->forgotten_failure >= since)
 		verdict = GI_DISTRUST_DOUBT;

@@ -11,17 +11,7 @@
 
 #include "trust/slot.h"
 
-/* These two return with the lock held, even if there is no slot */
-
-static const GiSlot *
-lock_to_read(const GiMember *member)
-{
-	GiSlotKey key = gi_slot_key(member);
-
-	LWLockAcquire(gi_slots_lock, LW_SHARED);
-	return gi_slot_find(&key);
-}
-
+/* Returns with the lock held, even if there is no slot */
 static GiSlot *
 lock_to_change(const GiMember *member)
 {
@@ -195,7 +185,7 @@ TimestampTz
 gi_trust_watermark(const GiMember *member, Snapshot snapshot)
 {
 	TimestampTz watermark =
-		visible_watermark(lock_to_read(member), member, snapshot);
+		visible_watermark(gi_slot_lock_to_read(member), member, snapshot);
 
 	LWLockRelease(gi_slots_lock);
 	return watermark;
@@ -217,7 +207,7 @@ state_name(const GiSlot *slot, const GiMember *member)
 void
 gi_trust_status(const GiMember *member, Snapshot snapshot, GiStatus *status)
 {
-	const GiSlot *slot = lock_to_read(member);
+	const GiSlot *slot = gi_slot_lock_to_read(member);
 
 	*status =
 		(GiStatus){.state = state_name(slot, member), .watermark = DT_NOBEGIN};
@@ -238,6 +228,21 @@ gi_trust_status(const GiMember *member, Snapshot snapshot, GiStatus *status)
 		status->last_error = pstrdup(
 			"there is no room for this partition: raise global_index.max_members");
 	LWLockRelease(gi_slots_lock);
+}
+
+bool
+gi_trust_is_passive(const GiIndex *index)
+{
+	bool passive = index->table->npartitions > 0;
+
+	for (int i = 0; passive && i < index->table->npartitions; i++)
+	{
+		GiStatus status;
+
+		gi_trust_status(&index->members[i], NULL, &status);
+		passive = strcmp(status.state, "passive") == 0;
+	}
+	return passive;
 }
 
 int64
@@ -268,7 +273,7 @@ gi_trust_acknowledge(const GiMember *member, int64 nrecords)
 int64
 gi_trust_backlog(const GiMember *member)
 {
-	const GiSlot *slot = lock_to_read(member);
+	const GiSlot *slot = gi_slot_lock_to_read(member);
 	int64 backlog = slot != NULL ? slot->backlog : 0;
 
 	LWLockRelease(gi_slots_lock);

@@ -150,6 +150,15 @@ gi_slot_find(const GiSlotKey *key)
 	return slot;
 }
 
+const GiSlot *
+gi_slot_lock_to_read(const GiMember *member)
+{
+	GiSlotKey key = gi_slot_key(member);
+
+	LWLockAcquire(gi_slots_lock, LW_SHARED);
+	return gi_slot_find(&key);
+}
+
 GiSlot *
 gi_slot_enter(const GiSlotKey *key)
 {

@@ -106,6 +106,8 @@ extern int64 gi_stage_of(const GiMember *member);
  */
 extern GiSlot *gi_slot_find(const GiSlotKey *key);
 extern GiSlot *gi_slot_enter(const GiSlotKey *key);
+/* Returns with the lock shared, even if there is no slot */
+extern const GiSlot *gi_slot_lock_to_read(const GiMember *member);
 extern bool gi_slots_are_full(void);
 
 /* Call after any change to a slot's readiness or doubts */

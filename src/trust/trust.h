@@ -94,6 +94,8 @@ extern TimestampTz gi_trust_watermark(const GiMember *member,
 									  Snapshot snapshot);
 extern void gi_trust_status(const GiMember *member, Snapshot snapshot,
 							GiStatus *status);
+/* Is this coordinator a copy, which must leave the index's servers alone? */
+extern bool gi_trust_is_passive(const GiIndex *index);
 extern const char *gi_distrust_name(GiDistrust reason);
 
 /* Sort the hashes of a set that was filled */

@@ -130,15 +130,19 @@ sweep_entries(void *arg)
 {
 	Task *task = arg;
 	GiIndex *index = gi_index_get(task->indexoid, true);
-	GiStore *store;
 
 	task->finished = true;
 	if (index == NULL)
 		return;
 
-	store = gi_store_open(index, 0);
-	task->finished = gi_store_sweep(store, task->member, SWEEP_BATCH) == 0;
-	gi_store_close(store);
+	/* The coordinator that this is a copy of may still use the member. */
+	if (index->servers == NIL || !gi_trust_is_passive(index))
+	{
+		GiStore *store = gi_store_open(index, 0);
+
+		task->finished = gi_store_sweep(store, task->member, SWEEP_BATCH) == 0;
+		gi_store_close(store);
+	}
 	if (task->finished)
 		gi_retired_forget(index, task->member);
 }
@@ -211,8 +215,14 @@ check_servers(void *arg)
 {
 	GiIndex *index = gi_index_get(((Task *) arg)->indexoid, true);
 
-	if (index != NULL && gi_store_recover(index))
-		gi_worker_wake_at_end();
+	if (index == NULL || gi_trust_is_passive(index) ||
+		!gi_store_recover(index))
+		return;
+
+	for (int i = 0; i < index->table->npartitions; i++)
+		if (index->members[i].state != GI_MEMBER_PASSIVE)
+			gi_trust_withdraw(&index->members[i]);
+	gi_worker_wake_at_end();
 }
 
 /* Returns whether there is still something to watch */

@@ -13,7 +13,7 @@
 #include "catalog/pg_inherits.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
-#include "storage/lock.h"
+#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -80,10 +80,7 @@ add_target(Statement *statement, Oid relid)
 static bool
 is_locked_for_writing(Oid relid)
 {
-	LOCKTAG tag;
-
-	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
-	return gi_lock_is_held(&tag, RowExclusiveLock);
+	return CheckRelationOidLockedByMe(relid, RowExclusiveLock, false);
 }
 
 static void
