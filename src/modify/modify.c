@@ -8,9 +8,9 @@
  *
  * So a statement that an index can route is planned twice.  The first time it
  * gets no partition at all, and the result is a stand-in that can be cached
- *and described.  When the executor starts on the stand-in, the entries are
- *read, and the statement is planned for just the partitions that they name.  A
- * prepared statement by shard key pays the same, as it gets custom plans.
+ * and described.  When the executor starts on the stand-in, the entries are
+ * read, and the statement is planned for just the partitions that they name.
+ * A prepared statement by shard key pays the same, as it gets custom plans.
  */
 #include "postgres.h"
 

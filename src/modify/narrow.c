@@ -10,8 +10,8 @@
  * So until its first partition has been opened, a partitioned table is
  * described to the planner as having a range key of no columns, and only the
  * wanted partitions.  No condition can match such a key, and pruning yields
- *all of them.  Should the planner not prune at all, it opens every partition,
- *and the statement is slower but still right.
+ * all of them.  Should the planner not prune at all, it opens every partition,
+ * and the statement is slower but still right.
  */
 #include "postgres.h"
 

@@ -28,8 +28,8 @@ extern void gi_route_init(void);
 
 /*
  * May a statement rely on this index at all?  One that writes or locks rows
- * never relies on an async index, nor does a SERIALIZABLE transaction.  Cached
- * plans need not ask again: gi_route_begin() distrusts what they must not use.
+ * never relies on an async index, nor does a SERIALIZABLE transaction.  Ask
+ * again when a cached plan runs, since the answer may have changed.
  */
 extern bool gi_route_usable(const GiIndex *index, bool writes);
 

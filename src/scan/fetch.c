@@ -1,7 +1,7 @@
 /*
  * fetch.c
- *	  Sharing out a batch of pointers among the partitions, and checking the
- *rows that come back.
+ *	  Sharing out a batch of pointers among the partitions, and checking
+ *	  the rows that come back.
  */
 #include "postgres.h"
 

@@ -6,8 +6,8 @@
  * is still to be proved, and the clauses that may prove it.  In those clauses
  * a Param stands for the value of that number.
  *
- * A test is NIL, which always holds, or an OID list with the fields below, or
- *a list of an Integer (AND_EXPR or OR_EXPR) followed by further tests.
+ * A test is NIL, which always holds, or an OID list with the fields below,
+ * or a list of an Integer (AND_EXPR or OR_EXPR) followed by further tests.
  */
 #ifndef GI_PROGRAM_H
 #define GI_PROGRAM_H

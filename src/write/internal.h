@@ -24,10 +24,7 @@ extern void gi_statement_end_level(int level, bool committed);
 
 /* foreign.c: foreign partitions that may have records to take */
 
-/*
- * "updated" is as from ExecGetAllUpdatedCols(); it is NULL unless for an
- * UPDATE
- */
+/* "updated" is as from ExecGetUpdatedCols(), so NULL unless for an UPDATE */
 extern void gi_foreign_note(const GiTable *table, Oid relid, Oid roleid,
 							bool inserts, const Bitmapset *updated);
 extern bool gi_foreign_is_pending(Oid relid);
@@ -47,7 +44,7 @@ extern Oid gi_local_changes_any(void);
 extern void gi_local_changes_collect(Oid root, GiTable *table, List *deltas);
 extern void gi_local_changes_end_level(int level, bool committed);
 
-/* delta.c: the net effect of any number of row changes on one sync index */
+/* delta.c: the net effect of any number of row changes on one index */
 
 typedef struct GiDelta GiDelta;
 

@@ -107,7 +107,7 @@ gi_write_is_pending(const GiMember *member, Snapshot snapshot)
 		   gi_local_changes_pending(partition->relid);
 }
 
-/* The entries of local partitions are always kept by the writer */
+/* Async indexes get one too, as the writer keeps the local entries */
 static List *
 begin_deltas(const GiTable *table)
 {
