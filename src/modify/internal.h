@@ -13,13 +13,13 @@
 #include "route/route.h"
 
 /* What an index said about one use of its table in a statement */
-typedef struct GiProbe
+typedef struct GiTableProbe
 {
 	const GiIndex *index;
 	List *relids;	/* the partitions to ask and their ancestors, sorted */
 	int nasked;		/* the partitions among those */
 	List *distrust; /* why some are asked whatever the entries say */
-} GiProbe;
+} GiTableProbe;
 
 /* One run of the planner over a statement that writes or locks rows */
 typedef struct GiPlanning
@@ -41,8 +41,8 @@ extern void gi_narrow(GiPlanning *planning, PlannerInfo *root,
 /* The conditions on a base relation that can be evaluated ahead of the plan */
 extern List *gi_early_conditions(PlannerInfo *root, const RelOptInfo *rel);
 /* NULL if no index helps.  Names no partition unless the statement runs. */
-extern GiProbe *gi_probe(const GiPlanning *planning, GiTable *table, int varno,
-						 List *conditions);
+extern GiTableProbe *gi_probe_table(const GiPlanning *planning, GiTable *table,
+									int varno, List *conditions);
 
 /* report.c: put a node on top of a started statement, for EXPLAIN to show */
 extern void gi_report_probes(QueryDesc *query, List *probes);

@@ -32,7 +32,7 @@ typedef struct Level
 	PlannerInfo *root;
 	RelOptInfo *rel;
 	List *conditions; /* in terms of this relation */
-	const GiProbe *probe;
+	const GiTableProbe *probe;
 
 	/* The true description */
 	PartitionScheme scheme;
@@ -65,7 +65,7 @@ prune_early(RelOptInfo *rel, List *conditions)
 }
 
 static bool
-is_wanted(const GiProbe *probe, Oid relid)
+is_wanted(const GiTableProbe *probe, Oid relid)
 {
 	return probe->relids != NIL && bsearch(&relid, list_head(probe->relids),
 										   list_length(probe->relids),
@@ -74,7 +74,8 @@ is_wanted(const GiProbe *probe, Oid relid)
 
 static void
 disguise(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel,
-		 List *conditions, const GiProbe *probe, const Bitmapset *survivors)
+		 List *conditions, const GiTableProbe *probe,
+		 const Bitmapset *survivors)
 {
 	PartitionDesc desc = partitions_of(root, rel);
 	PartitionBoundInfo bounds = palloc0(sizeof(PartitionBoundInfoData));
@@ -106,7 +107,7 @@ narrow_table(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel)
 	GiTable *table = gi_table_of(relid);
 	List *conditions;
 	Bitmapset *survivors;
-	GiProbe *probe;
+	GiTableProbe *probe;
 	int only;
 
 	if (table == NULL || table->relid != relid)
@@ -120,7 +121,7 @@ narrow_table(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel)
 		 partitions_of(root, rel)->is_leaf[only]))
 		return;
 
-	probe = gi_probe(planning, table, (int) rel->relid, conditions);
+	probe = gi_probe_table(planning, table, (int) rel->relid, conditions);
 	if (probe == NULL)
 		return;
 	planning->probes = lappend(planning->probes, probe);

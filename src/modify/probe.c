@@ -247,8 +247,8 @@ read_entries(GiRoute *route, List *ranges, bool *asked)
 }
 
 static void
-choose_partitions(const GiPlanning *planning, GiProbe *probe, GiIndex *index,
-				  List *ranges)
+choose_partitions(const GiPlanning *planning, GiTableProbe *probe,
+				  GiIndex *index, List *ranges)
 {
 	const GiTable *table = index->table;
 	bool *asked = palloc0(table->npartitions * sizeof(bool));
@@ -283,9 +283,9 @@ choose_partitions(const GiPlanning *planning, GiProbe *probe, GiIndex *index,
 	gi_route_end(route, probe->nasked);
 }
 
-GiProbe *
-gi_probe(const GiPlanning *planning, GiTable *table, int varno,
-		 List *conditions)
+GiTableProbe *
+gi_probe_table(const GiPlanning *planning, GiTable *table, int varno,
+			   List *conditions)
 {
 	const QueryDesc *execution =
 		planning->generic ? NULL : planning->execution;
@@ -295,13 +295,13 @@ gi_probe(const GiPlanning *planning, GiTable *table, int varno,
 	{
 		Candidate *candidate = lfirst(cell);
 		List *ranges = NIL;
-		GiProbe *probe;
+		GiTableProbe *probe;
 
 		if (execution != NULL &&
 			!evaluate_ranges(candidate, execution->params, &ranges))
 			continue;
 
-		probe = palloc0(sizeof(GiProbe));
+		probe = palloc0(sizeof(GiTableProbe));
 		probe->index = candidate->index;
 		if (ranges != NIL)
 			choose_partitions(planning, probe, candidate->index, ranges);

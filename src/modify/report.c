@@ -90,7 +90,7 @@ static const CustomScanMethods plan_methods = {
 };
 
 static PlanState *
-start_report(PlanState *below, const GiProbe *probe)
+start_report(PlanState *below, const GiTableProbe *probe)
 {
 	Plan *plan = (Plan *) makeNode(CustomScan);
 	ReportState *state;
