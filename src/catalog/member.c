@@ -111,7 +111,7 @@ compare_index_rows(const ListCell *a, const ListCell *b)
 	const GiIndexRow *x = lfirst(a);
 	const GiIndexRow *y = lfirst(b);
 
-	return (x->indexoid > y->indexoid) - (x->indexoid < y->indexoid);
+	return oid_cmp(&x->indexoid, &y->indexoid);
 }
 
 List *

@@ -46,6 +46,16 @@ strip_relabel(Node *expr)
 	return expr;
 }
 
+Node *
+gi_index_expr(const void *expr, Index varno)
+{
+	Node *copy = copyObjectImpl(expr);
+
+	if (varno != 1)
+		ChangeVarNodes(copy, 1, (int) varno, 0);
+	return copy;
+}
+
 bool
 gi_match_column(const GiIndex *index, int column, int varno, Node *expr)
 {
@@ -65,10 +75,7 @@ gi_match_column(const GiIndex *index, int column, int varno, Node *expr)
 	if (nodeTag(key) != nodeTag(expr))
 		return false;
 	if (varno != 1)
-	{
-		key = copyObject(key);
-		ChangeVarNodes(key, 1, varno, 0);
-	}
+		key = gi_index_expr(key, (Index) varno);
 	return equal(key, expr);
 }
 
@@ -544,13 +551,12 @@ gi_match(const GiIndex *index, int varno, List *clauses)
 {
 	Matcher matcher = {index, varno, NIL};
 	GiMatch *match = palloc0(sizeof(GiMatch));
-	List *predicate = copyObject(index->predicate);
+	List *predicate = (List *) gi_index_expr(index->predicate, (Index) varno);
 	List *unproved = NIL;
 	List *evidence = NIL;
 	List *tests = NIL;
 	ListCell *cell;
 
-	ChangeVarNodes((Node *) predicate, 1, varno, 0);
 	foreach (cell, predicate)
 	{
 		if (predicate_implied_by(list_make1(lfirst(cell)), clauses, false))

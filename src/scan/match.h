@@ -35,6 +35,9 @@ typedef struct GiMatch
  */
 extern GiMatch *gi_match(const GiIndex *index, int varno, List *clauses);
 
+/* An index column or predicate, for the table at this range table position */
+extern Node *gi_index_expr(const void *expr, Index varno);
+
 /* Is this expression the index's column, apart from relabelling? */
 extern bool gi_match_column(const GiIndex *index, int column, int varno,
 							Node *expr);

@@ -11,7 +11,6 @@
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
 #include "optimizer/restrictinfo.h"
-#include "rewrite/rewriteManip.h"
 
 #include "scan/plan.h"
 #include "scan/program.h"
@@ -24,16 +23,6 @@ typedef struct KeyColumn
 	const GiIndex *index;
 	int column;
 } KeyColumn;
-
-Node *
-gi_index_expr(const void *expr, Index varno)
-{
-	Node *copy = copyObjectImpl(expr);
-
-	if (varno != 1)
-		ChangeVarNodes(copy, 1, (int) varno, 0);
-	return copy;
-}
 
 /* Does reading the column in this direction give the path key's order? */
 static bool

@@ -72,8 +72,6 @@ extern void gi_planner_missed(Oid relid);
 /* paths.c.  Returns a list of GiAccess. */
 extern List *gi_find_accesses(PlannerInfo *root, RelOptInfo *rel,
 							  GiIndex *index);
-/* An index column or predicate, for the table at this range table position */
-extern Node *gi_index_expr(const void *expr, Index varno);
 
 /* cost.c */
 extern double gi_table_rows(const GiTable *table);
