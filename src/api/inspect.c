@@ -124,16 +124,14 @@ gi_sql_locate(PG_FUNCTION_ARGS)
 
 /* The entry of a misrouted row has the right values, so show where it is. */
 static Datum
-place_of(const GiIndex *index, const GiEntry *entry, int index_partition)
+place_of(GiIndex *index, const GiEntry *entry, int index_partition)
 {
 	StringInfoData json;
 
 	initStringInfo(&json);
 	appendStringInfo(
 		&json, "{\"index_partition\": %d, \"partition\": ", index_partition);
-	escape_json(&json,
-				gi_member_get(unconstify(GiIndex *, index), entry->member)
-					->partition->name);
+	escape_json(&json, gi_member_get(index, entry->member)->partition->name);
 	appendStringInfoChar(&json, '}');
 	return DirectFunctionCall1(jsonb_in, CStringGetDatum(json.data));
 }
@@ -142,7 +140,7 @@ static void
 put_fault(const GiFault *fault, void *arg)
 {
 	ReturnSetInfo *result = arg;
-	const GiIndex *index = fault->member->index;
+	GiIndex *index = fault->member->index;
 	const GiEntry *expected = fault->expected;
 	const GiEntry *actual = fault->actual;
 	Datum values[FAULT_COLUMNS] = {0};

@@ -224,7 +224,7 @@ extern List *gi_member_rows(Oid indexoid);
 /* Is it one of those, or being added by a transaction that is still running? */
 extern bool gi_member_exists(Oid indexoid, int32 id);
 /* Assign a store number.  From then on the index is in table->indexes. */
-extern int32 gi_index_register(Oid indexoid, Oid relid);
+extern void gi_index_register(Oid indexoid, Oid relid);
 extern void gi_index_set_seals(const GiIndex *index, const char *seals);
 /* Forget an index and all its members; returns its store number, or 0 */
 extern int32 gi_index_unregister(Oid indexoid);

@@ -223,7 +223,7 @@ forget_progress(List *partitions)
 	}
 }
 
-int32
+void
 gi_index_register(Oid indexoid, Oid relid)
 {
 	int32 store = next_id();
@@ -241,7 +241,6 @@ gi_index_register(Oid indexoid, Oid relid)
 	CacheInvalidateRelcache(rows.rel);
 	invalidate(relid);
 	gi_rows_end(&rows);
-	return store;
 }
 
 void

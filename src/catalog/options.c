@@ -70,6 +70,8 @@ static relopt_enum_elt_def stale_actions[] = {
 	{NULL},
 };
 
+#define MAX_INDEX_PARTITIONS 1024
+
 /* The longest reconcile_every, in milliseconds; a timestamp can take it */
 #define MAX_PERIOD (INT64CONST(36500) * SECS_PER_DAY * 1000)
 
@@ -107,7 +109,7 @@ gi_options_init(void)
 						 "Columns that identify a row within its partition",
 						 NULL, NULL, lock);
 	add_int_reloption(kind, "index_partitions", "Number of index partitions",
-					  0, 1, GI_MAX_INDEX_PARTITIONS, lock);
+					  0, 1, MAX_INDEX_PARTITIONS, lock);
 	add_string_reloption(kind, "hash_columns",
 						 "Key columns that choose the index partition", NULL,
 						 NULL, lock);

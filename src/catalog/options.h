@@ -10,7 +10,6 @@
 
 #include "catalog/gi_catalog.h"
 
-#define GI_MAX_INDEX_PARTITIONS 1024
 #define GI_MAX_WAYS 16
 
 /* With the defaults filled in.  Names are C strings, unquoted. */

@@ -157,7 +157,7 @@ make_ordered(PlannerInfo *root, const RelOptInfo *rel, const GiAccess *access)
 	ordered->order = ordered->backward ? backward : forward;
 	ordered->pathkeys = list_truncate(list_copy(root->query_pathkeys),
 									  list_length(ordered->order));
-	ordered->covering = gi_access_covers((RelOptInfo *) rel, ordered);
+	ordered->covering = gi_access_covers(rel, ordered);
 	return ordered;
 }
 

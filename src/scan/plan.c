@@ -158,7 +158,7 @@ sort_expressions(const RelOptInfo *rel, const GiAccess *access)
 }
 
 bool
-gi_access_covers(RelOptInfo *rel, const GiAccess *access)
+gi_access_covers(const RelOptInfo *rel, const GiAccess *access)
 {
 	Coverage coverage = {access->index, (int) rel->relid, false};
 	List *positions;

@@ -86,7 +86,7 @@ extern void gi_plan_init(void);
 /* Without an access, a path that asks every partition.  Not yet costed. */
 extern Path *gi_make_path(RelOptInfo *rel, const GiAccess *access);
 extern void gi_plan_decode(const CustomScan *scan, GiScanPlan *plan);
-extern bool gi_access_covers(RelOptInfo *rel, const GiAccess *access);
+extern bool gi_access_covers(const RelOptInfo *rel, const GiAccess *access);
 /* Rows after which a query probably stops reading, if it stops early */
 extern int gi_likely_rows(const PlannerInfo *root);
 
