@@ -18,7 +18,29 @@
 	object_ownercheck(RelationRelationId, relid, roleid)
 #define gi_result_rel_user(info, estate)                                      \
 	ExecGetResultRelCheckAsUser(info, estate)
-#else
+
+#define gi_owns_database(dbid, roleid)                                        \
+	object_ownercheck(DatabaseRelationId, dbid, roleid)
+#define gi_server_aclcheck(serverid, roleid, mode)                            \
+	object_aclcheck(ForeignServerRelationId, serverid, roleid, mode)
+
+#define gi_check_permissions(stmt)                                            \
+	ExecCheckPermissions((stmt)->rtable, (stmt)->permInfos, true)
+#define gi_attrmap_if_required(from, to)                                      \
+	build_attrmap_by_name_if_req(from, to, false)
+
+/* For queries that are put together by hand, and check no privileges */
+#define gi_scan_as(query, rte, roleid)                                        \
+	((rte)->perminfoindex = 0,                                                \
+	 addRTEPermissionInfo(&(query)->rteperminfos, rte)->checkAsUser =         \
+		 (roleid))
+#define gi_forget_permissions(stmt)                                           \
+	((stmt)->permInfos = NIL,                                                 \
+	 linitial_node(RangeTblEntry, (stmt)->rtable)->perminfoindex = 0)
+
+#define gi_simple_heap_update(relation, tid, tuple)                           \
+	simple_heap_update(relation, tid, tuple, &(TU_UpdateIndexes){TU_All})
+#else /* before 16 */
 #define gi_owns_relation(relid, roleid) pg_class_ownercheck(relid, roleid)
 #define gi_result_rel_user(info, estate)                                      \
 	gi_user_or_current(exec_rt_fetch(((info)->ri_RootResultRelInfo ?          \
@@ -31,52 +53,28 @@
 	(OidIsValid(roleid) ? (roleid) : GetUserId())
 #define build_attrmap_by_name(indesc, outdesc, missing_ok)                    \
 	build_attrmap_by_name(indesc, outdesc)
-#endif
 
-#if PG_VERSION_NUM < 170000
-#include "storage/latch.h"
-
-#define CreateWaitEventSet(owner, nevents)                                    \
-	CreateWaitEventSet(CurrentMemoryContext, nevents)
-#define WaitEventExtensionNew(name) PG_WAIT_EXTENSION
-#define AmBackgroundWorkerProcess() IsBackgroundWorker
-#endif
-
-#if PG_VERSION_NUM >= 180000
-#define gi_collation_is_c(oid) (pg_newlocale_from_collation(oid)->collate_is_c)
-#else
-#define gi_collation_is_c(oid) lc_collate_is_c(oid)
-#endif
-
-#if PG_VERSION_NUM >= 160000
-#define gi_owns_database(dbid, roleid)                                        \
-	object_ownercheck(DatabaseRelationId, dbid, roleid)
-#define gi_server_aclcheck(serverid, roleid, mode)                            \
-	object_aclcheck(ForeignServerRelationId, serverid, roleid, mode)
-#else
 #define gi_owns_database(dbid, roleid) pg_database_ownercheck(dbid, roleid)
 #define gi_server_aclcheck(serverid, roleid, mode)                            \
 	pg_foreign_server_aclcheck(serverid, roleid, mode)
+
+#define gi_check_permissions(stmt) ExecCheckRTPerms((stmt)->rtable, true)
+#define gi_attrmap_if_required build_attrmap_by_name_if_req
+#define EXEC_FLAG_EXPLAIN_GENERIC 0
+
+#define gi_scan_as(query, rte, roleid) ((rte)->checkAsUser = (roleid))
+#define gi_forget_permissions(stmt)                                           \
+	(linitial_node(RangeTblEntry, (stmt)->rtable)->requiredPerms = 0)
+
+#define gi_simple_heap_update(relation, tid, tuple)                           \
+	simple_heap_update(relation, tid, tuple)
 #endif
 
 #if PG_VERSION_NUM >= 170000
 #define gi_may_reindex(relid, roleid)                                         \
 	(pg_class_aclcheck(relid, roleid, ACL_MAINTAIN) == ACLCHECK_OK)
 #define gi_recomputes_column(command) ((command)->subtype == AT_SetExpression)
-#else
-#define gi_may_reindex(relid, roleid) gi_owns_relation(relid, roleid)
-#define gi_recomputes_column(command) ((void) (command), false)
-#endif
 
-#if PG_VERSION_NUM < 170000
-#define gi_index_create(heap, name, info, names, collations, classes,         \
-						options)                                              \
-	index_create(heap, name, InvalidOid, InvalidOid, InvalidOid, InvalidOid,  \
-				 info, names, (info)->ii_Am, (heap)->rd_rel->reltablespace,   \
-				 collations, classes, options, (Datum) 0, 0, 0, false, true,  \
-				 NULL)
-#define gi_reindex_relation(relid, params) reindex_relation(relid, 0, params)
-#else
 #define gi_index_create(heap, name, info, names, collations, classes,         \
 						options)                                              \
 	index_create(heap, name, InvalidOid, InvalidOid, InvalidOid, InvalidOid,  \
@@ -85,6 +83,44 @@
 				 false, true, NULL)
 #define gi_reindex_relation(relid, params)                                    \
 	reindex_relation(NULL, relid, 0, params)
+#else /* before 17 */
+#include "storage/latch.h"
+
+#define CreateWaitEventSet(owner, nevents)                                    \
+	CreateWaitEventSet(CurrentMemoryContext, nevents)
+#define WaitEventExtensionNew(name) PG_WAIT_EXTENSION
+#define AmBackgroundWorkerProcess() IsBackgroundWorker
+
+#define gi_may_reindex(relid, roleid) gi_owns_relation(relid, roleid)
+#define gi_recomputes_column(command) ((void) (command), false)
+
+#define gi_index_create(heap, name, info, names, collations, classes,         \
+						options)                                              \
+	index_create(heap, name, InvalidOid, InvalidOid, InvalidOid, InvalidOid,  \
+				 info, names, (info)->ii_Am, (heap)->rd_rel->reltablespace,   \
+				 collations, classes, options, (Datum) 0, 0, 0, false, true,  \
+				 NULL)
+#define gi_reindex_relation(relid, params) reindex_relation(relid, 0, params)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define gi_collation_is_c(oid) (pg_newlocale_from_collation(oid)->collate_is_c)
+
+#define gi_index_beginscan(heap, index, snapshot, nkeys)                      \
+	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
+
+#define gi_pathkey_descends(pathkey) ((pathkey)->pk_cmptype == COMPARE_GT)
+#define gi_set_sort_direction(clause, descending)                             \
+	((clause)->reverse_sort = (descending))
+#else /* before 18 */
+#define gi_collation_is_c(oid) lc_collate_is_c(oid)
+
+#define gi_index_beginscan(heap, index, snapshot, nkeys)                      \
+	index_beginscan(heap, index, snapshot, nkeys, 0)
+
+#define gi_pathkey_descends(pathkey)                                          \
+	((pathkey)->pk_strategy == BTGreaterStrategyNumber)
+#define gi_set_sort_direction(clause, descending) ((void) (descending))
 #endif
 
 #if PG_VERSION_NUM >= 180000
@@ -96,58 +132,6 @@
 #else
 #define gi_plain_index_info(n, am)                                            \
 	makeIndexInfo(n, n, am, NIL, NIL, false, false, true, false)
-#endif
-
-#if PG_VERSION_NUM >= 180000
-#define gi_index_beginscan(heap, index, snapshot, nkeys)                      \
-	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
-#else
-#define gi_index_beginscan(heap, index, snapshot, nkeys)                      \
-	index_beginscan(heap, index, snapshot, nkeys, 0)
-#endif
-
-#if PG_VERSION_NUM >= 160000
-#define gi_check_permissions(stmt)                                            \
-	ExecCheckPermissions((stmt)->rtable, (stmt)->permInfos, true)
-#define gi_attrmap_if_required(from, to)                                      \
-	build_attrmap_by_name_if_req(from, to, false)
-#else
-#define gi_check_permissions(stmt) ExecCheckRTPerms((stmt)->rtable, true)
-#define gi_attrmap_if_required build_attrmap_by_name_if_req
-#define EXEC_FLAG_EXPLAIN_GENERIC 0
-#endif
-
-/* For queries that are put together by hand, and check no privileges */
-#if PG_VERSION_NUM >= 160000
-#define gi_scan_as(query, rte, roleid)                                        \
-	((rte)->perminfoindex = 0,                                                \
-	 addRTEPermissionInfo(&(query)->rteperminfos, rte)->checkAsUser =         \
-		 (roleid))
-#define gi_forget_permissions(stmt)                                           \
-	((stmt)->permInfos = NIL,                                                 \
-	 linitial_node(RangeTblEntry, (stmt)->rtable)->perminfoindex = 0)
-#else
-#define gi_scan_as(query, rte, roleid) ((rte)->checkAsUser = (roleid))
-#define gi_forget_permissions(stmt)                                           \
-	(linitial_node(RangeTblEntry, (stmt)->rtable)->requiredPerms = 0)
-#endif
-
-#if PG_VERSION_NUM >= 180000
-#define gi_pathkey_descends(pathkey) ((pathkey)->pk_cmptype == COMPARE_GT)
-#define gi_set_sort_direction(clause, descending)                             \
-	((clause)->reverse_sort = (descending))
-#else
-#define gi_pathkey_descends(pathkey)                                          \
-	((pathkey)->pk_strategy == BTGreaterStrategyNumber)
-#define gi_set_sort_direction(clause, descending) ((void) (descending))
-#endif
-
-#if PG_VERSION_NUM >= 160000
-#define gi_simple_heap_update(relation, tid, tuple)                           \
-	simple_heap_update(relation, tid, tuple, &(TU_UpdateIndexes){TU_All})
-#else
-#define gi_simple_heap_update(relation, tid, tuple)                           \
-	simple_heap_update(relation, tid, tuple)
 #endif
 
 #endif /* GI_COMPAT_H */
