@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "access/xact.h"
 #include "commands/sequence.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"

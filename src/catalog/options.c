@@ -6,7 +6,6 @@
 
 #include <math.h>
 
-#include "access/htup_details.h"
 #include "access/reloptions.h"
 #include "catalog/pg_class.h"
 #include "lib/stringinfo.h"

@@ -11,7 +11,6 @@
 
 #include "access/amapi.h"
 #include "access/genam.h"
-#include "catalog/pg_opclass.h"
 #include "catalog/pg_type.h"
 #include "commands/vacuum.h"
 #include "optimizer/cost.h"

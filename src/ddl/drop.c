@@ -21,7 +21,6 @@
 
 #include "capture/capture.h"
 #include "ddl/private.h"
-#include "entries/entries.h"
 #include "trust/trust.h"
 
 /* Commit a new state of the index, and wait out those who knew the old one */

@@ -12,7 +12,6 @@
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
-#include "utils/memutils.h"
 
 #include "modify/internal.h"
 #include "scan/match.h"

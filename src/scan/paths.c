@@ -5,7 +5,6 @@
  */
 #include "postgres.h"
 
-#include "access/stratnum.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"

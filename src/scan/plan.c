@@ -6,7 +6,6 @@
 
 #include "access/sysattr.h"
 #include "catalog/pg_index.h"
-#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"

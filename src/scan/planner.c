@@ -20,7 +20,6 @@
 #include "optimizer/plancat.h"
 #include "optimizer/planner.h"
 #include "optimizer/prep.h"
-#include "partitioning/partdefs.h"
 #include "utils/lsyscache.h"
 
 #include "route/route.h"
