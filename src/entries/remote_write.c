@@ -359,11 +359,23 @@ remote_sweep(GiStore *store, int32 member, int64 limit)
 	int64 count = 0;
 
 	for (int i = 0; i < store->index->nindex_partitions && count < limit; i++)
-		count += count_rows(
+	{
+		int64 deleted = count_rows(
 			store, GI_USE_WRITE, i,
 			"DELETE FROM {table} WHERE ctid = ANY (ARRAY(SELECT ctid FROM {table} WHERE member = $1 LIMIT $2 FOR UPDATE SKIP LOCKED))",
 			list_make2(psprintf("%d", member),
 					   psprintf(INT64_FORMAT, limit - count)));
+
+		/*
+		 * The member is about to be forgotten, and then no repair would remove
+		 * entries that a crash brought back.
+		 */
+		if (deleted > 0)
+			count_rows(
+				store, GI_USE_WRITE, i,
+				"SELECT set_config('synchronous_commit', 'local', true)", NIL);
+		count += deleted;
+	}
 	return count;
 }
 
