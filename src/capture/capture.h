@@ -52,8 +52,6 @@ extern GiInstallResult gi_capture_adjust(GiConn *conn,
 
 /* Is a member of the partition passive? */
 extern bool gi_capture_is_passive(const GiPartition *partition);
-/* Does an index of the table have direct_writes = refuse? */
-extern bool gi_capture_refuses(const GiTable *table);
 /* Do the table's writers take their records, or leave them to the worker? */
 extern bool gi_capture_is_taken(const GiTable *table);
 

@@ -37,6 +37,8 @@ extern char *gi_wanted_numbers(const GiTable *table);
 
 /* install.c */
 
+/* Does an index of the table have direct_writes = refuse? */
+extern bool gi_capture_refuses(const GiTable *table);
 /* Milliseconds that DDL on a shard may wait for a lock */
 extern int gi_shard_lock_timeout(void);
 

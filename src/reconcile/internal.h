@@ -137,6 +137,8 @@ extern GiMember *gi_member_open(Oid indexoid, int32 id);
 
 /* repair.c */
 
+/* Take GI_LOCK_REPAIR on a member, waiting for it */
+extern void gi_member_lock(const GiMember *member, LOCKMODE mode);
 extern void gi_member_unlock(const GiMember *member, LOCKMODE mode);
 
 /* verify.c */

@@ -7,8 +7,6 @@
 #ifndef GI_RECONCILE_H
 #define GI_RECONCILE_H
 
-#include "storage/lockdefs.h"
-
 #include "entries/entries.h"
 #include "remote/remote.h"
 
@@ -45,8 +43,8 @@ extern void gi_reconcile_in_background(Oid indexoid);
  */
 extern List *gi_repair_rows(const GiMember *member, GiConn *conn, List *rows);
 
-/* Take GI_LOCK_REPAIR on a member, waiting for it */
-extern void gi_member_lock(const GiMember *member, LOCKMODE mode);
+/* Take GI_LOCK_REPAIR, unless that would mean waiting */
+extern bool gi_member_try_lock(const GiMember *member);
 
 /*
  * Does an entry's base row, as last committed, have the entry's key?  conn is

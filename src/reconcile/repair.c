@@ -60,6 +60,16 @@ gi_member_lock(const GiMember *member, LOCKMODE mode)
 	(void) LockAcquire(&tag, mode, false, false);
 }
 
+bool
+gi_member_try_lock(const GiMember *member)
+{
+	LOCKTAG tag;
+
+	GI_SET_LOCKTAG(tag, GI_LOCK_REPAIR, member->index->oid, member->id);
+	return LockAcquire(&tag, ExclusiveLock, false, true) !=
+		   LOCKACQUIRE_NOT_AVAIL;
+}
+
 void
 gi_member_unlock(const GiMember *member, LOCKMODE mode)
 {

@@ -7,9 +7,6 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
-#include "storage/lock.h"
-
 #include "reconcile/reconcile.h"
 #include "worker/internal.h"
 
@@ -29,16 +26,6 @@ typedef struct Work
 	int nneeded;
 	bool lost;
 } Work;
-
-bool
-gi_member_try_lock(const GiMember *member)
-{
-	LOCKTAG tag;
-
-	GI_SET_LOCKTAG(tag, GI_LOCK_REPAIR, member->index->oid, member->id);
-	return LockAcquire(&tag, ExclusiveLock, false, true) !=
-		   LOCKACQUIRE_NOT_AVAIL;
-}
 
 static bool
 was_taken_for(const GiPage *page, int i, const GiMember *member)

@@ -175,8 +175,6 @@ typedef struct GiPage
 extern void gi_page_apply(GiPage *page);
 /* The array of the versions to delete, or NULL; counts them as dealt with */
 extern char *gi_page_acknowledge(const GiPage *page);
-/* Take GI_LOCK_REPAIR, unless that would mean waiting */
-extern bool gi_member_try_lock(const GiMember *member);
 
 /* chores.c: deciding when to start a janitor */
 

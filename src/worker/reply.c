@@ -14,6 +14,7 @@
 #include "utils/inval.h"
 #include "utils/timestamp.h"
 
+#include "reconcile/reconcile.h"
 #include "worker/internal.h"
 
 /* Milliseconds between attempts to bring a capture in line with the indexes */
