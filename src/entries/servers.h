@@ -95,7 +95,6 @@ extern char *gi_remote_owner_tag(void);
 extern char *gi_remote_name(const GiIndex *index, const char *kind,
 							int number);
 extern char *gi_type_sql(Oid type);
-extern char *gi_operator_sql(Oid oid);
 extern char *gi_order_sql(const GiIndex *index, int from, int to,
 						  bool backward);
 extern char *gi_same_row_sql(const GiIndex *index);

@@ -153,6 +153,9 @@ extern void gi_formats_unpin(int level);
 extern char *gi_array_literal(Oid type, const Datum *values,
 							  const bool *isnull, int n);
 
+/* An operator, written so that it does not depend on search_path */
+extern char *gi_operator_sql(Oid oid);
+
 /* Append the quoted remote names of the columns, separated by commas */
 extern void gi_append_columns(StringInfo sql, const GiPartition *partition,
 							  const Bitmapset *attnums);

@@ -131,25 +131,37 @@ gi_append_columns(StringInfo sql, const GiPartition *partition,
 	}
 }
 
-/* Append "column = ", with an operator that does not depend on search_path */
+char *
+gi_operator_sql(Oid oid)
+{
+	HeapTuple tuple = SearchSysCache1(OPEROID, ObjectIdGetDatum(oid));
+	Form_pg_operator form;
+	char *sql;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for operator %u", oid);
+	form = (Form_pg_operator) GETSTRUCT(tuple);
+	sql = psprintf("OPERATOR(%s.%s)",
+				   quote_identifier(get_namespace_name(form->oprnamespace)),
+				   NameStr(form->oprname));
+	ReleaseSysCache(tuple);
+	return sql;
+}
+
+/* Append "column = " */
 static void
 append_column_equals(StringInfo sql, const GiMember *member,
 					 const GiColumn *column)
 {
 	Oid oid = get_opfamily_member(column->opfamily, column->opcintype,
 								  column->opcintype, BTEqualStrategyNumber);
-	HeapTuple tuple = SearchSysCache1(OPEROID, ObjectIdGetDatum(oid));
-	Form_pg_operator form;
 
-	if (!HeapTupleIsValid(tuple))
+	if (!OidIsValid(oid))
 		elog(ERROR, "operator family %u has no equality for type %u",
 			 column->opfamily, column->opcintype);
-	form = (Form_pg_operator) GETSTRUCT(tuple);
-	appendStringInfo(sql, "%s OPERATOR(%s.%s) ",
+	appendStringInfo(sql, "%s %s ",
 					 remote_name(member->partition, column->attnum),
-					 quote_identifier(get_namespace_name(form->oprnamespace)),
-					 NameStr(form->oprname));
-	ReleaseSysCache(tuple);
+					 gi_operator_sql(oid));
 }
 
 /*
