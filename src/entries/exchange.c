@@ -83,11 +83,13 @@ send_call(GiCall *call)
 
 	name = gi_statement_name(conn, call->sql);
 	if (name == NULL)
+	{
 		name = new_name = gi_statement_new_name();
-	if ((new_name != NULL &&
-		 !PQsendPrepare(conn->pg, name, call->sql, nparams, NULL)) ||
-		!PQsendQueryPrepared(conn->pg, name, nparams, params, NULL, NULL, 0))
-		gi_remote_error(conn, NULL);
+		gi_check_sent(conn,
+					  PQsendPrepare(conn->pg, name, call->sql, nparams, NULL));
+	}
+	gi_check_sent(conn, PQsendQueryPrepared(conn->pg, name, nparams, params,
+											NULL, NULL, 0));
 	return new_name;
 }
 
@@ -125,14 +127,13 @@ send_leg(const GiExchange *exchange, Leg *leg)
 			lappend(prologue, psprintf("SET lock_timeout = %d", LockTimeout));
 	leg->nprologue = list_length(prologue);
 
-	if (!PQenterPipelineMode(conn->pg))
-		gi_remote_error(conn, NULL);
+	gi_check_sent(conn, PQenterPipelineMode(conn->pg));
 	foreach (cell, prologue)
 		gi_send(conn, lfirst(cell), 0, NULL);
 
 	/* An early answer tells a server that waits from one that is frozen */
-	if (exchange->may_wait && !PQsendFlushRequest(conn->pg))
-		gi_remote_error(conn, NULL);
+	if (exchange->may_wait)
+		gi_check_sent(conn, PQsendFlushRequest(conn->pg));
 
 	foreach (cell, leg->calls)
 	{
@@ -144,8 +145,7 @@ send_leg(const GiExchange *exchange, Leg *leg)
 		call->link = leg->link;
 		leg->new_names = lappend(leg->new_names, send_call(call));
 	}
-	if (!PQpipelineSync(conn->pg))
-		gi_remote_error(conn, NULL);
+	gi_check_sent(conn, PQpipelineSync(conn->pg));
 }
 
 /* The result of the next command, or NULL if it failed or was skipped */
