@@ -125,8 +125,8 @@ extern Oid gi_store_relid(const GiIndex *index, int index_partition);
 /*
  * Check the index servers; call it every second or so.  Returns true if one
  * may have lost data: its tables then exist again, and every member is left to
- * be rebuilt.  Raises the error of a server that does not answer.  Not for an
- * index that is passive.
+ * be rebuilt.  The caller has to withdraw trust before it commits.  Raises the
+ * error of a server that does not answer.  Not for an index that is passive.
  */
 extern bool gi_store_recover(GiIndex *index);
 /* Take the index servers from a copy of this coordinator that has them */

@@ -6,6 +6,7 @@
  * have.  Each read and write checks it, in the same round trip.  The server
  * keeps it in an unlogged table, so it is gone after a crash, a failover and
  * the restore of a base backup: whenever commits can have been lost.
+ * settings.sql relies on that when it turns synchronous_commit off.
  *
  * A copy made of a stopped server does keep the seal.  So a seal is good for
  * only one run of the server, and is replaced after a clean restart.

@@ -100,8 +100,8 @@ read_local(Reader *reader, const GiMember *member)
  * that every server orders alike are used; the caller checks the rest.
  */
 static void
-append_bound(StringInfo sql, const GiMember *member, const char *operator,
-			 const Datum * bound, int n)
+append_bound(StringInfo sql, const GiMember *member, const char *comparison,
+			 const Datum *bound, int n)
 {
 	const GiColumn *columns = member->index->columns + member->index->row_key;
 	int formats = gi_formats_pin();
@@ -129,7 +129,7 @@ append_bound(StringInfo sql, const GiMember *member, const char *operator,
 			format_type_with_typemod(columns[i].type, -1));
 	}
 	if (names.len > 0)
-		appendStringInfo(sql, " AND (%s) %s (%s)", names.data, operator,
+		appendStringInfo(sql, " AND (%s) %s (%s)", names.data, comparison,
 						 values.data);
 	gi_formats_unpin(formats);
 }

@@ -47,7 +47,7 @@ proven_on_shard(const GiMember *member, GiConn *conn)
 				->remote_columns[index->columns[index->row_key + i].attnum -
 								 1]);
 	params[0] = member->partition->remote_table;
-	params[1] = gi_array_literal(TEXTOID, names, palloc0(n * sizeof(bool)), n);
+	params[1] = gi_array_literal(TEXTOID, names, NULL, n);
 	result = gi_query(conn, proof_sql, lengthof(params), params);
 	proven = PQgetvalue(result, 0, 0)[0] == 't';
 	gi_clear(result);

@@ -148,7 +148,8 @@ extern void gi_formats_unpin(int level);
 
 /*
  * An array literal of these values; call it with the formats pinned.  Values
- * that are arrays themselves give a literal of type text[].
+ * that are arrays themselves give a literal of type text[].  "isnull" may be
+ * NULL.
  */
 extern char *gi_array_literal(Oid type, const Datum *values,
 							  const bool *isnull, int n);

@@ -9,9 +9,12 @@
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
-#include "remote/internal.h"
+#include "remote/remote.h"
 
-/* Those of dropped indexes pile up, so no more than this many are kept */
+/*
+ * Those of dropped indexes pile up.  Beyond this many, an index server's are
+ * all given up, and a shard gets further statements unprepared.
+ */
 #define MAX_STATEMENTS 200
 
 typedef struct Statement

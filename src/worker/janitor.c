@@ -1,7 +1,7 @@
 /*
  * janitor.c
  *	  The slow chores.  A janitor tries each once and leaves; the worker starts
- *	  another if any remains.
+ *	  another if any remains.  Only the one that watches index servers stays.
  */
 #include "postgres.h"
 
