@@ -65,13 +65,16 @@ sub detach
 	my $detach = sub {
 		my ($name) = @_;
 		$db->run("ALTER TABLE listing ATTACH PARTITION $name FOR VALUES FROM ($ids{$name}[0]) TO ($ids{$name}[1])");
+
+		# DETACH would wait for a batch of the sweep that the one before it began.
+		$db->run(q{CALL wait_until('SELECT count(*) = 1 FROM global_index.member', '10min')});
 		$db->settle;
 
 		# The first flush after a large load would time the disk's recovery from it.
 		$db->run("COMMENT ON FOREIGN TABLE $name IS 'attached $_'") for 1 .. 3;
 		return $db->timed("ALTER TABLE listing DETACH PARTITION $name");
 	};
-	my $seconds = compare_tasks(3, small => sub { $detach->('small') }, big => sub { $detach->('big') });
+	my $seconds = compare_tasks(5, small => sub { $detach->('small') }, big => sub { $detach->('big') });
 
 	$report->ratio([ '`DETACH` a partition as large as the table', $seconds->{big} ],
 		[ '1,000 rows', $seconds->{small} ], 2);
