@@ -94,6 +94,23 @@ note_foreign_write(Oid relid, Oid roleid, bool inserts,
 		gi_foreign_note(table, relid, roleid, inserts, updated);
 }
 
+/* A WITH clause can write in another way than its statement */
+static CmdType
+operation_on(const EState *estate, const ResultRelInfo *info)
+{
+	ListCell *cell;
+
+	foreach (cell, estate->es_auxmodifytables)
+	{
+		const ModifyTableState *node = lfirst(cell);
+
+		for (int i = 0; i < node->mt_nrels; i++)
+			if (&node->resultRelInfo[i] == info)
+				return node->operation;
+	}
+	return estate->es_plannedstmt->commandType;
+}
+
 static void
 note_result_relations(EState *estate, List *infos, bool routed)
 {
@@ -107,12 +124,12 @@ note_result_relations(EState *estate, List *infos, bool routed)
 		if (info->ri_FdwRoutine == NULL)
 			continue;
 		updated = routed ? NULL : ExecGetUpdatedCols(info, estate);
-		note_foreign_write(
-			RelationGetRelid(info->ri_RelationDesc),
-			gi_result_rel_user(info, estate),
-			routed || (bms_is_empty(updated) &&
-					   estate->es_plannedstmt->commandType != CMD_DELETE),
-			updated);
+		note_foreign_write(RelationGetRelid(info->ri_RelationDesc),
+						   gi_result_rel_user(info, estate),
+						   routed ||
+							   (bms_is_empty(updated) &&
+								operation_on(estate, info) != CMD_DELETE),
+						   updated);
 	}
 }
 

@@ -87,6 +87,10 @@ $cluster->wait_until('NOT EXISTS (TABLE global_index.leftover)');
 is(states($copy, 'g'), 't1 ready, t2 passive, t3 passive', 'DDL leaves the copy passive');
 is(shard_transactions(), $untouched, 'and nothing was written on a shard');
 
+is($copy->outcome(q{WITH i AS (INSERT INTO t2 VALUES (2, 4, 'cat')) DELETE FROM twin.t WHERE false}),
+	'error 55000', 'an INSERT in the WITH clause of a DELETE is refused');
+is($copy->outcome(q{WITH d AS (DELETE FROM t2 WHERE id < 0) SELECT}), '', 'a DELETE in a WITH clause is not');
+
 # The owner goes on meanwhile.
 $owner->start;
 $cluster->set_coordinator($owner)->sql('CALL wait_ready()');
