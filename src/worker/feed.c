@@ -23,6 +23,9 @@
 
 #define MIN_PATIENCE 1000
 
+/* Unless an async index needs them, a log's passes take a fifth of the time */
+#define IDLE_FACTOR 5
+
 typedef struct Failure
 {
 	GiFeed *feed;
@@ -162,11 +165,28 @@ back_off(GiFeed *feed, int limit)
 		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), feed->delay);
 }
 
+/*
+ * Feeds are due together, so that an idle worker wakes seldom.  A watermark is
+ * as old as its pass, so one that ran past a turn does not wait for the next.
+ * But a pass steps over all uncommitted records, and would keep a shard busy
+ * for as long as a large transaction is open.
+ */
+static TimestampTz
+next_turn(const GiFeed *feed)
+{
+	int64 interval = (int64) feed->interval * 1000;
+	TimestampTz now = GetCurrentTimestamp();
+	TimestampTz start = Min(feed->pass.start, now);
+	int64 rest = Min(IDLE_FACTOR * (now - start), (int64) GI_LEASE * 1000 / 3);
+
+	if (feed->interval == SYNC_INTERVAL && rest > interval)
+		start += rest;
+	return start - start % interval + interval;
+}
+
 static void
 schedule(GiFeed *feed, GiProgress progress)
 {
-	int64 interval = (int64) feed->interval * 1000;
-
 	if (progress == GI_CAUGHT_UP)
 		feed->delay = 0;
 
@@ -176,16 +196,7 @@ schedule(GiFeed *feed, GiProgress progress)
 	else if (progress == GI_HELD_UP)
 		back_off(feed, feed->interval);
 	else
-	{
-		/*
-		 * Feeds are due together, so that an idle worker wakes seldom.  A
-		 * watermark is as old as its pass, so one that ran past a turn does
-		 * not wait for the next.
-		 */
-		TimestampTz start = Min(feed->pass.start, GetCurrentTimestamp());
-
-		feed->due = start - start % interval + interval;
-	}
+		feed->due = next_turn(feed);
 }
 
 static void

@@ -71,7 +71,7 @@ sub memory
 	};
 
 	$db->make_sharded('listing', rows => $rows);
-	$db->run('COPY (' . $db->listings(0, $rows) . ") TO '$file'");
+	$db->run('COPY (' . $db->listings(0, $rows) . " ORDER BY dealer_id) TO '$file'");
 	$db->settle;
 	$measure->('a build', 'maintenance_work_mem',
 		'CREATE UNIQUE INDEX listing_vin ON listing USING global (vin)');
