@@ -164,14 +164,7 @@ gi_route_begin(GiIndex *index, List *ranges, Snapshot snapshot)
 	if (index->table->nforeign > 0)
 		collect_keys(&route->keys, index, ranges);
 
-	if (!index->valid)
-		distrust_all(route, GI_DISTRUST_BUILDING);
-	else if (IsolationIsSerializable() &&
-			 (index->async || index->servers != NIL))
-		distrust_all(route, GI_DISTRUST_SERIALIZABLE);
-	else
-		judge_all(route);
-
+	judge_all(route);
 	if (index->async)
 		gi_judge_staleness(route);
 	gi_test_point("route_after_judging");

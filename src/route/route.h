@@ -36,6 +36,7 @@ extern bool gi_route_usable(const GiIndex *index, bool writes);
 /*
  * Judge each partition for a read of these ranges (see gi_cursor_open()) under
  * the statement's snapshot.  Applies on_stale, so it may wait, warn or fail.
+ * The index has to be usable.
  */
 extern GiRoute *gi_route_begin(GiIndex *index, List *ranges,
 							   Snapshot snapshot);

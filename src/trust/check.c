@@ -197,7 +197,6 @@ gi_distrust_name(GiDistrust reason)
 		[GI_DISTRUST_DOUBT] = "key in doubt",
 		[GI_DISTRUST_OWN_WRITE] = "own write",
 		[GI_DISTRUST_STALE] = "stale",
-		[GI_DISTRUST_SERIALIZABLE] = "serializable",
 		[GI_DISTRUST_INDEX_SERVER] = "index server unavailable",
 	};
 
