@@ -148,6 +148,7 @@ CALL on_shards($$CREATE TYPE x.size AS ENUM ('small', 'large');
 ALTER TABLE t ADD size x.size, ADD tags int[], ADD code char(3), ADD at timestamp;
 CREATE INDEX g2 ON t USING global (tags, code) INCLUDE (size) WITH (servers = 'ix');
 SELECT routed($$SELECT size FROM t WHERE tags IN ('{1, NULL}', '{2}') AND code = 'ab ' LIMIT 1$$);
+ALTER TYPE x.size RENAME VALUE 'large' TO 'big';
 CREATE INDEX g3 ON t USING global (size) WITH (servers = 'ix');
 SELECT on_shard('ix', $$CREATE SCHEMA x; CREATE TYPE x.size AS ENUM ('large', 'small')$$);
 CREATE INDEX g3 ON t USING global (size) WITH (servers = 'ix');

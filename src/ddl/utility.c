@@ -177,7 +177,7 @@ dispatch(GiCommand *command, Node *statement)
 		gi_alter_table(command, (AlterTableStmt *) statement);
 	else if (IsA(statement, AlterEnumStmt) &&
 			 ((AlterEnumStmt *) statement)->oldVal && gi_catalog_exists())
-		gi_rename_enum_value(command);
+		gi_rename_enum_value(command, (AlterEnumStmt *) statement);
 	else if (IsA(statement, ReindexStmt) && gi_catalog_exists())
 		gi_reindex(command, (ReindexStmt *) statement);
 	else if (IsA(statement, DropStmt) && gi_catalog_exists())
