@@ -25,7 +25,8 @@ sub median
 	return percentile(0.5, @values);
 }
 
-# Starts a pgbench, and pauses it once it has stopped making connections to shards.
+# Starts a pgbench, and pauses it once it has stopped making connections to shards,
+# and has run for the seconds of the parameter "warm" after that.
 sub start_warm
 {
 	my ($db, %params) = @_;
@@ -38,6 +39,7 @@ sub start_warm
 		$client->warm_up(0.2);
 		($before, $after) = ($after, $db->connections);
 	}
+	$client->warm_up($params{warm} * $db->pace) if $params{warm};
 	return $client;
 }
 

@@ -5,19 +5,18 @@ use strict;
 use warnings FATAL => 'all';
 
 use Bench::Rounds qw(compare_clients compare_tasks percentile start_warm);
-use List::Util qw(max min sum);
+use List::Util qw(max min pairs sum);
 use Time::HiRes qw(sleep time);
 
-# What each table has besides its primary keys on the shards
+# What the table "indexed" has in turn, besides its primary keys on the shards
 my %indexes = (
-	bare => [],
-	one => ['UNIQUE INDEX ON one USING global (vin)'],
+	one => ['UNIQUE INDEX first ON indexed USING global (vin)'],
 	three => [
-		'UNIQUE INDEX ON three USING global (vin)',
-		'INDEX ON three USING global (make, model, price)',
-		'INDEX ON three USING global (price)' ],
-	async => ["INDEX async_vin ON async USING global (vin) WITH (mode = 'async')"],
-	served => ["UNIQUE INDEX ON served USING global (vin) WITH (servers = 'ix0, ix1')"],
+		'UNIQUE INDEX first ON indexed USING global (vin)',
+		'INDEX second ON indexed USING global (make, model, price)',
+		'INDEX third ON indexed USING global (price)' ],
+	async => ["INDEX first ON indexed USING global (vin) WITH (mode = 'async')"],
+	served => ["UNIQUE INDEX first ON indexed USING global (vin) WITH (servers = 'ix0, ix1')"],
 	triggered => []);
 
 # What users do without a global index
@@ -42,15 +41,23 @@ sub _make_tables
 {
 	my ($db, @tables) = @_;
 
-	$db->run('CALL need_index_servers()');
-	for my $table (@tables)
-	{
-		$db->make_sharded($table);
-		$db->run(map { "CREATE $_" } @{ $indexes{$table} });
-		next if $table ne 'triggered';
-		$db->make_lookup_table($table);
-		$db->run($trigger);
-	}
+	$db->make_sharded($_) for @tables;
+	return unless grep { $_ eq 'triggered' } @tables;
+	$db->make_lookup_table('triggered');
+	$db->run($trigger);
+	return;
+}
+
+# Leaves only one kind's indexes, so that the worker has no others to follow.
+sub _use_indexes
+{
+	my ($db, $kind) = @_;
+
+	$db->run(
+		'CALL need_index_servers()',
+		'DROP INDEX IF EXISTS first, second, third',
+		q{CALL wait_until('NOT EXISTS (TABLE global_index.leftover)')},
+		map { "CREATE $_" } @{ $indexes{$kind} });
 	$db->settle;
 	return;
 }
@@ -75,37 +82,48 @@ sub update
 sub single_rows
 {
 	my ($db, $report) = @_;
-	my %labels = (
+	my @works = (
+		[ 'insert one row', \&_insert,
+			{ one => 1.4, three => 1.6, async => 1.15, served => 2.2, triggered => undef } ],
+		[ 'update another column', sub { update(shift, 'description') }, { one => 1.1, triggered => undef } ],
+		[ 'update the key', sub { update(shift, 'vin') }, { one => 1.7, triggered => undef } ]);
+	my @kinds = (
 		one => '`sync` unique index',
 		three => 'three `sync` indexes',
 		async => '`async` index',
 		served => 'index servers',
 		triggered => 'lookup table');
 
-	# The rest lets the worker finish one round's work before the next round.
-	my $compare = sub {
-		my ($work, $script, @targets) = @_;
-		my %targets = @targets;
-		my @tables = grep { exists $targets{$_} } qw(one three async served triggered);
-		my $result = compare_clients($db, { rest => 0.05 }, map { $_ => $script->($_) } 'bare', @tables);
+	_make_tables($db, qw(bare indexed triggered));
+	for my $pair (pairs @kinds)
+	{
+		my ($kind, $label) = @$pair;
 
-		$report->ratio([ "$work, $labels{$_}", $result->{$_}{latency} ],
-			[ 'no index', $result->{bare}{latency} ], $targets{$_})
-		  for @tables;
-	};
+		# A round is as long as the worker's interval, and so pays for one pass.
+		my $compare = sub {
+			my ($script, %options) = @_;
+			my $result = compare_clients(
+				$db, { warm => 1.5, rounds => 9, seconds => 0.5, rest => 0.15, %options },
+				bare => $script->('bare'),
+				kind => $script->($kind eq 'triggered' ? $kind : 'indexed'));
+			return @$result{qw(kind bare)};
+		};
 
-	_make_tables($db, sort keys %indexes);
-	$compare->('insert one row', \&_insert,
-		one => 1.4, three => 1.6, async => 1.15, served => 2.2, triggered => undef);
-	$compare->('update another column', sub { update(shift, 'description') },
-		one => 1.1, triggered => undef);
-	$compare->('update the key', sub { update(shift, 'vin') }, one => 1.7, triggered => undef);
+		_use_indexes($db, $kind);
+		for my $work (grep { exists $_->[2]{$kind} } @works)
+		{
+			my ($name, $script, $targets) = @$work;
+			my ($result, $bare) = $compare->($script);
 
-	my $result = compare_clients($db, { clients => 8, rounds => 3, seconds => 1.2, rest => 0.2 },
-		map { $_ => _insert($_) } qw(bare one async triggered));
+			$report->ratio([ "$name, $label", $result->{latency} ], [ 'no index', $bare->{latency} ],
+				$targets->{$kind});
+		}
+		next if $kind eq 'three' || $kind eq 'served';
 
-	$report->load('insert, no index (baseline)', $result->{bare}, $result->{bare});
-	$report->load("insert, $labels{$_}", $result->{$_}, $result->{bare}) for qw(one async triggered);
+		my ($result, $bare) = $compare->(\&_insert, clients => 8, rounds => 3, seconds => 1.2);
+		$report->load('insert, no index (baseline)', $bare, $bare) if $kind eq 'one';
+		$report->load("insert, $label", $result, $bare);
+	}
 	return;
 }
 
@@ -120,8 +138,9 @@ sub bulk
 		return $db->timed("INSERT INTO $table " . $db->listings($next_id - $count, $next_id));
 	};
 
-	_make_tables($db, qw(bare one triggered));
-	my $seconds = compare_tasks(3, bare => sub { $insert->('bare') }, one => sub { $insert->('one') });
+	_make_tables($db, qw(bare indexed triggered));
+	_use_indexes($db, 'one');
+	my $seconds = compare_tasks(3, bare => sub { $insert->('bare') }, one => sub { $insert->('indexed') });
 	my $work = 'insert ' . $db->value("SELECT to_char($count, 'FM999,999')") . ' rows';
 
 	$report->ratio([ "$work, `sync` unique index", $seconds->{one} ], [ 'no index', $seconds->{bare} ], 5);
@@ -137,8 +156,9 @@ sub lag
 	my ($db, $report) = @_;
 	my @lags;
 
-	_make_tables($db, 'async');
-	my $client = start_warm($db, script => _insert('async'), clients => 8);
+	_make_tables($db, 'indexed');
+	_use_indexes($db, 'async');
+	my $client = start_warm($db, script => _insert('indexed'), clients => 8);
 	my $end = time + 10 * $db->pace;
 
 	$client->resume;
@@ -146,7 +166,7 @@ sub lag
 	{
 		sleep 0.02;
 		push @lags, $db->value(
-			"SELECT extract(epoch FROM clock_timestamp() - global_index.watermark('async_vin'))");
+			"SELECT extract(epoch FROM clock_timestamp() - global_index.watermark('first'))");
 	}
 	$client->finish;
 	$report->figure('`async` lag under 8 writers, 99th percentile', percentile(0.99, @lags), ' s', 0.5);
