@@ -246,7 +246,10 @@ end_level(int level, bool aborted)
 	{
 		GiConn *conn = &cached->conn;
 
-		if (conn->pg == NULL)
+		/* Most were not used, and looking into each would slow every commit. */
+		if (conn->pg == NULL ||
+			(!aborted && !cached->outdated && conn->nest_level == 0 &&
+			 conn->busy_level == 0))
 			continue;
 
 		if (is_idle(conn))

@@ -186,7 +186,8 @@ sub by_shard_count
 		$db->run("CREATE UNIQUE INDEX ON over$shards USING global (vin)");
 	}
 	$db->settle;
-	my $result = compare_clients($db, { rounds => 31 }, map { $_ => by_vin("over$_") } 4, 128);
+	my $result = compare_clients($db, { warm => 1.5, rounds => 15, seconds => 0.5 },
+		map { $_ => by_vin("over$_") } 4, 128);
 
 	$report->ratio([ 'lookup by unique key, 128 shards', $result->{128}{latency} ],
 		[ '4 shards', $result->{4}{latency} ], 1.2);
