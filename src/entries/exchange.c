@@ -7,7 +7,9 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "storage/proc.h"
+#include "utils/timestamp.h"
 
 #include "entries/servers.h"
 
@@ -93,6 +95,17 @@ send_call(GiCall *call)
 	return new_name;
 }
 
+/*
+ * Outside a transaction block, a write is most likely the last before the
+ * commit.  So it takes the commit lock, unless a savepoint could release that.
+ */
+static bool
+takes_commit_lock(const GiExchange *exchange)
+{
+	return exchange->sealed && exchange->use == GI_USE_WRITE &&
+		   !IsTransactionBlock() && !IsSubTransaction();
+}
+
 static List *
 calls_of(const GiExchange *exchange, int server)
 {
@@ -111,7 +124,8 @@ calls_of(const GiExchange *exchange, int server)
 	 */
 	if (exchange->sealed)
 		calls = lappend(calls, gi_seal_check(exchange->index, server,
-											 exchange->use == GI_USE_WRITE));
+											 exchange->use == GI_USE_WRITE,
+											 takes_commit_lock(exchange)));
 	return calls;
 }
 
@@ -122,9 +136,14 @@ send_leg(const GiExchange *exchange, Leg *leg)
 	List *prologue = gi_link_prologue(leg->link, exchange->use);
 	ListCell *cell;
 
-	if (exchange->may_wait)
+	/* The early answer below needs some command to answer */
+	if (exchange->may_wait &&
+		(prologue == NIL || leg->link->lock_timeout != LockTimeout))
+	{
 		prologue =
 			lappend(prologue, psprintf("SET lock_timeout = %d", LockTimeout));
+		leg->link->lock_timeout = -1;
+	}
 	leg->nprologue = list_length(prologue);
 
 	gi_check_sent(conn, PQenterPipelineMode(conn->pg));
@@ -214,6 +233,11 @@ receive_leg(const GiExchange *exchange, Leg *leg)
 	gi_clear(receive(leg));
 	if (!PQexitPipelineMode(conn->pg))
 		gi_remote_error(conn, leg->error);
+
+	if (leg->error == NULL && exchange->may_wait)
+		leg->link->lock_timeout = LockTimeout;
+	if (sound && takes_commit_lock(exchange))
+		leg->link->locked_at = GetCurrentTimestamp();
 	return sound;
 }
 

@@ -20,6 +20,7 @@ request_memory(void)
 		next_request_hook();
 	gi_traffic_request();
 	gi_silence_request();
+	gi_rivals_request();
 }
 
 static void
@@ -30,6 +31,7 @@ attach_memory(void)
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
 	gi_traffic_attach();
 	gi_silence_attach();
+	gi_rivals_attach();
 	LWLockRelease(AddinShmemInitLock);
 }
 

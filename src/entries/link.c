@@ -28,6 +28,9 @@
 #define ROLLBACK_TIMEOUT 200
 #define SAVEPOINT_TIMEOUT 5000
 
+/* For so many milliseconds, the answer to a write shows that a server is up */
+#define ANSWER_LIFETIME 250
+
 static const char *const settings_sql =
 #include "entries/settings.sql.inc"
 	;
@@ -40,6 +43,7 @@ reset(GiLink *link)
 {
 	link->levels = link->chores = link->xids = NIL;
 	link->wrote = link->confirmed = false;
+	link->locked_at = 0;
 	link->era++;
 }
 
@@ -113,6 +117,7 @@ gi_link_get(const GiIndex *index, int server)
 	if (link->wrote)
 		report_lost(link);
 	reset(link);
+	link->lock_timeout = -1;
 	gi_command(link->conn, settings_sql);
 	link->generation = link->conn->generation;
 	return link;
@@ -176,6 +181,7 @@ gi_link_prologue(GiLink *link, GiUse use)
 	if (use == GI_USE_WRITE)
 	{
 		link->wrote = true;
+		link->locked_at = 0;
 		link->confirmed = false;
 	}
 	return commands;
@@ -195,6 +201,29 @@ gi_commit_lock_class(void)
 		"%u", hash_bytes((const unsigned char *) tag, (int) strlen(tag)) >> 1);
 }
 
+/* The two arguments that name this transaction's lock */
+List *
+gi_commit_lock_key(void)
+{
+	return list_make2(gi_commit_lock_class(),
+					  psprintf("%d", (int32) GetTopTransactionId()));
+}
+
+/*
+ * Does the last write make a confirmation needless?  A server that has closed
+ * the connection since shows as something to read.
+ */
+static bool
+has_just_answered(const GiLink *link)
+{
+	struct pollfd socket = {.fd = PQsocket(link->conn->pg), .events = POLLIN};
+
+	return link->locked_at != 0 &&
+		   !TimestampDifferenceExceeds(link->locked_at, GetCurrentTimestamp(),
+									   ANSWER_LIFETIME) &&
+		   poll(&socket, 1, 0) == 0;
+}
+
 void
 gi_store_confirm(void)
 {
@@ -204,17 +233,20 @@ gi_store_confirm(void)
 	foreach (cell, links)
 	{
 		GiLink *link = lfirst(cell);
-		const char *params[2];
+		List *key;
 
 		if (!link->wrote || link->confirmed)
 			continue;
 		if (!is_intact(link))
 			report_lost(link);
-		params[0] = gi_commit_lock_class();
-		params[1] = psprintf("%d", (int32) GetTopTransactionId());
 		link->conn->timeout = gi_remote_timeout;
+		link->confirmed = has_just_answered(link) && !gi_rivals_possible();
+		if (link->confirmed)
+			continue;
+
+		key = gi_commit_lock_key();
 		gi_send_recurring(link->conn, "SELECT pg_advisory_xact_lock($1, $2)",
-						  2, params);
+						  2, (const char *[]){linitial(key), lsecond(key)});
 		asked = lappend(asked, link);
 	}
 	foreach (cell, asked)
@@ -327,6 +359,7 @@ roll_back(GiLink *link)
 							!drain(pg, ROLLBACK_TIMEOUT)))
 		gi_disconnect(link->conn);
 	reset(link);
+	link->lock_timeout = -1;
 }
 
 static bool
@@ -349,6 +382,7 @@ roll_back_to_savepoint(GiLink *link)
 	}
 	appendStringInfoString(&sql, "ROLLBACK TO s; RELEASE s");
 	link->chores = NIL;
+	link->lock_timeout = -1;
 	link->era++;
 	return PQsendQuery(pg, sql.data) && drain(pg, SAVEPOINT_TIMEOUT) &&
 		   PQtransactionStatus(pg) == PQTRANS_INTRANS;
@@ -405,6 +439,8 @@ at_transaction_end(XactEvent event, void *arg)
 		refuse_prepare();
 	else if (event != XACT_EVENT_PARALLEL_PRE_COMMIT)
 	{
+		gi_rivals_forget();
+
 		/* After a commit, what is left has only read */
 		foreach (cell, links)
 		{

@@ -88,6 +88,8 @@ add_call(GiExchange *exchange, const GiIndex *index, int partition,
 			sql, "table", gi_remote_name(index, "entries", partition),
 			"function", gi_remote_name(index, "apply", partition), "same_row",
 			strstr(sql, "{same_row}") != NULL ? gi_same_row_sql(index) : "",
+			"same_key",
+			strstr(sql, "{same_key}") != NULL ? gi_same_key_sql(index) : "",
 			NULL),
 		params);
 
@@ -96,10 +98,10 @@ add_call(GiExchange *exchange, const GiIndex *index, int partition,
 }
 
 static char *
-row_keys_literal(const GiIndex *index, List *rows)
+rows_literal(const GiIndex *index, List *entries, bool whole)
 {
 	int level = gi_formats_pin();
-	char *literal = gi_rows_literal(index, rows, false);
+	char *literal = gi_rows_literal(index, entries, whole);
 
 	gi_formats_unpin(level);
 	return literal;
@@ -217,18 +219,63 @@ apply_parcels(GiStore *store, List *removals, List *additions, bool claim,
 	return final || !missed;
 }
 
+/*
+ * Claim one key without the function, whose call costs as much as the work.
+ * Returns false if the row or the key has another entry; the function can then
+ * start from what was done.  The second statement's snapshot is taken after
+ * any wait of the first.
+ */
+static bool
+claim_if_free(GiStore *store, List *additions)
+{
+	GiIndex *index = store->index;
+	int partition = gi_entry_partition(index, linitial(additions));
+	List *params = list_make1(rows_literal(index, additions, true));
+	GiExchange exchange = {.use = GI_USE_WRITE};
+	GiCall *insertion = add_call(
+		&exchange, index, partition,
+		"INSERT INTO {table} SELECT * FROM unnest($1::text::{table}[]) ON CONFLICT DO NOTHING RETURNING 0, ctid, xmin",
+		params);
+	GiCall *rivals = add_call(
+		&exchange, index, partition,
+		"SELECT FROM unnest($1::text::{table}[]) e, {table} t WHERE {same_key} AND t.rival > 0",
+		params);
+	bool was_free;
+
+	run(store, &exchange);
+	was_free =
+		PQntuples(insertion->result) == 1 && PQntuples(rivals->result) == 0;
+	if (was_free)
+		gi_link_note_xid(insertion->link, gi_row_xmin(insertion->result, 0));
+	gi_exchange_clear(&exchange);
+	return was_free;
+}
+
 static List *
-remote_apply(GiStore *store, List *removals, List *additions, bool claim)
+apply(GiStore *store, List *removals, List *additions, bool claim)
 {
 	bool exact = store->exact || (store->index->nindex_partitions == 1 &&
 								  !store->index->async);
 	List *conflicts;
 
+	if (claim && store->exact && removals == NIL &&
+		list_length(additions) == 1 && claim_if_free(store, additions))
+		return NIL;
 	if (!apply_parcels(store, removals, additions, claim, exact, &conflicts))
 	{
 		store->index = gi_placement_hold(store->index);
 		apply_parcels(store, removals, additions, claim, false, &conflicts);
 	}
+	return conflicts;
+}
+
+static List *
+remote_apply(GiStore *store, List *removals, List *additions, bool claim)
+{
+	List *claimed = claim ? gi_rivals_watch(store->index, additions) : NIL;
+	List *conflicts = apply(store, removals, additions, claim);
+
+	gi_rivals_announce(claimed);
 	return conflicts;
 }
 
@@ -282,7 +329,7 @@ remote_find_rows(GiStore *store, List *rows)
 	int nservers = Min(list_length(index->servers), index->nindex_partitions);
 	GiRowReader *reader = gi_row_reader_create(index);
 	GiExchange exchange = {.use = GI_USE_QUERY};
-	List *params = list_make1(row_keys_literal(index, rows));
+	List *params = list_make1(rows_literal(index, rows, false));
 	List *entries = NIL;
 	bool waited = false;
 
@@ -336,12 +383,12 @@ count_rows(GiStore *store, GiUse use, int partition, const char *sql,
 static bool
 remote_check(GiStore *store, const GiEntry *entry, bool remove)
 {
-	List *params =
-		list_make3(row_keys_literal(store->index,
-									list_make1(unconstify(GiEntry *, entry))),
-				   DatumGetCString(DirectFunctionCall1(
-					   tidout, PointerGetDatum(&entry->tid))),
-				   psprintf("%u", entry->xmin));
+	List *params = list_make3(
+		rows_literal(store->index, list_make1(unconstify(GiEntry *, entry)),
+					 false),
+		DatumGetCString(
+			DirectFunctionCall1(tidout, PointerGetDatum(&entry->tid))),
+		psprintf("%u", entry->xmin));
 
 	if (remove)
 		return count_rows(store, GI_USE_WRITE, entry->index_partition,

@@ -105,17 +105,22 @@ put_seal(char *seals, int server, const char *seal)
 		seals[server * SEAL_LENGTH + i] = seal[i];
 }
 
-/* Anybody may read entries, but only the holder of the lease may change them */
+/*
+ * Anybody may read entries, but only the holder of the lease may change them.
+ * A writer's check can take the commit lock as well.
+ */
 GiCall *
-gi_seal_check(const GiIndex *index, int server, bool writes)
+gi_seal_check(const GiIndex *index, int server, bool writes, bool locks)
 {
 	GiCall *call = palloc(sizeof(GiCall));
 
-	*call = (GiCall){server,
-					 psprintf("SELECT seal FROM %s WHERE " IS_CURRENT "%s",
-							  seal_table(index, server),
-							  writes ? " AND " IS_FREE : ""),
-					 writes ? list_make1(holder()) : NIL, .recurs = true};
+	*call = (GiCall){
+		server,
+		psprintf("SELECT seal%s FROM %s WHERE " IS_CURRENT "%s",
+				 locks ? ", pg_advisory_xact_lock($2, $3)" : "",
+				 seal_table(index, server), writes ? " AND " IS_FREE : ""),
+		writes ? lcons(holder(), locks ? gi_commit_lock_key() : NIL) : NIL,
+		.recurs = true};
 	return call;
 }
 

@@ -24,10 +24,12 @@ typedef struct GiLink
 	GiConn *conn;
 	uint64 generation; /* of the connection that the rest is about */
 	List *levels; /* our nesting level for its transaction and each savepoint */
-	List *chores; /* commands to send ahead of the next ones */
-	List *xids;	  /* OID list: its (sub)transactions that wrote entries */
-	uint64 era;	  /* changes whenever cursors may have been closed */
+	List *chores;	  /* commands to send ahead of the next ones */
+	List *xids;		  /* OID list: its (sub)transactions that wrote entries */
+	uint64 era;		  /* changes whenever cursors may have been closed */
+	int lock_timeout; /* as set there, or -1 if that is unknown */
 	bool wrote;
+	TimestampTz locked_at; /* when its last write took the commit lock, or 0 */
 	bool confirmed;
 } GiLink;
 
@@ -38,6 +40,7 @@ extern void gi_link_defer(GiLink *link, const char *command);
 extern void gi_link_note_xid(GiLink *link, TransactionId xid);
 extern void gi_link_drop(GiLink *link);
 extern char *gi_commit_lock_class(void);
+extern List *gi_commit_lock_key(void);
 
 /* exchange.c: commands for several servers, in one round trip to each */
 
@@ -77,6 +80,14 @@ extern bool gi_server_is_silent(Oid serverid);
 extern void gi_server_set_silent(Oid serverid, bool silent);
 extern int gi_server_patience(Oid serverid);
 
+/* rivals.c: other transactions' claims on our keys */
+extern void gi_rivals_request(void);
+extern void gi_rivals_attach(void);
+extern List *gi_rivals_watch(const GiIndex *index, List *entries);
+extern void gi_rivals_announce(List *claimed);
+extern bool gi_rivals_possible(void);
+extern void gi_rivals_forget(void);
+
 /* remote_rows.c: entries as text, and back */
 
 /* Every query for entries returns a number, ctid, xmin, and the columns */
@@ -110,7 +121,8 @@ extern int64 gi_remote_size(const GiIndex *index, int partition);
 
 /* seal.c: noticing that a server has lost data */
 extern void gi_remote_create(GiIndex *index);
-extern GiCall *gi_seal_check(const GiIndex *index, int server, bool writes);
+extern GiCall *gi_seal_check(const GiIndex *index, int server, bool writes,
+							 bool locks);
 extern bool gi_seal_matches(const GiIndex *index, int server,
 							const PGresult *result);
 extern bool gi_seal_is_free(GiConn *conn, const char *name);

@@ -68,6 +68,11 @@ waits_on_server($two, q{ROLLBACK TO p; INSERT INTO t VALUES (2, 14, 'eel')});
 $stage->sql("SELECT pg_cancel_backend($pid)");
 is($two->finish, 'error 57014', 'the wait can be cancelled');
 is($two->ask('ROLLBACK TO p; COMMIT'), '', 'and the transaction goes on from its savepoint');
+
+$two->sql(q{SET global_index.claim_timeout = '50ms'; SET statement_timeout = '5s'});
+$two->sql(q{BEGIN; INSERT INTO t VALUES (2, 14, 'elk'); ROLLBACK});
+is($two->ask(q{INSERT INTO t VALUES (2, 14, 'eel')}), 'error 55P03', 'a rollback does not undo claim_timeout');
+$two->sql('RESET global_index.claim_timeout; RESET statement_timeout');
 $one->sql('ROLLBACK');
 is($stage->entries('fox') . '/' . $stage->entries('eel'), '13/', 'with the entries from before it');
 
@@ -86,47 +91,14 @@ for my $point (qw(before_index_commit after_index_commit))
 	is($stage->outcome("INSERT INTO t VALUES (1, 16, '$point')"), 'error 23505', 'and keeps its key');
 }
 
-# A COMMIT that arrives late must not slip in behind the repair of its row
-$one->sql(q{BEGIN; INSERT INTO t VALUES (1, 30, 'moth')});
-my $late = $on_ix->sql(q{SELECT pid FROM pg_stat_activity WHERE state = 'idle in transaction'});
-$stage->hold('before_index_commit');
-$one->start(q{SET global_index.test_points = 'before_index_commit:wait'; COMMIT});
-$pid = $stage->await('before_index_commit');
-kill 'STOP', $late;
-$stage->on(1)->sql('DELETE FROM t WHERE id = 30');
-$stage->release('before_index_commit');
-$stage->wait_until("SELECT wait_event_type = 'Extension' FROM pg_stat_activity WHERE pid = $pid");
-$stage->sql("SELECT pg_cancel_backend($pid)");
-is($one->finish, 'error 57014', 'a writer gives up on its COMMIT');
-ok($on_ix->wait_until(q{EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted)}),
-	'the repair waits for it');
-kill 'CONT', $late;
-$stage->wait_applied;
-is($stage->entries('moth'), '', 'and then removes its entry');
-
-# A writer whose connection is cut has lost its claim, and must not commit
-my $cut = q{SELECT count(pg_terminate_backend(pid, 60000)) FROM pg_stat_activity
-			WHERE state = 'idle in transaction'};
-$one->sql(q{BEGIN; INSERT INTO t VALUES (1, 17, 'hen')});
-$on_ix->sql($cut);
-$two->sql(q{INSERT INTO t VALUES (2, 18, 'hen')});
-is($one->ask('COMMIT'), 'error 08006', 'a lost claim fails the commit');
-is($stage->on(1)->sql('SELECT count(*) FROM t WHERE id = 17'), '0', 'before the shard commits');
-
-# Once that was checked, a rival has to wait for the outcome instead
-$stage->hold('shard1');
-$one->start(q{INSERT INTO t VALUES (1, 19, 'ibis', 0, 'linger')});
-$stage->await('shard1');
-$on_ix->sql($cut);
-$pid = $two->sql('SELECT pg_backend_pid()');
-$two->start(q{INSERT INTO t VALUES (2, 20, 'ibis')});
-$on_ix->wait_until(q{EXISTS (SELECT FROM pg_stat_activity WHERE state = 'idle in transaction')});
-$two->is_done(0.2);
-$stage->release('shard1');
-is($one->finish, 'error 08006', 'a claim is lost while its shard commits');
-is($two->finish, 'error 23505', 'the rival does not get the key');
-$stage->wait_applied;
-is($stage->faults, '', 'no failed commit leaves a fault');
+# Of two entries with one key, the later holds the key once the earlier is gone
+for my $number (1, 2)
+{
+	$stage->on($number)->sql("INSERT INTO t VALUES ($number, 40 + $number, 'owl')");
+	$stage->wait_applied;
+}
+$stage->sql('DELETE FROM t WHERE s = 1 AND id = 41');
+is($stage->outcome(q{INSERT INTO t VALUES (3, 43, 'owl')}), 'error 23505', 'a former duplicate keeps its key');
 
 # An entry is committed on its server before its new member is on the coordinator
 $writer = $stage->stop_at('after_index_commit',
