@@ -121,8 +121,14 @@ extern void gi_count_partition(const GiIndex *index, int partition,
 extern GiTraffic gi_key_traffic(const GiIndex *index, uint32 hash);
 
 /* tables.c: the tables on the coordinator */
+extern char *gi_column_name(const GiIndex *index, int column);
+extern Relation gi_entry_table_open(const GiIndex *index, int partition,
+									LOCKMODE mode);
+extern Relation gi_entry_btree_open(Relation table, bool by_row,
+									LOCKMODE mode);
 
-/* An open entry table */
+/* shelf.c: an open entry table */
+
 typedef struct GiShelf
 {
 	int partition;
@@ -133,7 +139,6 @@ typedef struct GiShelf
 	TupleTableSlot *slot;
 } GiShelf;
 
-extern char *gi_column_name(const GiIndex *index, int column);
 extern GiShelf *gi_shelf_open(const GiIndex *index, int partition,
 							  LOCKMODE mode);
 extern Relation gi_shelf_btree(GiShelf *shelf, bool by_row, LOCKMODE mode);
