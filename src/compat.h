@@ -104,6 +104,9 @@
 #endif
 
 #if PG_VERSION_NUM >= 180000
+#include "commands/explain_format.h"
+#include "commands/explain_state.h"
+
 #define gi_collation_is_c(oid) (pg_newlocale_from_collation(oid)->collate_is_c)
 
 #define gi_index_beginscan(heap, index, snapshot, nkeys)                      \

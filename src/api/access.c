@@ -24,14 +24,9 @@ static Oid
 table_of_index(Oid indexoid)
 {
 	Oid relid = IndexGetRelation(indexoid, true);
-	char *name = get_rel_name(indexoid);
 
-	if (name == NULL)
-		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
-						errmsg("index with OID %u does not exist", indexoid)));
 	if (!OidIsValid(relid))
-		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
-						errmsg("\"%s\" is not a global index", name)));
+		gi_refuse_not_global(indexoid);
 	return relid;
 }
 

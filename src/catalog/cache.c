@@ -283,15 +283,20 @@ gi_index_get(Oid indexoid, bool missing_ok)
 {
 	GiTable *table = gi_table_of(IndexGetRelation(indexoid, true));
 	ListCell *cell;
-	char *name;
 
 	foreach (cell, table ? table->indexes : NIL)
 		if (((GiIndex *) lfirst(cell))->oid == indexoid)
 			return lfirst(cell);
-	if (missing_ok)
-		return NULL;
+	if (!missing_ok)
+		gi_refuse_not_global(indexoid);
+	return NULL;
+}
 
-	name = get_rel_name(indexoid);
+void
+gi_refuse_not_global(Oid indexoid)
+{
+	char *name = get_rel_name(indexoid);
+
 	if (name == NULL)
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
 						errmsg("index with OID %u does not exist", indexoid)));

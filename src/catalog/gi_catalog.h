@@ -168,6 +168,8 @@ extern GiTable *gi_table_of(Oid relid);
 extern List *gi_indexed_tables(void);
 /* Anything but a registered global index is an error, unless missing_ok */
 extern GiIndex *gi_index_get(Oid indexoid, bool missing_ok);
+/* Raise that error */
+extern void gi_refuse_not_global(Oid indexoid);
 /* NULL if there is none */
 extern GiPartition *gi_partition_get(GiTable *table, Oid relid);
 extern GiMember *gi_member_get(GiIndex *index, int32 id);

@@ -179,17 +179,13 @@ columns_used(const GiIndex *index)
 	TupleDesc desc = index->table->desc;
 	Bitmapset *vars = NULL;
 	Bitmapset *attnums = NULL;
-	bool whole_row;
 
 	pull_varattnos((Node *) index->predicate, 1, &vars);
 	for (int i = 0; i < index->ncolumns; i++)
 		pull_varattnos(index->columns[i].expr, 1, &vars);
 
-	whole_row = bms_is_member(0 - FirstLowInvalidHeapAttributeNumber, vars);
 	for (int attnum = 1; attnum <= desc->natts; attnum++)
-		if (!TupleDescAttr(desc, attnum - 1)->attisdropped &&
-			(whole_row ||
-			 bms_is_member(attnum - FirstLowInvalidHeapAttributeNumber, vars)))
+		if (bms_is_member(attnum - FirstLowInvalidHeapAttributeNumber, vars))
 			attnums = bms_add_member(attnums, attnum);
 	return attnums;
 }

@@ -10,10 +10,6 @@
 
 #include "commands/explain.h"
 #include "executor/executor.h"
-#if PG_VERSION_NUM >= 180000
-#include "commands/explain_format.h"
-#include "commands/explain_state.h"
-#endif
 
 #include "modify/internal.h"
 

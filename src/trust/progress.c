@@ -191,11 +191,17 @@ gi_trust_watermark(const GiMember *member, Snapshot snapshot)
 	return watermark;
 }
 
+static bool
+is_passive(const GiSlot *slot, const GiMember *member)
+{
+	return member->state == GI_MEMBER_PASSIVE ||
+		   (slot != NULL && slot->suspended);
+}
+
 static const char *
 state_name(const GiSlot *slot, const GiMember *member)
 {
-	if (member->state == GI_MEMBER_PASSIVE ||
-		(slot != NULL && slot->suspended))
+	if (is_passive(slot, member))
 		return "passive";
 	if (member->state == GI_MEMBER_BUILDING)
 		return "building";
@@ -237,10 +243,10 @@ gi_trust_is_passive(const GiIndex *index)
 
 	for (int i = 0; passive && i < index->table->npartitions; i++)
 	{
-		GiStatus status;
+		const GiMember *member = &index->members[i];
 
-		gi_trust_status(&index->members[i], NULL, &status);
-		passive = strcmp(status.state, "passive") == 0;
+		passive = is_passive(gi_slot_lock_to_read(member), member);
+		LWLockRelease(gi_slots_lock);
 	}
 	return passive;
 }
