@@ -36,7 +36,7 @@ explain_error(void *arg)
 			errcontext("while waiting for an entry of global index \"%s\"",
 					   store->index->name);
 			errhint(
-				"Retry the transaction. The wait is limited by global_index.claim_timeout, which breaks deadlocks that span servers.");
+				"Retry the transaction. The wait is limited by lock_timeout, and by global_index.claim_timeout, which breaks deadlocks that span servers.");
 			break;
 		case ERRCODE_T_R_DEADLOCK_DETECTED:
 			errcontext("while waiting for an entry of global index \"%s\"",
