@@ -107,6 +107,9 @@ gi_remote_tables_create(const GiIndex *index, int server)
 	for (int i = server; i < index->nindex_partitions;
 		 i += list_length(index->servers))
 		gi_server_script(index, server, creation_sql(index, i, types));
+
+	/* After a crash, writers can wait for a seal, but not for a table */
+	gi_server_script(index, server, "SET LOCAL synchronous_commit = local");
 }
 
 /* The names of one server's tables, as an array */

@@ -141,6 +141,26 @@ $ix->start;
 is(ids_of('kiwi'), '23', 'a server that crashed is not believed');
 is_repaired($epoch, 'crash');
 
+# But not those that no repair would make again
+my $stored = sub {
+	my $table = $stage->sql('SELECT entry_table FROM global_index.index_partitions');
+	return $ix->outcome("SELECT count(*) FROM $table");
+};
+$epoch = epoch();
+$stage->sql('TRUNCATE t3');
+$stage->wait_until('(SELECT count(*) = 3 FROM global_index.member)');
+$ix->crash;
+$ix->start;
+is_repaired($epoch, 'crash after a sweep');
+is($stored->(), $stage->sql('SELECT count(*) FROM t'), 'entries that were swept stay gone');
+
+$stage->sql(q{DROP INDEX by_k; CREATE UNIQUE INDEX by_k ON t USING global (k) WITH (servers = 'ix')});
+$epoch = epoch();
+$ix->crash;
+$ix->start;
+is($stage->session->ask(q{INSERT INTO t VALUES (3, 25, 'mole')}), '', 'a new index keeps its tables');
+is_repaired($epoch, 'crash after a build');
+
 $epoch = epoch();
 $ix->sql('DROP SCHEMA global_index_shard CASCADE');
 is(ids_of('bee'), '2', 'a server without its tables is not believed');
