@@ -10,6 +10,7 @@
 #include "miscadmin.h"
 #include "storage/latch.h"
 #include "storage/lock.h"
+#include "storage/proc.h"
 #include "utils/builtins.h"
 #include "utils/fmgrprotos.h"
 #include "utils/guc.h"
@@ -171,6 +172,17 @@ gi_test_point(const char *name)
 			AtEOXact_GUC(true, level);
 		}
 	}
+}
+
+int
+gi_limit_waits(int timeout)
+{
+	int level = NewGUCNestLevel();
+
+	if (timeout > 0 && (LockTimeout == 0 || timeout < LockTimeout))
+		set_config_option("lock_timeout", psprintf("%d", timeout), PGC_USERSET,
+						  PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	return level;
 }
 
 char *

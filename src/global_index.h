@@ -17,7 +17,8 @@ typedef enum GiLockKind
 	GI_LOCK_REPAIR,		  /* (index, member): one repairer at a time */
 	GI_LOCK_REBUILD,	  /* (index, member): one whole pass at a time */
 	GI_LOCK_SERVER,		  /* (server, 0), (0, store): against sweeping */
-	GI_LOCK_LOG /* (partition, 0): building against trimming its log */
+	GI_LOCK_LOG,   /* (partition, 0): building against trimming its log */
+	GI_LOCK_COMMIT /* (index, member): shared by writers that are committing */
 } GiLockKind;
 
 #define GI_SET_LOCKTAG(tag, kind, id1, id2)                                   \
@@ -43,6 +44,9 @@ extern void gi_unbecome(const GiSavedRole *saved);
  * raised.  Cancellation is never caught.
  */
 extern ErrorData *gi_attempt(void (*function)(void *), void *arg);
+
+/* Lower lock_timeout until AtEOXact_GUC() is given the level returned */
+extern int gi_limit_waits(int timeout);
 
 /* SHA-256, in hexadecimal */
 extern char *gi_digest(const char *string);

@@ -188,9 +188,10 @@ gi_link_prologue(GiLink *link, GiUse use)
 }
 
 /*
- * A transaction that is about to commit holds an advisory lock on the server,
- * named by this and by our transaction ID.  Its COMMIT may still arrive after
- * we have given up on it, and the lock lets a repair wait for that.
+ * A transaction that may be about to commit holds an advisory lock on the
+ * server, named by this and by our transaction ID.  Its COMMIT may still arrive
+ * after we have given up on it, and the lock lets a repair wait for that.  It
+ * is shared, since several of our connections can lead to one database.
  */
 char *
 gi_commit_lock_class(void)
@@ -245,8 +246,9 @@ gi_store_confirm(void)
 			continue;
 
 		key = gi_commit_lock_key();
-		gi_send_recurring(link->conn, "SELECT pg_advisory_xact_lock($1, $2)",
-						  2, (const char *[]){linitial(key), lsecond(key)});
+		gi_send_recurring(link->conn,
+						  "SELECT pg_advisory_xact_lock_shared($1, $2)", 2,
+						  (const char *[]){linitial(key), lsecond(key)});
 		asked = lappend(asked, link);
 	}
 	foreach (cell, asked)

@@ -313,7 +313,7 @@ await_late_commits(GiStore *store, const GiCall *listing)
 
 		if (BackendXidGetPid((TransactionId) pg_strtoint32(xid)) == 0)
 			add_call(&exchange, store->index, listing->server,
-					 "SELECT pg_advisory_xact_lock_shared($1, $2)",
+					 "SELECT pg_advisory_xact_lock($1, $2)",
 					 list_make2(gi_commit_lock_class(), xid));
 	}
 	any = exchange.calls != NIL;
@@ -336,7 +336,7 @@ remote_find_rows(GiStore *store, List *rows)
 	for (int i = 0; i < nservers; i++)
 		add_call(
 			&exchange, index, i,
-			"SELECT objid::int FROM pg_locks WHERE locktype = 'advisory' AND classid = $1 AND objsubid = 2 AND mode = 'ExclusiveLock'",
+			"SELECT objid::int FROM pg_locks WHERE locktype = 'advisory' AND classid = $1 AND objsubid = 2 AND mode = 'ShareLock'",
 			list_make1(gi_commit_lock_class()));
 	for (int i = 0; i < index->nindex_partitions; i++)
 		add_call(

@@ -26,7 +26,7 @@
 typedef struct Watch
 {
 	pg_atomic_uint32 *counter;
-	uint32 before; /* our claim */
+	uint32 before; /* its value before our claim */
 } Watch;
 
 static pg_atomic_uint32 *counters;
@@ -52,7 +52,7 @@ gi_rivals_attach(void)
 		pg_atomic_init_u32(&counters[i], 0);
 }
 
-/* Call before claiming the entries' keys; the result is for the next function */
+/* Call before claiming the keys; the result is for gi_rivals_announce() */
 List *
 gi_rivals_watch(const GiIndex *index, List *entries)
 {

@@ -117,7 +117,7 @@ gi_seal_check(const GiIndex *index, int server, bool writes, bool locks)
 	*call = (GiCall){
 		server,
 		psprintf("SELECT seal%s FROM %s WHERE " IS_CURRENT "%s",
-				 locks ? ", pg_advisory_xact_lock($2, $3)" : "",
+				 locks ? ", pg_advisory_xact_lock_shared($2, $3)" : "",
 				 seal_table(index, server), writes ? " AND " IS_FREE : ""),
 		writes ? lcons(holder(), locks ? gi_commit_lock_key() : NIL) : NIL,
 		.recurs = true};

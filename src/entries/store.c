@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "storage/proc.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
@@ -45,18 +44,6 @@ explain_error(void *arg)
 		default:
 			break;
 	}
-}
-
-/* Lower lock_timeout until AtEOXact_GUC() is given the level returned */
-int
-gi_limit_waits(int timeout)
-{
-	int level = NewGUCNestLevel();
-
-	if (timeout > 0 && (LockTimeout == 0 || timeout < LockTimeout))
-		set_config_option("lock_timeout", psprintf("%d", timeout), PGC_USERSET,
-						  PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
-	return level;
 }
 
 /* Begin an operation on the keys of some entries, or on any if there are none */

@@ -159,7 +159,6 @@ extern void gi_local_load(GiStore *store, GiSpool *entries);
 extern const GiStoreMethods gi_local_methods;
 
 /* store.c */
-extern int gi_limit_waits(int timeout);
 extern bool gi_member_counts(GiIndex *index, int32 member);
 
 #endif /* GI_STORE_H */

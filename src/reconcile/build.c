@@ -179,7 +179,7 @@ choose_witnesses(Build *build)
 			continue;
 		if (member->state == GI_MEMBER_BUILT &&
 			(!partition->is_foreign ||
-			 gi_trust_check_claim(member, &all_keys, gi_clock()) ==
+			 gi_trust_check_claim(member, &all_keys, gi_clock(), 0) ==
 				 GI_TRUSTED))
 			continue;
 		if (partition->is_foreign &&

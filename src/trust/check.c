@@ -7,7 +7,6 @@
 #include "access/transam.h"
 #include "access/xact.h"
 #include "access/xlog.h"
-#include "storage/lmgr.h"
 #include "storage/procarray.h"
 #include "utils/timestamp.h"
 
@@ -134,31 +133,13 @@ gi_trust_check(const GiMember *member, const GiKeySet *keys, TimestampTz since)
 	return verdict;
 }
 
-/*
- * A writer that is committing still holds its entries, so a claim would have
- * waited for it.  But a transaction counts as ended a moment before it gets to
- * say that it failed, and an index server lets go of its entries as soon as it
- * loses the connection.
- */
-static bool
-turns_out_failed(const GiIndex *index, TransactionId xid)
+/* Also lists the writers that are committing one of the keys */
+static GiDistrust
+check_failures(const GiMember *member, const GiKeySet *keys, TimestampTz since,
+			   TransactionId *committing, int *ncommitting)
 {
-	if (index->servers != NIL)
-		XactLockTableWait(xid, NULL, NULL, XLTW_None);
-	return !TransactionIdIsInProgress(xid) && !TransactionIdDidCommit(xid);
-}
-
-GiDistrust
-gi_trust_check_claim(const GiMember *member, const GiKeySet *keys,
-					 TimestampTz since)
-{
-	TransactionId committing[GI_NUM_DOUBTS];
-	int ncommitting = 0;
 	const GiSlot *slot;
 	GiDistrust verdict;
-
-	if (!needs_slot(member, since))
-		return check_state(member);
 
 	slot = gi_slot_lock_to_read(member);
 	verdict = check_slot(slot, member, since);
@@ -173,13 +154,31 @@ gi_trust_check_claim(const GiMember *member, const GiKeySet *keys,
 		if (doubt->failed && verdict == GI_TRUSTED)
 			verdict = GI_DISTRUST_DOUBT;
 		if (doubt->state == GI_DOUBT_COMMITTING)
-			committing[ncommitting++] = doubt->xid;
+			committing[(*ncommitting)++] = doubt->xid;
 	}
 	LWLockRelease(gi_slots_lock);
+	return verdict;
+}
 
-	for (int i = 0; i < ncommitting; i++)
-		if (turns_out_failed(member->index, committing[i]) &&
-			verdict == GI_TRUSTED)
+GiDistrust
+gi_trust_check_claim(const GiMember *member, const GiKeySet *keys,
+					 TimestampTz since, int timeout)
+{
+	TransactionId committing[GI_NUM_DOUBTS];
+	int ncommitting = 0;
+	GiDistrust verdict =
+		needs_slot(member, since) ?
+			check_failures(member, keys, since, committing, &ncommitting) :
+			check_state(member);
+
+	/* Where there is distrust, nothing tells which keys are being committed. */
+	if (ncommitting > 0 || verdict != GI_TRUSTED)
+		gi_doubt_await_commits(member, timeout);
+
+	/* A transaction ends a moment before it gets to say that it failed. */
+	for (int i = 0; i < ncommitting && verdict == GI_TRUSTED; i++)
+		if (!TransactionIdIsInProgress(committing[i]) &&
+			!TransactionIdDidCommit(committing[i]))
 			verdict = GI_DISTRUST_DOUBT;
 	return verdict;
 }

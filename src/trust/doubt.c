@@ -10,6 +10,9 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 
 #include "trust/slot.h"
@@ -21,6 +24,7 @@
 typedef struct Changes
 {
 	GiSlotKey key;
+	bool is_awaited; /* by gi_doubt_await_commits() */
 	int ndoubts;
 	GiDoubt doubts[MAX_KEYS];
 	int64 ntaken;
@@ -33,6 +37,16 @@ typedef struct Changes
 
 static List *all_changes; /* in TopTransactionContext */
 static bool published;
+
+/*
+ * A writer that is committing still holds its entries, so a rival's claim waits
+ * for it.  But an index server lets go as soon as it loses the connection.
+ */
+static bool
+can_lose_claims(const GiIndex *index)
+{
+	return index->unique && index->servers != NIL;
+}
 
 static Changes *
 changes_of(const GiMember *member)
@@ -51,6 +65,7 @@ changes_of(const GiMember *member)
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	changes = palloc0(sizeof(Changes));
 	changes->key = gi_slot_key(member);
+	changes->is_awaited = can_lose_claims(member->index);
 	all_changes = lappend(all_changes, changes);
 	MemoryContextSwitchTo(caller);
 	return changes;
@@ -152,6 +167,46 @@ publish(Changes *changes)
 	gi_slot_changed(slot);
 }
 
+/* Unlike the doubt itself, this needs no room in a slot */
+static void
+lock_for_commit(const Changes *changes)
+{
+	LOCKTAG tag;
+
+	GI_SET_LOCKTAG(tag, GI_LOCK_COMMIT, changes->key.indexoid,
+				   changes->key.member);
+	if (changes->is_awaited)
+		(void) LockAcquire(&tag, RowExclusiveLock, false, false);
+}
+
+static void
+explain_wait(void *arg)
+{
+	const GiMember *member = arg;
+
+	errcontext("while waiting for an entry of global index \"%s\"",
+			   member->index->name);
+}
+
+void
+gi_doubt_await_commits(const GiMember *member, int timeout)
+{
+	ErrorContextCallback callback = {error_context_stack, explain_wait,
+									 unconstify(GiMember *, member)};
+	LOCKTAG tag;
+	int level;
+
+	if (!can_lose_claims(member->index))
+		return;
+
+	GI_SET_LOCKTAG(tag, GI_LOCK_COMMIT, member->index->oid, member->id);
+	level = gi_limit_waits(timeout);
+	error_context_stack = &callback;
+	WaitForLockers(tag, ShareLock, false);
+	error_context_stack = callback.previous;
+	AtEOXact_GUC(true, level);
+}
+
 void
 gi_doubt_publish(void)
 {
@@ -161,6 +216,9 @@ gi_doubt_publish(void)
 		return;
 
 	gi_test_point("before_doubt");
+	foreach (cell, all_changes)
+		lock_for_commit(lfirst(cell));
+
 	LWLockAcquire(gi_slots_lock, LW_EXCLUSIVE);
 	foreach (cell, all_changes)
 		((Changes *) lfirst(cell))->slot =

@@ -119,6 +119,8 @@ extern bool gi_slot_is_quiet(const GiMember *member, TimestampTz since);
 /* doubt.c */
 
 extern void gi_doubt_init(void);
+/* Wait for the writers that are committing, if they can have lost a claim */
+extern void gi_doubt_await_commits(const GiMember *member, int timeout);
 /* Resolve the failures from before a time */
 extern void gi_doubt_settle(GiSlot *slot, TimestampTz as_of);
 

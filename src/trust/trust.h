@@ -81,10 +81,13 @@ extern void gi_trust_snapshot_imported(void);
 /* Has the member been ready, and these keys out of doubt, ever since then? */
 extern GiDistrust gi_trust_check(const GiMember *member, const GiKeySet *keys,
 								 TimestampTz since);
-/* The same for a claim, which commits that are under way do not concern */
+/*
+ * The same for a claim, which commits that are under way do not concern.  On
+ * index servers it may wait for those, for so many milliseconds unless 0.
+ */
 extern GiDistrust gi_trust_check_claim(const GiMember *member,
-									   const GiKeySet *keys,
-									   TimestampTz since);
+									   const GiKeySet *keys, TimestampTz since,
+									   int timeout);
 /*
  * The newest watermark that holds for a snapshot, or for the latest if it is
  * NULL

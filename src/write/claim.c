@@ -151,7 +151,8 @@ find_unlisted_rival(const GiIndex *index, List *claims, TimestampTz since,
 	for (int i = 0; i < index->table->npartitions && rival == NULL; i++)
 	{
 		const GiMember *member = &index->members[i];
-		GiDistrust verdict = gi_trust_check_claim(member, &keys, since);
+		GiDistrust verdict =
+			gi_trust_check_claim(member, &keys, since, claim_timeout);
 
 		if (verdict == GI_DISTRUST_PASSIVE && !is_restoring(index))
 			gi_refuse_passive(member);

@@ -7,7 +7,8 @@ use GlobalIndex::Stage;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my $stage = GlobalIndex::Stage->new(indexes => 'CREATE INDEX by_k ON t USING global (k)');
+my $stage = GlobalIndex::Stage->new(
+	indexes => 'CREATE INDEX by_k ON t USING global (k); CREATE INDEX by_n ON t USING global (n)');
 my $ix = $stage->add_server('ix');
 my $on_ix = GlobalIndex::Session->new($ix);
 
@@ -33,7 +34,7 @@ $on_ix->wait_until(q{current_setting('log_statement') = 'all'});
 $one->sql("INSERT INTO t VALUES (1, $_, 'k$_')") for 100 .. 119;
 my $log = slurp_file($ix->logfile);
 is(scalar(() = $log =~ /: INSERT INTO global_index_shard.entries/g), 20, 'each insert claims its key');
-cmp_ok(scalar(() = $log =~ /: SELECT pg_advisory_xact_lock\(/g), '<', 20, 'and need not confirm that');
+cmp_ok(scalar(() = $log =~ /: SELECT pg_advisory_xact_lock_shared\(/g), '<', 20, 'and need not confirm that');
 
 # A writer whose connection is cut has lost its claim, and must not commit
 $one->sql(q{BEGIN; INSERT INTO t VALUES (1, 17, 'hen')});
@@ -48,14 +49,37 @@ $stage->release('before_doubt');
 is($writer->finish . is_on_shard(21), 'error 08006f', 'so it does for a single statement');
 
 # Once that was checked, a rival has to wait for the outcome instead
-$stage->hold('shard1');
-$one->start(q{INSERT INTO t VALUES (1, 19, 'ibis', 0, 'linger')});
-$stage->await('shard1');
-$on_ix->sql($cut);
-$two->start_blocked(q{INSERT INTO t VALUES (2, 20, 'ibis')});
-$stage->release('shard1');
-is($one->finish, 'error 08006', 'a claim is lost while its shard commits');
-is($two->finish, 'error 23505', 'the rival does not get the key');
+sub rival_waits
+{
+	my ($id, $key, $name) = @_;
+
+	$stage->hold('shard1');
+	$one->start("INSERT INTO t VALUES (1, $id, '$key', 0, 'linger')");
+	$stage->await('shard1');
+	$on_ix->sql($cut);
+	is($two->ask("BEGIN; SET global_index.claim_timeout = '50ms'; INSERT INTO t VALUES (2, $id, '$key'); ROLLBACK"),
+		'error 55P03', "$name: a rival waits as long as claim_timeout allows");
+	ok($two->start_blocked("INSERT INTO t VALUES (2, $id, '$key')"), "$name: another waits");
+	$stage->release('shard1');
+	is($one->finish, 'error 08006', "$name: the writer fails after its shard has committed");
+	is($two->finish, 'error 23505', "$name: the rival does not get the key");
+	return;
+}
+rival_waits(19, 'ibis', 'a key in doubt');
+
+$stage->pause_worker;
+$stage->half_commit("INSERT INTO t SELECT 1, i, 'k' || i FROM generate_series($_, $_ + 63) i")
+  for 1000, 2000, 3000, 4000;
+rival_waits(20, 'imp', 'more doubt than can be listed');
+$stage->resume_worker;
+
+# Two foreign servers can be one database, and two sessions there one transaction
+$stage->sql(sprintf "SELECT add_server('alias', '%s', '%s', 'postgres')", $ix->host, $ix->port);
+$stage->sql(q{CREATE INDEX by_alias ON t USING global (n) WITH (servers = 'alias')});
+$two->sql(q{SET statement_timeout = '30s'});
+is($two->ask(q{INSERT INTO t VALUES (2, 26, 'newt', 1)}), '', 'a statement writes through both');
+is($two->ask(q{BEGIN; INSERT INTO t VALUES (2, 27, 'owl', 1); COMMIT}), '', 'and so does a transaction block');
+$stage->sql('DROP INDEX by_alias');
 
 # A COMMIT that arrives late must not slip in behind the repair of its row
 for my $sql ('%s', 'BEGIN; %s; COMMIT')
@@ -95,6 +119,14 @@ $writer = $stage->session;
 $writer->sql($_) for 'BEGIN', q{INSERT INTO t VALUES (1, 24, 'lark')};
 $relay->sever;
 is($writer->ask('COMMIT') . is_on_shard(24), 'error 08006f', 'nor does a transaction block that has no rival');
+
+# A single statement may then get as far as its shard's commit
+$writer = $stage->stop_at('before_doubt', q{INSERT INTO t VALUES (1, 25, 'mole')});
+$relay->sever;
+$stage->release('before_doubt');
+is($writer->finish, 'error 08006', 'a statement that has no rival fails too');
+is($stage->coordinator->sql(q{SELECT EXISTS (SELECT FROM t WHERE k = 'mole')}),
+	is_on_shard(25), 'and reads agree with its shard');
 
 $stage->wait_applied;
 is($stage->coordinator->sql('SELECT faults()'), '', 'no failed commit leaves a fault');
