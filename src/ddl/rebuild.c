@@ -61,14 +61,84 @@ mark_building(Oid indexoid, Oid leaf, int32 *id)
 }
 
 static bool
-has_passive_member(const GiIndex *index)
+any_is_building(Oid indexoid, List *ids)
 {
-	for (int i = 0; i < index->table->npartitions; i++)
+	GiIndex *index = gi_index_get(indexoid, false);
+	ListCell *cell;
+
+	foreach (cell, ids)
 	{
-		if (index->members[i].state == GI_MEMBER_PASSIVE)
+		const GiMember *member = gi_member_get(index, lfirst_int(cell));
+
+		if (member != NULL && member->state == GI_MEMBER_BUILDING)
 			return true;
 	}
 	return false;
+}
+
+/* Give the worker a while to vouch for what was built, if it can */
+static void
+await_worker(Oid indexoid)
+{
+	const GiIndex *index = gi_index_get(indexoid, false);
+
+	for (int i = 0; i < index->table->npartitions; i++)
+	{
+		if (index->members[i].state == GI_MEMBER_PASSIVE)
+			return;
+	}
+	gi_route_await(indexoid, gi_clock(), READY_TIMEOUT);
+}
+
+/* Returns the members, in PortalContext */
+static List *
+rebuild_members(Oid indexoid, List *leaves)
+{
+	List *ids = NIL;
+	ListCell *cell;
+
+	foreach (cell, leaves)
+	{
+		MemoryContext caller;
+		int32 id;
+
+		if (!mark_building(indexoid, lfirst_oid(cell), &id))
+			continue;
+		caller = MemoryContextSwitchTo(PortalContext);
+		ids = lappend_int(ids, id);
+		MemoryContextSwitchTo(caller);
+		gi_commit();
+		gi_rebuild_member(indexoid, id, true);
+		StartTransactionCommand();
+	}
+	return ids;
+}
+
+/*
+ * Until an index is valid, a claim passes over the members that are not built.
+ * So the search has to wait for all writers that may have done that, and for
+ * their entries.  Returns false if a member has to be built again.
+ */
+static bool
+refuse_duplicates(Oid indexoid, List *ids)
+{
+	const GiIndex *index = gi_index_get(indexoid, false);
+	bool valid = index->valid;
+	ListCell *cell;
+
+	if (!index->unique)
+		return true;
+
+	/* The worker usually leaves nothing to settle. */
+	if (!valid)
+		await_worker(indexoid);
+	gi_commit();
+	foreach (cell, valid ? NIL : ids)
+		gi_settle_member(indexoid, lfirst_int(cell));
+	foreach (cell, ids)
+		gi_check_member_unique(indexoid, lfirst_int(cell));
+	StartTransactionCommand();
+	return valid || !any_is_building(indexoid, ids);
 }
 
 /*
@@ -80,20 +150,13 @@ gi_build_concurrently(Oid indexoid, Oid relid)
 {
 	MemoryContext caller = MemoryContextSwitchTo(PortalContext);
 	List *leaves = gi_leaves_of(relid);
-	ListCell *cell;
+	List *ids;
 
 	MemoryContextSwitchTo(caller);
 	gi_lock_for_session(relid, true);
-	foreach (cell, leaves)
-	{
-		int32 id;
-
-		if (!mark_building(indexoid, lfirst_oid(cell), &id))
-			continue;
-		gi_commit();
-		gi_rebuild_member(indexoid, id, true);
-		StartTransactionCommand();
-	}
+	do
+		ids = rebuild_members(indexoid, leaves);
+	while (!refuse_duplicates(indexoid, ids));
 
 	PushActiveSnapshot(GetTransactionSnapshot());
 	gi_mark_valid(indexoid);
@@ -102,8 +165,7 @@ gi_build_concurrently(Oid indexoid, Oid relid)
 
 	/* The next statement should find the index of use */
 	StartTransactionCommand();
-	if (!has_passive_member(gi_index_get(indexoid, false)))
-		gi_route_await(indexoid, gi_clock(), READY_TIMEOUT);
+	await_worker(indexoid);
 	gi_lock_for_session(relid, false);
 }
 

@@ -149,6 +149,9 @@ typedef struct GiConflict
 	bool own;		 /* this transaction wrote it */
 } GiConflict;
 
+/* The index as the catalog has it now, unless its store has been replaced */
+extern GiIndex *gi_latest_definition(GiIndex *index);
+
 extern GiStore *gi_store_open(GiIndex *index, int timeout);
 extern void gi_store_close(GiStore *store);
 

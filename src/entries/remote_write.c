@@ -312,9 +312,10 @@ await_late_commits(GiStore *store, const GiCall *listing)
 		char *xid = PQgetvalue(listing->result, i, 0);
 
 		if (BackendXidGetPid((TransactionId) pg_strtoint32(xid)) == 0)
-			add_call(&exchange, store->index, listing->server,
-					 "SELECT pg_advisory_xact_lock($1, $2)",
-					 list_make2(gi_commit_lock_class(), xid));
+			add_call(
+				&exchange, store->index, listing->server,
+				"SELECT pg_advisory_lock($1, $2), pg_advisory_unlock($1, $2)",
+				list_make2(gi_commit_lock_class(), xid));
 	}
 	any = exchange.calls != NIL;
 	run(store, &exchange);

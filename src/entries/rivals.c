@@ -70,8 +70,7 @@ gi_rivals_watch(const GiIndex *index, List *entries)
 		counter = &counters[(hash + index->oid) % NCOUNTERS];
 		claimed = lappend(claimed, counter);
 
-		/* While the index is being built, a rival looks for no doubt */
-		if (nwatches == MAX_WATCHES || !index->valid)
+		if (nwatches == MAX_WATCHES)
 			has_unwatched = true;
 		else
 			watches[nwatches++] =

@@ -103,7 +103,6 @@ extern int gi_split_ways(const GiIndex *index, const GiEntry *entry);
 
 /* placement_lock.c: keeping placement from changing under its users */
 extern void gi_placement_init(void);
-extern GiIndex *gi_latest_definition(GiIndex *index);
 extern GiIndex *gi_placement_hold(GiIndex *index);
 extern GiIndex *gi_placement_hold_keys(GiIndex *index, List *entries);
 extern GiIndex *gi_placement_try_freeze(GiIndex *index);

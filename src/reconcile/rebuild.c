@@ -1,7 +1,7 @@
 /*
  * rebuild.c
  *	  Comparisons that run in transactions of their own: rebuilding a member,
- *	  and scheduled reconciliation.
+ *	  the end of a concurrent build, and scheduled reconciliation.
  *
  * Each batch of repairs is committed at once, so that writers never wait long.
  * Nothing from the catalog is kept from one transaction to the next.
@@ -26,7 +26,7 @@
 
 typedef enum Purpose
 {
-	FOR_COMMAND,  /* a user waits for the rebuild, however long it takes */
+	FOR_COMMAND,  /* a user waits for the job, however long it takes */
 	FOR_RECOVERY, /* the janitor rebuilds, and can come back later */
 	FOR_SCHEDULE  /* the member is built, and only drift is repaired */
 } Purpose;
@@ -292,17 +292,6 @@ is_building(Job *job, GiMember *member)
 	return member->state == GI_MEMBER_BUILDING;
 }
 
-static bool
-refuse_duplicates(Job *job, GiMember *member)
-{
-	if (member->index->unique)
-	{
-		begin_report(job, member->index);
-		gi_refuse_duplicates_of(member);
-	}
-	return true;
-}
-
 static void
 rebuild(Job *job)
 {
@@ -318,10 +307,52 @@ rebuild(Job *job)
 		}
 		job->epoch = 0;
 	} while (job->purpose == FOR_COMMAND && run_step(job, is_building));
+}
 
-	/* Also if the janitor got to the member first, since it refuses nothing */
-	if (job->purpose == FOR_COMMAND)
-		run_step(job, refuse_duplicates);
+static bool
+find_partition(Job *job, GiMember *member)
+{
+	job->partition = member->partition->relid;
+	begin_report(job, member->index);
+	return true;
+}
+
+/* Could a commit have failed half way, and not be repaired yet? */
+static bool
+may_lack_entries(Job *job, GiMember *member)
+{
+	const GiKeySet all_keys = {.everything = true};
+	const GiPartition *partition = member->partition;
+
+	if (member->state != GI_MEMBER_BUILT ||
+		gi_trust_check_claim(member, &all_keys, gi_clock(), 0) == GI_TRUSTED)
+		return false;
+	gi_log_await_orphans(gi_connect_owner(partition), partition);
+	return true;
+}
+
+static void
+settle(Job *job)
+{
+	if (!run_step(job, find_partition))
+		return;
+	await_writers(job);
+	if (run_step(job, may_lack_entries) && run_step(job, compare))
+		repair_all(job);
+}
+
+static bool
+refuse_duplicates(Job *job, GiMember *member)
+{
+	begin_report(job, member->index);
+	gi_refuse_duplicates_of(member);
+	return true;
+}
+
+static void
+check_unique(Job *job)
+{
+	run_step(job, refuse_duplicates);
 }
 
 static bool
@@ -347,7 +378,7 @@ reconcile(Job *job)
 
 /* No abort frees the lock, the lists or their files, so this has to. */
 static void
-run_job(Purpose purpose, Oid indexoid, int32 id)
+run_job(void (*work)(Job *), Purpose purpose, Oid indexoid, int32 id)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext context = AllocSetContextCreate(
@@ -365,16 +396,14 @@ run_job(Purpose purpose, Oid indexoid, int32 id)
 
 	PG_TRY();
 	{
-		if (purpose == FOR_SCHEDULE)
-			reconcile(job);
-		else
+		if (work == rebuild)
 		{
 			begin_transaction();
 			locked = LockAcquire(&tag, ExclusiveLock, true, false) !=
 					 LOCKACQUIRE_NOT_AVAIL;
 			CommitTransactionCommand();
-			rebuild(job);
 		}
+		work(job);
 		if (job->reporting)
 			pgstat_progress_end_command();
 	}
@@ -391,9 +420,21 @@ run_job(Purpose purpose, Oid indexoid, int32 id)
 }
 
 void
-gi_rebuild_member(Oid indexoid, int32 id, bool strict)
+gi_rebuild_member(Oid indexoid, int32 id, bool patient)
 {
-	run_job(strict ? FOR_COMMAND : FOR_RECOVERY, indexoid, id);
+	run_job(rebuild, patient ? FOR_COMMAND : FOR_RECOVERY, indexoid, id);
+}
+
+void
+gi_settle_member(Oid indexoid, int32 id)
+{
+	run_job(settle, FOR_COMMAND, indexoid, id);
+}
+
+void
+gi_check_member_unique(Oid indexoid, int32 id)
+{
+	run_job(check_unique, FOR_COMMAND, indexoid, id);
 }
 
 /* The lowest id above "after" of a member whose shard answers, or 0 */
@@ -424,5 +465,5 @@ void
 gi_reconcile_in_background(Oid indexoid)
 {
 	for (int32 id = 0; (id = next_member(indexoid, id)) != 0;)
-		run_job(FOR_SCHEDULE, indexoid, id);
+		run_job(reconcile, FOR_SCHEDULE, indexoid, id);
 }

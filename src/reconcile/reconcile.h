@@ -24,10 +24,18 @@ extern void gi_build(GiIndex *index, List *members, bool missing_ok);
  * Bring a committed member in state BUILDING to BUILT, while writers carry on.
  * Installs the capture, records its signature, compares and repairs the whole
  * partition, and marks the member built unless its epoch went up meanwhile.
- * Call it outside any transaction: it runs several.  With "strict", a
- * duplicate key is an error instead of a report.
+ * Call it outside any transaction: it runs several.  Unless "patient", it
+ * gives up on rows that stay locked.
  */
-extern void gi_rebuild_member(Oid indexoid, int32 id, bool strict);
+extern void gi_rebuild_member(Oid indexoid, int32 id, bool patient);
+
+/*
+ * Also outside any transaction: wait for a built member's present writers, and
+ * make sure that their rows have entries even where a commit failed half way.
+ */
+extern void gi_settle_member(Oid indexoid, int32 id);
+/* Likewise: raise an error if two rows have one of the member's keys */
+extern void gi_check_member_unique(Oid indexoid, int32 id);
 
 /*
  * Compare and repair a whole index, throttled; call it outside any transaction

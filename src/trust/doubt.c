@@ -186,6 +186,10 @@ explain_wait(void *arg)
 
 	errcontext("while waiting for an entry of global index \"%s\"",
 			   member->index->name);
+	if (geterrcode() == ERRCODE_LOCK_NOT_AVAILABLE)
+		errhint(
+			"Another transaction is slow to commit on partition \"%s\". Retry, or raise global_index.claim_timeout.",
+			member->partition->name);
 }
 
 void

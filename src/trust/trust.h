@@ -82,8 +82,8 @@ extern void gi_trust_snapshot_imported(void);
 extern GiDistrust gi_trust_check(const GiMember *member, const GiKeySet *keys,
 								 TimestampTz since);
 /*
- * The same for a claim, which commits that are under way do not concern.  On
- * index servers it may wait for those, for so many milliseconds unless 0.
+ * The same for a claim, which only failed commits concern.  On index servers it
+ * waits for the outcome of those under way, for "timeout" ms at most unless 0.
  */
 extern GiDistrust gi_trust_check_claim(const GiMember *member,
 									   const GiKeySet *keys, TimestampTz since,

@@ -127,16 +127,15 @@ is_restoring(const GiIndex *index)
  * left doubt, and one that fails later has had to wait for us.
  */
 static GiEntry *
-find_unlisted_rival(const GiIndex *index, List *claims, TimestampTz since,
+find_unlisted_rival(GiIndex *index, List *claims, TimestampTz since,
 					bool mid_statement)
 {
 	GiKeySet keys = {.whole = palloc(list_length(claims) * sizeof(uint32))};
 	GiEntry *rival = NULL;
 	ListCell *cell;
 
-	/* The build that is under way will meet our entries. */
-	if (!index->valid)
-		return NULL;
+	/* TRUNCATE may have given a partition a new member, with its own doubt. */
+	index = gi_latest_definition(index);
 
 	foreach (cell, claims)
 	{
@@ -151,9 +150,13 @@ find_unlisted_rival(const GiIndex *index, List *claims, TimestampTz since,
 	for (int i = 0; i < index->table->npartitions && rival == NULL; i++)
 	{
 		const GiMember *member = &index->members[i];
-		GiDistrust verdict =
-			gi_trust_check_claim(member, &keys, since, claim_timeout);
+		GiDistrust verdict;
 
+		/* The build that is under way ends with a search for duplicates. */
+		if (!index->valid && member->state != GI_MEMBER_BUILT)
+			continue;
+
+		verdict = gi_trust_check_claim(member, &keys, since, claim_timeout);
 		if (verdict == GI_DISTRUST_PASSIVE && !is_restoring(index))
 			gi_refuse_passive(member);
 		if (verdict == GI_TRUSTED ?

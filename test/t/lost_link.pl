@@ -67,19 +67,12 @@ sub rival_waits
 }
 rival_waits(19, 'ibis', 'a key in doubt');
 
+$stage->wait_applied;
 $stage->pause_worker;
 $stage->half_commit("INSERT INTO t SELECT 1, i, 'k' || i FROM generate_series($_, $_ + 63) i")
   for 1000, 2000, 3000, 4000;
 rival_waits(20, 'imp', 'more doubt than can be listed');
 $stage->resume_worker;
-
-# Two foreign servers can be one database, and two sessions there one transaction
-$stage->sql(sprintf "SELECT add_server('alias', '%s', '%s', 'postgres')", $ix->host, $ix->port);
-$stage->sql(q{CREATE INDEX by_alias ON t USING global (n) WITH (servers = 'alias')});
-$two->sql(q{SET statement_timeout = '30s'});
-is($two->ask(q{INSERT INTO t VALUES (2, 26, 'newt', 1)}), '', 'a statement writes through both');
-is($two->ask(q{BEGIN; INSERT INTO t VALUES (2, 27, 'owl', 1); COMMIT}), '', 'and so does a transaction block');
-$stage->sql('DROP INDEX by_alias');
 
 # A COMMIT that arrives late must not slip in behind the repair of its row
 for my $sql ('%s', 'BEGIN; %s; COMMIT')
@@ -103,6 +96,14 @@ for my $sql ('%s', 'BEGIN; %s; COMMIT')
 	$stage->wait_applied;
 	is($stage->entries('moth'), '', 'and then removes its entry');
 }
+
+# Two foreign servers can be one database, and two sessions there one transaction
+$stage->sql(sprintf "SELECT add_server('alias', '%s', '%s', 'postgres')", $ix->host, $ix->port);
+$stage->sql(q{CREATE INDEX by_alias ON t USING global (n) WITH (servers = 'alias')});
+$two->sql(q{SET statement_timeout = '30s'});
+is($two->ask(q{INSERT INTO t VALUES (2, 26, 'newt', 1)}), '', 'a statement writes through both');
+is($two->ask(q{BEGIN; INSERT INTO t VALUES (2, 27, 'owl', 1); COMMIT}), '', 'and so does a transaction block');
+$stage->sql('DROP INDEX by_alias');
 
 # Here nothing tells the writer that the server has let go
 my $relay = GlobalIndex::Relay->new($ix);
