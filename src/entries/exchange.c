@@ -18,6 +18,7 @@ typedef struct Leg
 {
 	int server;
 	GiLink *link;
+	int timeout;	 /* while the calls run */
 	int nprologue;	 /* commands that precede the calls */
 	List *calls;	 /* the check of the seal is the last, if there is one */
 	List *new_names; /* for each, what it is being prepared as, or NULL */
@@ -129,16 +130,46 @@ calls_of(const GiExchange *exchange, int server)
 	return calls;
 }
 
+/*
+ * A server that waits for a lock is as silent as one that is frozen.  Having
+ * it answer before it starts tells them apart, but costs a further wake-up. So
+ * that is done only if allowing for the wait would more than double the
+ * timeout.
+ */
+static bool
+wants_early_answer(const GiExchange *exchange, int patience)
+{
+	return exchange->may_wait && patience > 0 &&
+		   (LockTimeout == 0 || LockTimeout > patience);
+}
+
+/* How many milliseconds of silence to bear during the calls, or 0 for any */
+static int
+timeout_of_calls(const GiExchange *exchange, int patience)
+{
+	if (!exchange->may_wait || patience == 0)
+		return patience;
+	return LockTimeout > 0 ?
+			   (int) Min((int64) patience + LockTimeout, PG_INT32_MAX) :
+			   0;
+}
+
 static void
 send_leg(const GiExchange *exchange, Leg *leg)
 {
 	GiConn *conn = leg->link->conn;
 	List *prologue = gi_link_prologue(leg->link, exchange->use);
+	int patience = gi_server_patience(
+		list_nth_oid(exchange->index->servers, leg->server));
+	bool early = wants_early_answer(exchange, patience);
 	ListCell *cell;
 
-	/* The early answer below needs some command to answer */
-	if (exchange->may_wait &&
-		(prologue == NIL || leg->link->lock_timeout != LockTimeout))
+	leg->timeout = timeout_of_calls(exchange, patience);
+	conn->timeout = early ? patience : leg->timeout;
+
+	/* An early answer needs some command to answer */
+	if ((early && prologue == NIL) ||
+		(exchange->may_wait && leg->link->lock_timeout != LockTimeout))
 	{
 		prologue =
 			lappend(prologue, psprintf("SET lock_timeout = %d", LockTimeout));
@@ -149,9 +180,7 @@ send_leg(const GiExchange *exchange, Leg *leg)
 	gi_check_sent(conn, PQenterPipelineMode(conn->pg));
 	foreach (cell, prologue)
 		gi_send(conn, lfirst(cell), 0, NULL);
-
-	/* An early answer tells a server that waits from one that is frozen */
-	if (exchange->may_wait)
+	if (early)
 		gi_check_sent(conn, PQsendFlushRequest(conn->pg));
 
 	foreach (cell, leg->calls)
@@ -212,14 +241,7 @@ receive_leg(const GiExchange *exchange, Leg *leg)
 	for (int i = 0; i < leg->nprologue; i++)
 		gi_clear(receive(leg));
 
-	conn->timeout = gi_server_patience(
-		list_nth_oid(exchange->index->servers, leg->server));
-	if (exchange->may_wait && gi_remote_timeout > 0)
-		conn->timeout = LockTimeout > 0 ?
-							(int) Min((int64) gi_remote_timeout + LockTimeout,
-									  PG_INT32_MAX) :
-							0;
-
+	conn->timeout = leg->timeout;
 	forboth (cell, leg->calls, name, leg->new_names)
 		receive_call(leg, lfirst(cell), lfirst(name));
 	if (exchange->sealed)
@@ -265,7 +287,7 @@ travel(Trip *trip)
 
 	/* What did not fit into a socket has to go before we wait for long */
 	foreach (cell, trip->legs)
-		gi_await_any(list_make1(((Leg *) lfirst(cell))->link->conn));
+		gi_flush_output(((Leg *) lfirst(cell))->link->conn);
 
 	foreach (cell, trip->legs)
 	{

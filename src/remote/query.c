@@ -145,8 +145,8 @@ readable_soon(PGconn *pg)
  * Send what libpq has buffered.  The server may have to be read from
  * meanwhile.
  */
-static void
-flush_output(GiConn *conn)
+void
+gi_flush_output(GiConn *conn)
 {
 	while (PQflush(conn->pg) > 0)
 	{
@@ -166,7 +166,7 @@ gi_check_sent(GiConn *conn, int sent)
 	if (!sent)
 		gi_remote_error(conn, NULL);
 	if (PQpipelineStatus(conn->pg) == PQ_PIPELINE_OFF)
-		flush_output(conn);
+		gi_flush_output(conn);
 }
 
 void
@@ -183,7 +183,7 @@ static void
 await_result(GiConn *conn)
 {
 	note_busy(conn);
-	flush_output(conn);
+	gi_flush_output(conn);
 	while (PQisBusy(conn->pg))
 	{
 		CHECK_FOR_INTERRUPTS();
@@ -390,7 +390,7 @@ gi_await_any(List *conns)
 			GiConn *conn = lfirst(cell);
 
 			note_busy(conn);
-			flush_output(conn);
+			gi_flush_output(conn);
 			if (!PQisBusy(conn->pg))
 				return conn;
 		}

@@ -103,6 +103,8 @@ extern void gi_send(GiConn *conn, const char *sql, int nparams,
 					const char *const *params);
 /* Call with the return value of another of libpq's functions that send */
 extern void gi_check_sent(GiConn *conn, int sent);
+/* In pipeline mode, wait until all that is queued has been sent */
+extern void gi_flush_output(GiConn *conn);
 extern PGresult *gi_receive(GiConn *conn);
 extern PGresult *gi_query(GiConn *conn, const char *sql, int nparams,
 						  const char *const *params);

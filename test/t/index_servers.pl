@@ -69,10 +69,12 @@ $stage->sql("SELECT pg_cancel_backend($pid)");
 is($two->finish, 'error 57014', 'the wait can be cancelled');
 is($two->ask('ROLLBACK TO p; COMMIT'), '', 'and the transaction goes on from its savepoint');
 
-$two->sql(q{SET global_index.claim_timeout = '50ms'; SET statement_timeout = '5s'});
+$two->sql(q{SET global_index.claim_timeout = '50ms'; SET statement_timeout = '30s'});
 $two->sql(q{BEGIN; INSERT INTO t VALUES (2, 14, 'elk'); ROLLBACK});
 is($two->ask(q{INSERT INTO t VALUES (2, 14, 'eel')}), 'error 55P03', 'a rollback does not undo claim_timeout');
-$two->sql('RESET global_index.claim_timeout; RESET statement_timeout');
+$two->sql(q{SET global_index.claim_timeout = '1500ms'; SET global_index.remote_timeout = '1s'});
+is($two->ask(q{INSERT INTO t VALUES (2, 14, 'eel')}), 'error 55P03', 'a server that waits is not taken for frozen');
+$two->sql('RESET ALL');
 $one->sql('ROLLBACK');
 is($stage->entries('fox') . '/' . $stage->entries('eel'), '13/', 'with the entries from before it');
 
@@ -168,7 +170,12 @@ is_repaired($epoch, 'dropped tables');
 
 # A frozen server costs a timeout, and then not even that
 $stage->sql(q{ALTER SYSTEM SET global_index.remote_timeout = '500ms'; SELECT pg_reload_conf()});
+my %connected = map { $_ => $stage->session } '0', '200ms';
+$connected{$_}->sql("SET global_index.claim_timeout = '$_'; SELECT FROM t WHERE k = 'bee'") for keys %connected;
 $ix->freeze;
+is($connected{$_}->ask(q{INSERT INTO t VALUES (1, 24, 'lark')}),
+	'error 08006', "a connected writer gives up, with a claim_timeout of $_")
+  for sort keys %connected;
 is($stage->session->ask(q{SELECT id FROM t WHERE k = 'bee'}), '2', 'reads outlast a frozen server');
 like($stage->session->ask(q{INSERT INTO t VALUES (1, 24, 'lark')}), qr/^error 08/, 'writes fail');
 $one->sql('SET global_index.remote_timeout = 0; SET statement_timeout = 1000');

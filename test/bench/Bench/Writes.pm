@@ -113,7 +113,7 @@ sub single_rows
 		for my $work (grep { exists $_->[2]{$kind} } @works)
 		{
 			my ($name, $script, $targets) = @$work;
-			my ($result, $bare) = $compare->($script);
+			my ($result, $bare) = $compare->($script, $script == \&_insert ? (rounds => 25) : ());
 
 			$report->ratio([ "$name, $label", $result->{latency} ], [ 'no index', $bare->{latency} ],
 				$targets->{$kind});
