@@ -49,6 +49,8 @@ typedef struct Job
 	RowList locked; /* and in the next */
 	int64 nrepaired;
 	bool reporting; /* the job began the progress report */
+	LOCKTAG lock;
+	bool holds_lock; /* for the session, so across its transactions */
 } Job;
 
 /* Each of these runs in a transaction, and returns whether the job goes on */
@@ -295,6 +297,12 @@ is_building(Job *job, GiMember *member)
 static void
 rebuild(Job *job)
 {
+	GI_SET_LOCKTAG(job->lock, GI_LOCK_REBUILD, job->indexoid, job->id);
+	begin_transaction();
+	(void) LockAcquire(&job->lock, ExclusiveLock, true, false);
+	job->holds_lock = true;
+	CommitTransactionCommand();
+
 	do
 	{
 		row_list_clear(&job->rows);
@@ -384,11 +392,8 @@ run_job(void (*work)(Job *), Purpose purpose, Oid indexoid, int32 id)
 	MemoryContext context = AllocSetContextCreate(
 		TopMemoryContext, "global_index job", ALLOCSET_DEFAULT_SIZES);
 	Job *job = MemoryContextAllocZero(context, sizeof(Job));
-	volatile bool locked = false;
-	LOCKTAG tag;
 
 	*job = (Job){.purpose = purpose, .indexoid = indexoid, .id = id};
-	GI_SET_LOCKTAG(tag, GI_LOCK_REBUILD, indexoid, id);
 	MemoryContextSwitchTo(context);
 	row_list_begin(&job->rows);
 	row_list_begin(&job->locked);
@@ -396,13 +401,6 @@ run_job(void (*work)(Job *), Purpose purpose, Oid indexoid, int32 id)
 
 	PG_TRY();
 	{
-		if (work == rebuild)
-		{
-			begin_transaction();
-			locked = LockAcquire(&tag, ExclusiveLock, true, false) !=
-					 LOCKACQUIRE_NOT_AVAIL;
-			CommitTransactionCommand();
-		}
 		work(job);
 		if (job->reporting)
 			pgstat_progress_end_command();
@@ -410,8 +408,8 @@ run_job(void (*work)(Job *), Purpose purpose, Oid indexoid, int32 id)
 	PG_FINALLY();
 	{
 		MemoryContextSwitchTo(caller);
-		if (locked)
-			LockRelease(&tag, ExclusiveLock, true);
+		if (job->holds_lock)
+			LockRelease(&job->lock, ExclusiveLock, true);
 		tuplestore_end(job->rows.store);
 		tuplestore_end(job->locked.store);
 		MemoryContextDelete(context);
