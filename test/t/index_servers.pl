@@ -8,14 +8,8 @@ use PostgreSQL::Test::Utils;
 use Test::More;
 
 my $stage = GlobalIndex::Stage->new(indexes => 'CREATE INDEX by_k ON t USING global (k)');
-my $ix = $stage->add_server('ix');
+my $ix = $stage->use_index_server;
 my $on_ix = GlobalIndex::Session->new($ix);
-
-$stage->sql(<<~'SQL');
-	DROP INDEX by_k;
-	CREATE UNIQUE INDEX by_k ON t USING global (k) WITH (servers = 'ix');
-	CALL wait_ready()
-	SQL
 my ($one, $two) = map { $stage->session } 1, 2;
 
 sub waits_on_server
@@ -109,6 +103,10 @@ $two->start_blocked(q{INSERT INTO t VALUES (2, 31, 'newt')});
 $stage->release('after_index_commit');
 is($writer->finish . $two->finish, 'error 23505', 'a key in a partition that was just emptied is taken');
 
+# The copy that is restored below must not bring back entries of the old member
+my $is_swept = '(SELECT count(*) = 3 FROM global_index.member)';
+$stage->wait_until($is_swept);
+
 # A dead server costs reads their speed, and fails writes that need it
 my $epoch = epoch();
 $ix->stop;
@@ -150,7 +148,7 @@ my $stored = sub {
 };
 $epoch = epoch();
 $stage->sql('TRUNCATE t3');
-$stage->wait_until('(SELECT count(*) = 3 FROM global_index.member)');
+$stage->wait_until($is_swept);
 $ix->crash;
 $ix->start;
 is_repaired($epoch, 'crash after a sweep');

@@ -9,14 +9,8 @@ use Test::More;
 
 my $stage = GlobalIndex::Stage->new(
 	indexes => 'CREATE INDEX by_k ON t USING global (k); CREATE INDEX by_n ON t USING global (n)');
-my $ix = $stage->add_server('ix');
+my $ix = $stage->use_index_server;
 my $on_ix = GlobalIndex::Session->new($ix);
-
-$stage->sql(<<~'SQL');
-	DROP INDEX by_k;
-	CREATE UNIQUE INDEX by_k ON t USING global (k) WITH (servers = 'ix');
-	CALL wait_ready()
-	SQL
 my ($one, $two) = map { $stage->session } 1, 2;
 
 my $writers = q{FROM pg_stat_activity WHERE state = 'idle in transaction'};

@@ -104,6 +104,20 @@ sub wait_applied
 		"SELECT bool_and(state = 'ready' AND watermark >= '$now') FROM global_index.watermarks");
 }
 
+# Makes by_k anew as a unique index on a new server "ix", and returns that node.
+sub use_index_server
+{
+	my ($self) = @_;
+	my $node = $self->add_server('ix');
+
+	$self->sql(<<~'SQL');
+		DROP INDEX by_k;
+		CREATE UNIQUE INDEX by_k ON t USING global (k) WITH (servers = 'ix');
+		CALL wait_ready()
+		SQL
+	return $node;
+}
+
 # A new session on the coordinator, which obeys these test points.
 sub session
 {
