@@ -223,7 +223,7 @@ apply_parcels(GiStore *store, List *removals, List *additions, bool claim,
  * Claim one key without the function, whose call costs as much as the work.
  * Returns false if the row or the key has another entry; the function can then
  * start from what was done.  The second statement's snapshot is taken after
- * any wait of the first.
+ * any wait of the first, which returns what gi_row_xmin() expects.
  */
 static bool
 claim_if_free(GiStore *store, List *additions)
