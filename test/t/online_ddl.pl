@@ -285,12 +285,16 @@ subtest 'a build under an old snapshot revives a capture that is half removed' =
 
 subtest 'a sweep spares a capture that another partition has taken over' => sub {
 	my $waiter = q{EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted)};
+	my $swept = 'NOT EXISTS (SELECT FROM global_index.leftover)';
 
 	$cluster->sql(
 		q{ALTER SYSTEM SET global_index.test_points = 'before_capture_removal:wait';
 		  SELECT pg_reload_conf()});
 	$cluster->sql('CREATE UNIQUE INDEX g ON t USING global (k)');
 	$cluster->wait_applied;
+
+	# A janitor that is under way may lack the setting, or stop with a lock on t.
+	$other->wait_until($swept);
 	$other->sql(q{SELECT pg_advisory_lock(hashtext('before_capture_removal'))});
 	$cluster->sql('DROP FOREIGN TABLE t3');
 	$other->wait_until($waiter);
@@ -300,7 +304,7 @@ subtest 'a sweep spares a capture that another partition has taken over' => sub 
 
 	my $epochs = epochs();
 	$other->sql('SELECT pg_advisory_unlock_all()');
-	$other->wait_until('NOT EXISTS (SELECT FROM global_index.leftover)');
+	$other->wait_until($swept);
 	$cluster->wait_applied;
 	is(epochs(), $epochs, 'the new partition never lost its log');
 };
