@@ -20,6 +20,9 @@
 #define MAX_REBUILD_DELAY 2000
 #define MAX_SWEEP_DELAY 10000
 
+/* The least milliseconds between two starts of the janitor that watches */
+#define WATCH_DELAY 1000
+
 typedef struct Janitor
 {
 	BackgroundWorkerHandle *handle; /* NULL if none is running */
@@ -183,17 +186,30 @@ assign(const GiAssignment *assignment)
 			 errhint("Raise max_worker_processes.")));
 	janitor->lacks_slot = !started;
 	janitor->started = now;
-	janitor->not_before = TimestampTzPlusMilliseconds(now, MIN_DELAY);
+	janitor->not_before = TimestampTzPlusMilliseconds(
+		now, assignment->chore == GI_CHORE_WATCH ? WATCH_DELAY : MIN_DELAY);
 	if (!assignment->is_retry)
 		janitor->delay = 0;
 	return started;
 }
 
 /* A janitor that keeps failing spends at most half its time on that */
-static bool
-has_finished(Janitor *janitor)
+static void
+back_off(Janitor *janitor)
 {
-	TimestampTz now;
+	TimestampTz now = GetCurrentTimestamp();
+
+	janitor->delay =
+		Min(Max(2 * janitor->delay, MIN_DELAY),
+			findings.any_rebuild ? MAX_REBUILD_DELAY : MAX_SWEEP_DELAY);
+	janitor->not_before = Max(TimestampTzPlusMilliseconds(now, janitor->delay),
+							  now + (now - janitor->started));
+}
+
+static bool
+has_finished(GiChore chore)
+{
+	Janitor *janitor = &janitors[chore];
 	pid_t pid;
 
 	if (janitor->handle == NULL ||
@@ -202,12 +218,13 @@ has_finished(Janitor *janitor)
 
 	pfree(janitor->handle);
 	janitor->handle = NULL;
-	now = GetCurrentTimestamp();
-	janitor->delay =
-		Min(Max(2 * janitor->delay, MIN_DELAY),
-			findings.any_rebuild ? MAX_REBUILD_DELAY : MAX_SWEEP_DELAY);
-	janitor->not_before = Max(TimestampTzPlusMilliseconds(now, janitor->delay),
-							  now + (now - janitor->started));
+
+	/*
+	 * The one that watches leaves whenever its tables are locked, perhaps
+	 * after months.  That is no failure, and writers need its successor.
+	 */
+	if (chore != GI_CHORE_WATCH)
+		back_off(janitor);
 	return true;
 }
 
@@ -219,8 +236,8 @@ gi_chores_run(void)
 	GiAssignment watch = {GI_CHORE_WATCH, InvalidOid, true};
 	bool finished = false;
 
-	for (int i = 0; i < GI_NUM_CHORES; i++)
-		finished |= has_finished(&janitors[i]);
+	for (GiChore chore = 0; chore < GI_NUM_CHORES; chore++)
+		finished |= has_finished(chore);
 
 	/* The findings are then out of date; and a copy must touch nothing. */
 	if (finished || gi_feeds_unsure())
