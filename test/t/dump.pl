@@ -96,6 +96,9 @@ $owner->start;
 $cluster->set_coordinator($owner)->sql('CALL wait_ready()');
 $owner->sql(q{INSERT INTO t VALUES (2, 5, 'eel')});
 is($cluster->contacted(q{SELECT * FROM t WHERE k = 'eel'}), '{shard2}', 'the owner still routes');
+
+# The index servers have restarted too, and are not read until they are checked.
+$owner->wait_until(q{SELECT count(*) = 0 FROM global_index.locate('r_issuer', 'nobody')});
 is($cluster->faults, '', 'and has no faults');
 is($copy->sql(q{SELECT id FROM t WHERE k = 'eel'}), 5, 'the copy sees what the owner wrote');
 

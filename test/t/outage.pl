@@ -30,6 +30,8 @@ sub others_work_ok
 }
 
 subtest 'a dead shard' => sub {
+	# The sweep that follows a build would log its own failure.
+	$stage->wait_until('NOT EXISTS (TABLE global_index.leftover)');
 	my $offset = -s $coordinator->logfile;
 
 	$stage->shard(2)->crash;
