@@ -240,8 +240,7 @@ load_table(TableEntry *entry)
 			entry->table = table;
 
 			/* A database that is new, or was closed, has no worker yet */
-			if (table->nforeign > 0)
-				gi_worker_ensure();
+			gi_worker_ensure();
 		}
 		else
 			MemoryContextDelete(context);

@@ -17,7 +17,10 @@
 
 #define NMARKS 256
 
-/* Milliseconds that a silent server gets to show that it is back */
+/*
+ * To show that it is back, a silent server gets a tenth of remote_timeout, but
+ * at least so many milliseconds
+ */
 #define SECOND_CHANCE 1000
 
 static pg_atomic_uint64 *marks;
@@ -69,7 +72,7 @@ gi_server_set_silent(Oid serverid, bool silent)
 int
 gi_server_patience(Oid serverid)
 {
-	return gi_server_is_silent(serverid) ?
-			   Min(gi_remote_timeout, SECOND_CHANCE) :
-			   gi_remote_timeout;
+	if (!gi_server_is_silent(serverid))
+		return gi_remote_timeout;
+	return Min(gi_remote_timeout, Max(gi_remote_timeout / 10, SECOND_CHANCE));
 }

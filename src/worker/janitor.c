@@ -232,12 +232,18 @@ watch(const Agenda *agenda)
 	static List *failing;
 	ListCell *cell;
 
+	/* An index that is locked can wait for the next round; the others cannot. */
+	SetConfigOption("lock_timeout", GI_BRIEF_LOCK_TIMEOUT, PGC_SUSET,
+					PGC_S_SESSION);
 	foreach (cell, agenda->watches)
 	{
 		Task *task = lfirst(cell);
 		MemoryContext caller;
 
 		task->error = gi_transact(check_servers, task);
+		if (task->error != NULL &&
+			task->error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
+			continue;
 		if (task->error != NULL || list_member_oid(failing, task->indexoid))
 			(void) gi_transact(show_outcome, task);
 

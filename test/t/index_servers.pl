@@ -130,18 +130,6 @@ is(ids_of('jay'), '21', 'a server restored from a copy is not believed');
 is($stage->outcome(q{INSERT INTO t VALUES (2, 22, 'jay')}), 'error 23505', 'nor by a claim');
 is_repaired($epoch, 'restored copy');
 
-# The janitor that watches the server leaves when it finds the table locked
-my $is_watching = q{EXISTS (SELECT FROM pg_stat_activity
-	WHERE backend_type = 'global_index janitor' AND backend_start < now() - interval '8s'
-	  AND wait_event_type IS DISTINCT FROM 'Lock')};
-$stage->wait_until($is_watching);
-$one->sql('BEGIN; LOCK t');
-$two->wait_until("NOT $is_watching");
-$one->sql('COMMIT');
-$ix->restart;
-is($stage->session->ask(q{INSERT INTO t VALUES (1, 26, 'toad')}), '',
-	'a restart is noticed at once, however long the last janitor had watched');
-
 # A crash takes commits with it
 $epoch = epoch();
 $on_ix->ask('');
