@@ -143,13 +143,17 @@ subtest 'switching modes with changes in the log' => sub {
 	$writer->sql("BEGIN; INSERT INTO t VALUES (2, 60, 'mole')");
 	my $alter = $stage->session;
 	ok($alter->start_blocked("ALTER INDEX by_k SET (mode = 'sync')"), 'sync waits for writers that apply nothing');
-	$stage->hold('worker_before_commit');
+
+	# Polls are held up on the shard: at a test point, the worker has t locked.
+	my $state = $stage->on(2)->sql(q{SELECT oid::regclass FROM pg_class WHERE relname ~ '^state_' AND relkind = 'r'});
+	$stage->on(2)->sql("BEGIN; LOCK $state");
 	$writer->sql('COMMIT');
 	is($alter->finish, '', 'and then switches');
+	is($stage->entries('mole'), '', 'before the log is applied');
 	is(read_with('', 'mole'), 60, 'reads are exact at once');
 	$writer->sql("INSERT INTO t VALUES (3, 61, 'newt')");
 	is($stage->entries('newt'), 61, 'and writers keep the entries');
-	$stage->release('worker_before_commit');
+	$stage->on(2)->sql('COMMIT');
 	$stage->recovers_ok('the worker applies the rest');
 
 	$stage->half_commit("UPDATE t SET k = 'orca' WHERE k = 'mole'");
