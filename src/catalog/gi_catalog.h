@@ -20,6 +20,7 @@
 #include "fmgr.h"
 #include "nodes/bitmapset.h"
 #include "nodes/pg_list.h"
+#include "storage/lockdefs.h"
 
 #include "global_index.h"
 
@@ -259,5 +260,7 @@ extern void gi_leftover_add(Oid serverid, Oid roleid);
 extern List *gi_leftovers(void);
 /* Forgets only what this process's last call of gi_leftovers() saw */
 extern void gi_leftover_forget(Oid serverid, Oid roleid);
+/* Until the transaction ends; a janitor's sweep holds RowExclusiveLock */
+extern void gi_leftovers_lock(LOCKMODE lockmode);
 
 #endif /* GI_CATALOG_H */

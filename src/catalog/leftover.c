@@ -14,6 +14,7 @@
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "storage/lmgr.h"
 #include "storage/procarray.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -147,4 +148,10 @@ gi_leftover_forget(Oid serverid, Oid roleid)
 			gi_rows_delete(&rows);
 	}
 	gi_rows_end(&rows);
+}
+
+void
+gi_leftovers_lock(LOCKMODE lockmode)
+{
+	LockRelationOid(gi_relation_oid(GI_REL_LEFTOVER), lockmode);
 }

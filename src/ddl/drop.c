@@ -149,6 +149,8 @@ prepare_extension_drop(GiCommand *command, const DropStmt *stmt)
 	leftovers = command->leftovers;
 	gi_converge(command);
 
+	/* We would skip what a janitor is at, and it would not get to finish. */
+	gi_leftovers_lock(ExclusiveLock);
 	foreach (cell, leftovers)
 	{
 		GiLeftover *leftover = lfirst(cell);

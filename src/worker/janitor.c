@@ -158,6 +158,7 @@ sweep_server(void *arg)
 {
 	const GiLeftover *leftover = arg;
 
+	gi_leftovers_lock(RowExclusiveLock);
 	gi_sweep_server(leftover->serverid, leftover->roleid);
 	gi_leftover_forget(leftover->serverid, leftover->roleid);
 }

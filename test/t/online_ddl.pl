@@ -283,10 +283,10 @@ subtest 'a build under an old snapshot revives a capture that is half removed' =
 	$ddl->sql('ROLLBACK');
 };
 
-subtest 'a sweep spares a capture that another partition has taken over' => sub {
-	my $waiter = q{EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted)};
-	my $swept = 'NOT EXISTS (SELECT FROM global_index.leftover)';
+my $waiter = q{EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted)};
+my $swept = 'NOT EXISTS (SELECT FROM global_index.leftover)';
 
+subtest 'a sweep spares a capture that another partition has taken over' => sub {
 	$cluster->sql(
 		q{ALTER SYSTEM SET global_index.test_points = 'before_capture_removal:wait';
 		  SELECT pg_reload_conf()});
@@ -324,6 +324,19 @@ subtest 'a TRUNCATE from logical replication frees the keys' => sub {
 	$publisher->sql('TRUNCATE r');
 	$cluster->wait_until('NOT EXISTS (SELECT FROM r1)');
 	is($cluster->faults, '', 'no entry is left');
+};
+
+subtest 'DROP EXTENSION waits for a sweep, and leaves nothing' => sub {
+	$other->wait_until($swept);
+	$other->sql(q{SELECT pg_advisory_lock(hashtext('before_capture_removal'))});
+	$cluster->sql('DROP INDEX g');
+	$other->wait_until($waiter);
+	$ddl->sql(q{SET global_index.test_points = ''; SET client_min_messages = warning});
+	ok($ddl->start_blocked('DROP EXTENSION global_index CASCADE'), 'it waits');
+	$other->sql('SELECT pg_advisory_unlock_all()');
+	is($ddl->finish, '', 'it ends');
+	is($_->sql(q{SELECT to_regnamespace('global_index_shard')}), '', $_->name . ' is cleared')
+	  for $cluster->shards;
 };
 
 done_testing();
