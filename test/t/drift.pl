@@ -10,7 +10,9 @@ use PostgreSQL::Test::Utils;
 use Test::More;
 
 my $cluster = GlobalIndex::Cluster->new;
-my $session = GlobalIndex::Session->new($cluster->coordinator);
+
+# On a slow machine, verify() gives notice of busy rows that it has skipped.
+my $session = GlobalIndex::Session->new($cluster->coordinator, 'SET client_min_messages = warning');
 my $folder = PostgreSQL::Test::Utils::tempdir();
 my @INDEXES = qw(by_k hashed later);
 
