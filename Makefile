@@ -3,15 +3,16 @@
 EXTENSION = global_index
 MODULE_big = global_index
 PGFILEDESC = "global_index - indexes that span the partitions of a table"
-DATA = sql/global_index--1.0.sql
 
 # The folder of this file, which is not the current one in a VPATH build.
 top := $(dir $(firstword $(MAKEFILE_LIST)))
 files = $(sort $(patsubst $(top)%,%,$(wildcard $(addprefix $(top),$(1)))))
 names = $(basename $(notdir $(call files,$(1))))
+under_src = $(sort $(patsubst $(top)%,%,$(shell find $(top)src -name '$(1)')))
 
-SOURCES := $(call files,src/*.c src/*/*.c)
-EMBEDDED := $(addsuffix .inc,$(call files,src/*/*.sql))
+DATA := $(call files,sql/global_index--*.sql)
+SOURCES := $(call under_src,*.c)
+EMBEDDED := $(addsuffix .inc,$(call under_src,*.sql))
 OBJS = $(SOURCES:.c=.o)
 
 PG_CPPFLAGS = -Isrc -I$(top)src -I$(libpq_srcdir)
@@ -78,7 +79,7 @@ distcheck:
 	@$(top)test/distcheck
 
 format:
-	clang-format -i $(call files,src/*.[ch] src/*/*.[ch])
+	clang-format -i $(call under_src,*.[ch])
 
 lint: $(EMBEDDED)
 	@$(top)test/lint $(CPPFLAGS)
