@@ -66,24 +66,24 @@ soak:
 	@GLOBAL_INDEX_FAULTS=$(FAULTS) GLOBAL_INDEX_TEST_TIMEOUT=0 $(top)test/run test/t/crash.pl
 
 demo:
-	@$(top)test/demo/run $(if $(PSQL),--psql)
+	@$(top)tools/demo/run $(if $(PSQL),--psql)
 
 bench:
-	@$(top)test/bench/run $(if $(PUBLISH),--publish) $(if $(ROWS),--rows=$(ROWS)) \
+	@$(top)tools/bench/run $(if $(PUBLISH),--publish) $(if $(ROWS),--rows=$(ROWS)) \
 		$(if $(PACE),--pace=$(PACE)) $(SECTIONS)
 
 dist deb:
-	@$(top)test/package $@
+	@$(top)tools/package $@
 
 distcheck:
-	@$(top)test/distcheck
+	@$(top)tools/distcheck
 
 format:
 	clang-format -i $(call under_src,*.[ch])
 
 lint: $(EMBEDDED)
-	@$(top)test/lint $(CPPFLAGS)
+	@$(top)tools/lint $(CPPFLAGS)
 
 clean: clean-sandboxes
 clean-sandboxes:
-	@$(top)test/clean
+	@$(top)tools/clean

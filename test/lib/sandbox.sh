@@ -29,7 +29,7 @@ major_version() {
 # Lists the project's files under the current folder, without what a build makes.
 source_files() {
 	find . -regextype posix-extended -type f \
-		-regex '\./((\.ci|docs|expected|sql|src|test)/.*|[^/]*\.(md|control)|Makefile|LICENSE|\.(clang|perl)[^/]*|\.gitignore)' \
+		-regex '\./((\.ci|docs|expected|sql|src|test|tools)/.*|[^/]*\.(md|control)|Makefile|LICENSE|\.(clang|perl)[^/]*|\.gitignore)' \
 		! -regex '.*\.(o|d|bc|inc)' -printf '%P\n' | LC_ALL=C sort
 }
 

@@ -1,4 +1,4 @@
-# Runs sections of the benchmark on the servers that test/bench/run has started.
+# Runs sections of the benchmark on the servers that tools/bench/run has started.
 # Exits with a failure if a section cannot be measured, not if it misses a target.
 use strict;
 use warnings FATAL => 'all';

@@ -92,7 +92,7 @@ sub churn
 			SELECT sum(size::bigint)
 			FROM shards, ask_shard(name, $$
 				SELECT pg_total_relation_size(oid) FROM pg_class
-				WHERE relkind = 'r' AND relnamespace = to_regnamespace('global_index_shard')$$) size
+				WHERE relkind = 'r' AND starts_with(relnamespace::regnamespace::text, 'global_index_shard')$$) size
 			SQL
 	my %samples;
 

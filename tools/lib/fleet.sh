@@ -34,7 +34,7 @@ fleet_start() {
 		\\set ports '${ports[*]}'
 		\\i test/lib/helpers.sql
 		CREATE EXTENSION global_index;
-		\\i test/lib/fleet.sql
-		\\i test/lib/marketplace.sql
+		\\i tools/lib/fleet.sql
+		\\i tools/lib/marketplace.sql
 	EOF
 }
