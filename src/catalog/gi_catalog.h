@@ -27,6 +27,13 @@
 typedef struct GiTable GiTable;
 typedef struct GiIndex GiIndex;
 
+/* Versions of the extension's SQL objects */
+typedef enum GiVersion
+{
+	GI_VERSION_1_0,
+	GI_VERSION_1_1
+} GiVersion;
+
 typedef enum GiOnStale
 {
 	GI_ON_STALE_FALLBACK,
@@ -162,6 +169,14 @@ extern void gi_catalog_init(void);
 extern bool gi_catalog_exists(void); /* is the extension in this database? */
 extern Oid gi_catalog_owner(void);	 /* owns the extension's tables */
 extern Oid gi_relation_owner(Oid relid);
+
+/*
+ * Is the extension at this version or a later one?  The library is installed
+ * first, so it has to work with the catalog of each earlier version.  Cheap.
+ */
+extern bool gi_catalog_has(GiVersion version);
+/* If not, refuse with a hint; "action" completes "cannot ..." */
+extern void gi_catalog_require(GiVersion version, const char *action);
 
 /* The indexed table that a relation is, or is part of; else NULL.  Cheap. */
 extern GiTable *gi_table_of(Oid relid);

@@ -15,7 +15,7 @@
 #include "catalog/indexing.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
-#include "commands/extension.h"
+#include "catalog/pg_extension.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -32,6 +32,11 @@ static const char *const relation_names[GI_NUM_RELATIONS] = {
 	[GI_REL_PROGRESS] = "progress", [GI_REL_LEFTOVER] = "leftover",
 };
 
+static const char *const version_names[] = {
+	[GI_VERSION_1_0] = "1.0",
+	[GI_VERSION_1_1] = "1.1",
+};
+
 static enum
 {
 	EXTENSION_UNKNOWN,
@@ -39,9 +44,47 @@ static enum
 	EXTENSION_PRESENT
 } extension_state;
 
+static GiVersion installed;
 static Oid relation_oids[GI_NUM_RELATIONS];
 static uint64 invalidations;
 static char *identity;
+
+/*
+ * Returns false if the extension is absent.  A version that is not known was
+ * installed with a library that the server has not loaded yet.  It counts as
+ * the newest known, since an error here would fail every statement.
+ */
+static bool
+find_version(void)
+{
+	Relation catalog = table_open(ExtensionRelationId, AccessShareLock);
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+	bool found;
+
+	ScanKeyInit(&key, Anum_pg_extension_extname, BTEqualStrategyNumber,
+				F_NAMEEQ, CStringGetDatum(GI_EXTENSION));
+	scan =
+		systable_beginscan(catalog, ExtensionNameIndexId, true, NULL, 1, &key);
+	tuple = systable_getnext(scan);
+	found = HeapTupleIsValid(tuple);
+	if (found)
+	{
+		bool isnull;
+		char *name = TextDatumGetCString(
+			heap_getattr(tuple, Anum_pg_extension_extversion,
+						 RelationGetDescr(catalog), &isnull));
+
+		installed = GI_VERSION_1_0;
+		while (installed < lengthof(version_names) - 1 &&
+			   strcmp(name, version_names[installed]) != 0)
+			installed++;
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return found;
+}
 
 /* Half way through CREATE or DROP EXTENSION, the extension counts as absent */
 static bool
@@ -49,8 +92,7 @@ find_relations(void)
 {
 	Oid schema = get_namespace_oid(GI_EXTENSION, true);
 
-	if (!OidIsValid(schema) ||
-		!OidIsValid(get_extension_oid(GI_EXTENSION, true)))
+	if (!OidIsValid(schema) || !find_version())
 		return false;
 
 	for (int i = 0; i < GI_NUM_RELATIONS; i++)
@@ -74,6 +116,25 @@ gi_catalog_exists(void)
 			extension_state = found ? EXTENSION_PRESENT : EXTENSION_ABSENT;
 	}
 	return extension_state == EXTENSION_PRESENT;
+}
+
+bool
+gi_catalog_has(GiVersion version)
+{
+	return gi_catalog_exists() && installed >= version;
+}
+
+void
+gi_catalog_require(GiVersion version, const char *action)
+{
+	if (!gi_catalog_has(version))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			 errmsg(
+				 "cannot %s before extension \"%s\" is updated to version %s",
+				 action, GI_EXTENSION, version_names[version]),
+			 errhint("Run ALTER EXTENSION %s UPDATE.", GI_EXTENSION)));
 }
 
 bool
