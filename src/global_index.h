@@ -24,12 +24,20 @@ typedef enum GiLockKind
 #define GI_SET_LOCKTAG(tag, kind, id1, id2)                                   \
 	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, id1, id2, kind)
 
-/* What gi_become() changed, for gi_unbecome() */
+/* For whom work is done as a table's owner */
+typedef struct GiCaller
+{
+	Oid roleid;
+	SubTransactionId subxact; /* in which the work began */
+} GiCaller;
+
+/* What gi_become() or gi_become_owner() changed */
 typedef struct GiSavedRole
 {
 	Oid roleid;
 	int sec_context;
 	int guc_level;
+	GiCaller caller; /* set by gi_become_owner() only */
 } GiSavedRole;
 
 /*

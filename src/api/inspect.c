@@ -17,6 +17,7 @@
 #include "utils/snapmgr.h"
 
 #include "api/api.h"
+#include "catalog/owner.h"
 #include "reconcile/reconcile.h"
 #include "write/write.h"
 
@@ -94,13 +95,14 @@ gi_sql_locate(PG_FUNCTION_ARGS)
 		CurrentMemoryContext, "global_index location", ALLOCSET_DEFAULT_SIZES);
 	Datum *key;
 	bool *isnull;
-	int n = gi_api_key_arguments(fcinfo, 1, index, &key, &isnull);
+	int n;
 	GiSavedRole saved;
 	GiCursor *cursor;
 	GiEntry *entry;
 
 	InitMaterializedSRF(fcinfo, 0);
-	gi_become(index->table->owner, &saved);
+	gi_become_owner(index->table, &saved);
+	n = gi_api_key_arguments(fcinfo, 1, index, &key, &isnull);
 	cursor = gi_cursor_open_quietly(
 		index, list_make1(gi_key_range(index, key, isnull, n)),
 		GetActiveSnapshot());
@@ -115,7 +117,7 @@ gi_sql_locate(PG_FUNCTION_ARGS)
 		MemoryContextReset(scratch);
 	}
 	gi_cursor_close(cursor);
-	gi_unbecome(&saved);
+	gi_resign(&saved);
 	MemoryContextDelete(scratch);
 	return (Datum) 0;
 }
@@ -222,13 +224,13 @@ compare(FunctionCallInfo fcinfo, bool repair)
 	InitMaterializedSRF(fcinfo, 0);
 	request.only = partition_argument(fcinfo, index);
 	gi_write_flush(index->table);
-	gi_become(index->table->owner, &saved);
+	gi_become_owner(index->table, &saved);
 	request.range.nfrom = bound_argument(fcinfo, ARG_FROM, "from_row", index,
 										 &request.range.from);
 	request.range.nto =
 		bound_argument(fcinfo, ARG_TO, "to_row", index, &request.range.to);
 	gi_verify(&request);
-	gi_unbecome(&saved);
+	gi_resign(&saved);
 	return (Datum) 0;
 }
 

@@ -6,13 +6,13 @@
 
 #include "access/nbtree.h"
 #include "common/hashfn.h"
-#include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
 #include "utils/ruleutils.h"
 
+#include "catalog/owner.h"
 #include "entries/store.h"
 
 /* An entry whose columns are all null, in one allocation */
@@ -174,17 +174,19 @@ static bool
 may_see_key(const GiIndex *index)
 {
 	Oid relid = index->table->relid;
+	Oid roleid = gi_calling_role();
 
-	if (check_enable_rls(relid, InvalidOid, true) == RLS_ENABLED)
+	if (!OidIsValid(roleid) ||
+		check_enable_rls(relid, roleid, true) == RLS_ENABLED)
 		return false;
-	if (pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) == ACLCHECK_OK)
+	if (pg_class_aclcheck(relid, roleid, ACL_SELECT) == ACLCHECK_OK)
 		return true;
 
 	for (int i = 0; i < index->nkeys; i++)
 	{
 		AttrNumber attnum = index->columns[i].attnum;
 
-		if (attnum == 0 || pg_attribute_aclcheck(relid, attnum, GetUserId(),
+		if (attnum == 0 || pg_attribute_aclcheck(relid, attnum, roleid,
 												 ACL_SELECT) != ACLCHECK_OK)
 			return false;
 	}

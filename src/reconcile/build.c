@@ -387,14 +387,17 @@ gi_build(GiIndex *index, List *members, bool missing_ok)
 					   palloc0(index->table->npartitions * sizeof(Share))};
 	bool reporting =
 		gi_progress_begin(index, PROGRESS_CREATEIDX_COMMAND_CREATE);
+	GiSavedRole saved;
 	List *filled;
 
 	gi_worker_wake_at_end();
 	gi_progress_phase(GI_PHASE_INSTALL);
 	CommandCounterIncrement();
+	gi_become_owner(index->table, &saved);
 	filled = prepare(&build, members, missing_ok);
 	if (filled != NIL)
 		fill(&build, filled);
+	gi_resign(&saved);
 	if (reporting)
 		pgstat_progress_end_command();
 }

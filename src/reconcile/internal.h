@@ -12,6 +12,7 @@
 #include "commands/progress.h"
 #include "storage/lock.h"
 
+#include "catalog/owner.h"
 #include "reconcile/reconcile.h"
 
 /* Rows that are looked at, or repaired, together */

@@ -144,12 +144,19 @@ static bool
 run_step(Job *job, Step step)
 {
 	GiMember *member;
-	bool goes_on;
+	bool goes_on = false;
 
 	begin_transaction();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	member = gi_member_open(job->indexoid, job->id);
-	goes_on = !is_void(job, member) && step(job, member);
+	if (!is_void(job, member))
+	{
+		GiSavedRole saved;
+
+		gi_become_owner(member->index->table, &saved);
+		goes_on = step(job, member);
+		gi_resign(&saved);
+	}
 	PopActiveSnapshot();
 	CommitTransactionCommand();
 	return goes_on;

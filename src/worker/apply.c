@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/owner.h"
 #include "reconcile/reconcile.h"
 #include "worker/internal.h"
 
@@ -254,6 +255,7 @@ void
 gi_page_apply(GiPage *page)
 {
 	int nrecords = page->reply->nrecords;
+	GiSavedRole saved;
 	ListCell *member;
 	ListCell *outstanding;
 
@@ -265,8 +267,10 @@ gi_page_apply(GiPage *page)
 		nrecords > 0 ? gi_poll_version(page->result, nrecords - 1) : 0;
 	page->may_delete = nrecords > 0;
 
+	gi_become_owner(page->partition->table, &saved);
 	forboth (member, page->members, outstanding, page->feed->pass.outstanding)
 		apply_to_member(page, lfirst(member), lfirst_int(outstanding));
+	gi_resign(&saved);
 }
 
 /* Where writers do not take their records, only the session's name can tell */

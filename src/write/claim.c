@@ -18,6 +18,7 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "catalog/owner.h"
 #include "reconcile/reconcile.h"
 #include "trust/trust.h"
 #include "write/internal.h"
@@ -113,12 +114,20 @@ stands(GiStore *store, GiIndex *index, const GiConflict *conflict)
 	return false;
 }
 
-/* pg_restore loads local partitions in any order, with this setting off */
+/*
+ * pg_restore may load local partitions after the index, with this setting off,
+ * and must not need the shards.  take_over() reports what that lets in.  A
+ * coordinator that has had the shard, or a physical copy of one, was not
+ * restored.
+ */
 static bool
-is_restoring(const GiIndex *index)
+is_restoring(const GiMember *member)
 {
-	return !check_function_bodies &&
-		   gi_owns_relation(index->table->relid, GetUserId());
+	Oid roleid = gi_calling_role();
+
+	return !check_function_bodies && member->state == GI_MEMBER_PASSIVE &&
+		   gi_batches_get(member->partition) < 0 && OidIsValid(roleid) &&
+		   gi_owns_relation(member->index->table->relid, roleid);
 }
 
 /*
@@ -157,7 +166,7 @@ find_unlisted_rival(GiIndex *index, List *claims, TimestampTz since,
 			continue;
 
 		verdict = gi_trust_check_claim(member, &keys, since, claim_timeout);
-		if (verdict == GI_DISTRUST_PASSIVE && !is_restoring(index))
+		if (verdict == GI_DISTRUST_PASSIVE && !is_restoring(member))
 			gi_refuse_passive(member);
 		if (verdict == GI_TRUSTED ?
 				mid_statement &&
