@@ -19,9 +19,7 @@ typedef struct Leg
 	int server;
 	GiLink *link;
 	int timeout;	 /* while the calls run */
-	int nprologue;	 /* commands that precede the calls */
 	List *calls;	 /* the check of the seal is the last, if there is one */
-	List *new_names; /* for each, what it is being prepared as, or NULL */
 	PGresult *error; /* the first */
 } Leg;
 
@@ -66,34 +64,16 @@ servers_called(const GiExchange *exchange)
 	return servers;
 }
 
-/* Returns the name under which it was prepared just now, if it was */
-static char *
+static void
 send_call(GiCall *call)
 {
-	GiConn *conn = call->link->conn;
 	int nparams = list_length(call->params);
 	const char **params = palloc(nparams * sizeof(char *));
-	const char *name;
-	char *new_name = NULL;
 
 	for (int i = 0; i < nparams; i++)
 		params[i] = list_nth(call->params, i);
-	if (!call->recurs)
-	{
-		gi_send(conn, call->sql, nparams, params);
-		return NULL;
-	}
-
-	name = gi_statement_name(conn, call->sql);
-	if (name == NULL)
-	{
-		name = new_name = gi_statement_new_name();
-		gi_check_sent(conn,
-					  PQsendPrepare(conn->pg, name, call->sql, nparams, NULL));
-	}
-	gi_check_sent(conn, PQsendQueryPrepared(conn->pg, name, nparams, params,
-											NULL, NULL, 0));
-	return new_name;
+	gi_pipeline_add(call->link->conn, call->sql, nparams, params, call->recurs,
+					&call->result);
 }
 
 /*
@@ -171,17 +151,17 @@ send_leg(const GiExchange *exchange, Leg *leg)
 	if ((early && prologue == NIL) ||
 		(exchange->may_wait && leg->link->lock_timeout != LockTimeout))
 	{
-		prologue =
-			lappend(prologue, psprintf("SET lock_timeout = %d", LockTimeout));
+		prologue = lappend(
+			prologue, psprintf("SELECT set_config('lock_timeout', '%d', true)",
+							   LockTimeout));
 		leg->link->lock_timeout = -1;
 	}
-	leg->nprologue = list_length(prologue);
 
-	gi_check_sent(conn, PQenterPipelineMode(conn->pg));
+	gi_pipeline_begin(conn);
 	foreach (cell, prologue)
-		gi_send(conn, lfirst(cell), 0, NULL);
+		gi_pipeline_add(conn, lfirst(cell), 0, NULL, false, NULL);
 	if (early)
-		gi_check_sent(conn, PQsendFlushRequest(conn->pg));
+		gi_pipeline_add_flush(conn);
 
 	foreach (cell, leg->calls)
 	{
@@ -191,42 +171,9 @@ send_leg(const GiExchange *exchange, Leg *leg)
 		gi_clear(call->result);
 		call->result = NULL;
 		call->link = leg->link;
-		leg->new_names = lappend(leg->new_names, send_call(call));
+		send_call(call);
 	}
-	gi_check_sent(conn, PQpipelineSync(conn->pg));
-}
-
-/* The result of the next command, or NULL if it failed or was skipped */
-static PGresult *
-receive(Leg *leg)
-{
-	GiConn *conn = leg->link->conn;
-	PGresult *result = gi_next_result(conn);
-	ExecStatusType status = PQresultStatus(result);
-
-	if (result == NULL || PQstatus(conn->pg) != CONNECTION_OK)
-		gi_remote_error(conn, result);
-	if (status != PGRES_PIPELINE_SYNC)
-		gi_clear(gi_next_result(conn));
-	if (status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK)
-		return result;
-
-	if (status == PGRES_FATAL_ERROR && leg->error == NULL)
-		leg->error = result;
-	else
-		gi_clear(result);
-	return NULL;
-}
-
-static void
-receive_call(Leg *leg, GiCall *call, const char *new_name)
-{
-	PGresult *prepared = new_name != NULL ? receive(leg) : NULL;
-
-	if (prepared != NULL)
-		gi_statement_remember(leg->link->conn, call->sql, new_name);
-	gi_clear(prepared);
-	call->result = receive(leg);
+	gi_pipeline_send(conn);
 }
 
 /* Returns false if the seal is wrong */
@@ -235,15 +182,13 @@ receive_leg(const GiExchange *exchange, Leg *leg)
 {
 	GiConn *conn = leg->link->conn;
 	bool sound = true;
-	ListCell *cell;
-	ListCell *name;
 
-	for (int i = 0; i < leg->nprologue; i++)
-		gi_clear(receive(leg));
-
+	gi_pipeline_await_first(conn);
 	conn->timeout = leg->timeout;
-	forboth (cell, leg->calls, name, leg->new_names)
-		receive_call(leg, lfirst(cell), lfirst(name));
+	leg->error = gi_pipeline_finish(conn);
+	if (leg->error != NULL)
+		return false;
+
 	if (exchange->sealed)
 	{
 		PGresult *seal = ((GiCall *) llast(leg->calls))->result;
@@ -252,11 +197,7 @@ receive_leg(const GiExchange *exchange, Leg *leg)
 		gi_clear(seal);
 	}
 
-	gi_clear(receive(leg));
-	if (!PQexitPipelineMode(conn->pg))
-		gi_remote_error(conn, leg->error);
-
-	if (leg->error == NULL && exchange->may_wait)
+	if (exchange->may_wait)
 		leg->link->lock_timeout = LockTimeout;
 	if (sound && takes_commit_lock(exchange))
 		leg->link->locked_at = GetCurrentTimestamp();

@@ -31,10 +31,6 @@
 /* For so many milliseconds, the answer to a write shows that a server is up */
 #define ANSWER_LIFETIME 250
 
-static const char *const settings_sql =
-#include "entries/settings.sql.inc"
-	;
-
 static List *links;
 
 /* Forget the remote transaction; the lists were in ours */
@@ -117,8 +113,6 @@ gi_link_get(const GiIndex *index, int server)
 	if (link->wrote)
 		report_lost(link);
 	reset(link);
-	link->lock_timeout = -1;
-	gi_command(link->conn, settings_sql);
 	link->generation = link->conn->generation;
 	return link;
 }
@@ -160,11 +154,8 @@ gi_link_prologue(GiLink *link, GiUse use)
 
 	list_free(link->chores);
 	link->chores = NIL;
-	if (gi_statements_overflow(link->conn))
-	{
-		gi_statements_forget(link->conn);
-		commands = lappend(commands, "DEALLOCATE ALL");
-	}
+	if (link->levels == NIL)
+		link->lock_timeout = 0;
 
 	/* Even a query needs a savepoint, since it may fail */
 	if (link->levels != NIL ? llast_int(link->levels) < level :
@@ -345,23 +336,16 @@ drain(PGconn *pg, int timeout)
 	return false;
 }
 
-static bool
-is_busy(const GiLink *link)
-{
-	return PQpipelineStatus(link->conn->pg) != PQ_PIPELINE_OFF ||
-		   PQtransactionStatus(link->conn->pg) == PQTRANS_ACTIVE;
-}
-
 static void
 roll_back(GiLink *link)
 {
 	PGconn *pg = link->conn->pg;
 
-	if (is_intact(link) && (is_busy(link) || !PQsendQuery(pg, "ROLLBACK") ||
-							!drain(pg, ROLLBACK_TIMEOUT)))
+	if (is_intact(link) &&
+		(gi_is_busy(link->conn) || !PQsendQuery(pg, "ROLLBACK") ||
+		 !drain(pg, ROLLBACK_TIMEOUT)))
 		gi_disconnect(link->conn);
 	reset(link);
-	link->lock_timeout = -1;
 }
 
 static bool
@@ -371,8 +355,9 @@ roll_back_to_savepoint(GiLink *link)
 	StringInfoData sql;
 	ListCell *cell;
 
-	if (!is_intact(link) || (is_busy(link) && !(gi_cancel(link->conn) &&
-												drain(pg, SAVEPOINT_TIMEOUT))))
+	if (!is_intact(link) ||
+		(gi_is_busy(link->conn) &&
+		 !(gi_cancel(link->conn) && drain(pg, SAVEPOINT_TIMEOUT))))
 		return false;
 
 	/* Cursors can be left open, but savepoints have to be counted off */

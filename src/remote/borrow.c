@@ -104,8 +104,7 @@ on_event(PGEventId event, void *info, void *arg)
 		gi_statements_forget(&borrowed->conn);
 	else if (event == PGEVT_CONNDESTROY)
 	{
-		gi_statements_forget(&borrowed->conn);
-		borrowed->conn.pg = NULL;
+		gi_conn_forget(&borrowed->conn);
 		borrowed->next_spare = spares;
 		spares = borrowed;
 	}
@@ -129,6 +128,7 @@ adopt(PGconn *pg, Oid serverid)
 
 	namestrcpy(&borrowed->server_name, server_name);
 	borrowed->conn = (GiConn){.pg = pg,
+							  .channel = GI_CHANNEL_BORROWED,
 							  .server_name = NameStr(borrowed->server_name),
 							  .generation = gi_next_generation()};
 	PQsetInstanceData(pg, on_event, &borrowed->conn);

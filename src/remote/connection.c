@@ -56,28 +56,32 @@ gi_next_generation(void)
 	return ++generation;
 }
 
+/* Forget all about a session that has ended */
 void
-gi_disconnect(GiConn *conn)
+gi_conn_forget(GiConn *conn)
 {
-	PQfinish(conn->pg);
+	gi_steps_forget(conn);
+	gi_statements_forget(conn);
+	if (conn->settings != NULL)
+		pfree(conn->settings);
+	conn->settings = NULL;
 	conn->pg = NULL;
 	conn->path = GI_PATH_UNKNOWN;
-	gi_statements_forget(conn);
 	conn->nest_level = 0;
 	conn->busy_level = 0;
 }
 
-static bool
-is_busy(const GiConn *conn)
+void
+gi_disconnect(GiConn *conn)
 {
-	return PQtransactionStatus(conn->pg) == PQTRANS_ACTIVE ||
-		   PQpipelineStatus(conn->pg) != PQ_PIPELINE_OFF;
+	PQfinish(conn->pg);
+	gi_conn_forget(conn);
 }
 
 static bool
 is_idle(const GiConn *conn)
 {
-	return PQtransactionStatus(conn->pg) == PQTRANS_IDLE && !is_busy(conn);
+	return PQtransactionStatus(conn->pg) == PQTRANS_IDLE && !gi_is_busy(conn);
 }
 
 /* All that a server sends to an idle connection is its farewell */
@@ -128,7 +132,7 @@ cache_enter(const UserMapping *mapping, GiChannel channel)
 	cached = hash_search(cache, &key, HASH_ENTER, &found);
 	if (!found)
 	{
-		*cached = (CachedConn){.key = key};
+		*cached = (CachedConn){.key = key, .conn.channel = channel};
 		cached->server_hash = GetSysCacheHashValue1(
 			FOREIGNSERVEROID, ObjectIdGetDatum(mapping->serverid));
 		cached->mapping_hash = GetSysCacheHashValue1(
@@ -154,8 +158,7 @@ establish(CachedConn *cached, const UserMapping *mapping)
 	{
 		gi_await_connected(conn->pg, conn->timeout);
 		gi_connect_check(conn->pg, conn->server_name, needs_password);
-		if (cached->key.channel != GI_CHANNEL_READ)
-			gi_command(conn, gi_session_settings);
+		gi_greet(conn);
 	}
 	PG_CATCH();
 	{
@@ -165,21 +168,37 @@ establish(CachedConn *cached, const UserMapping *mapping)
 	PG_END_TRY();
 }
 
-GiConn *
-gi_connect(Oid serverid, Oid roleid, GiChannel channel)
+/* The connection, closed if it is no longer fit for use */
+static CachedConn *
+look_up(const UserMapping *mapping, GiChannel channel)
 {
-	UserMapping *mapping = GetUserMapping(roleid, serverid);
 	CachedConn *cached = cache_enter(mapping, channel);
 	GiConn *conn = &cached->conn;
 
 	if (PQstatus(conn->pg) != CONNECTION_OK ||
 		(is_idle(conn) && (cached->outdated || has_input(conn))))
 		gi_disconnect(conn);
-
 	conn->timeout = gi_remote_timeout;
-	if (conn->pg == NULL)
+	return cached;
+}
+
+GiConn *
+gi_connected(Oid serverid, Oid roleid, GiChannel channel)
+{
+	GiConn *conn = &look_up(GetUserMapping(roleid, serverid), channel)->conn;
+
+	return conn->pg != NULL ? conn : NULL;
+}
+
+GiConn *
+gi_connect(Oid serverid, Oid roleid, GiChannel channel)
+{
+	UserMapping *mapping = GetUserMapping(roleid, serverid);
+	CachedConn *cached = look_up(mapping, channel);
+
+	if (cached->conn.pg == NULL)
 		establish(cached, mapping);
-	return conn;
+	return &cached->conn;
 }
 
 GiConn *
@@ -219,7 +238,7 @@ gi_cancel(GiConn *conn)
 }
 
 /*
- * Give up a connection in whatever state.  With our session settings a server
+ * Give up a connection in whatever state.  With our settings a server
  * notices that by itself, even in the middle of a command.
  */
 static void
@@ -264,7 +283,7 @@ end_level(int level, bool aborted)
 			conn->busy_level = Min(conn->busy_level, level - 1);
 		}
 		else if (level == 1 || conn->nest_level >= level ||
-				 (is_busy(conn) &&
+				 (gi_is_busy(conn) &&
 				  (conn->busy_level == 0 || conn->busy_level >= level)))
 			abandon(cached);
 	}

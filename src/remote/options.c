@@ -26,10 +26,6 @@ typedef struct Params
 /* Room for the parameters that do not come from the catalog, and the end mark */
 #define EXTRA_PARAMS 8
 
-const char *const gi_session_settings =
-#include "remote/session.sql.inc"
-	;
-
 static void
 params_init(Params *params, int size)
 {

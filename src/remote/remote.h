@@ -25,9 +25,14 @@ extern const char *const gi_remote_schema_sql;
 typedef enum GiChannel
 {
 	GI_CHANNEL_SHARD, /* as the table's owner: READ COMMITTED, no row security */
-	GI_CHANNEL_ENTRIES, /* the same settings, for an index server */
-	GI_CHANNEL_READ		/* as a querying role; no session setting is made */
+	GI_CHANNEL_ENTRIES, /* the same, for an index server */
+	GI_CHANNEL_POLL,	/* the same, for the worker: it waits for no disk */
+	GI_CHANNEL_READ,	/* as a querying role, under the server's settings */
+	GI_CHANNEL_BORROWED /* postgres_fdw's */
 } GiChannel;
+
+/* Milliseconds for which the worker waits for a lock on a shard */
+#define GI_POLL_LOCK_TIMEOUT "200"
 
 /* Does every transaction on a connection reach the same session? */
 typedef enum GiPath
@@ -43,8 +48,13 @@ typedef struct GiConn
 	char *server_name; /* for messages */
 	int timeout;	   /* milliseconds of silence that are an error, or 0 */
 	uint64 generation; /* differs for each connection ever made */
+	GiChannel channel;
 	GiPath path;
+	bool on_windows;
+	char *settings;	  /* the statement that makes them, once it was needed */
 	List *statements; /* those that are prepared there */
+	List *steps;	  /* the commands that are under way */
+	int nanswered;	  /* of those */
 
 	/*
 	 * An abort closes an own connection that is busy, or in a transaction
@@ -64,6 +74,8 @@ extern void gi_remote_init(void);
  * is idle and found closed, or whose options changed, is made again.
  */
 extern GiConn *gi_connect(Oid serverid, Oid roleid, GiChannel channel);
+/* NULL where gi_connect() would have to connect */
+extern GiConn *gi_connected(Oid serverid, Oid roleid, GiChannel channel);
 extern GiConn *gi_connect_owner(const GiPartition *partition);
 extern void gi_disconnect(GiConn *conn);
 /* Ask the server to cancel the running command; raises no error */
@@ -73,14 +85,15 @@ extern void gi_begin(GiConn *conn, const char *command);
 /*
  * options.c: the steps of connecting, for a caller that must not block.  The
  * first needs a transaction.  The check follows the last PQconnectPoll(), and
- * raises an error without closing the connection.  Then send the settings,
- * which are one command.
+ * raises an error without closing the connection.  Then send the greeting,
+ * and have its result read.
  */
 extern PGconn *gi_connect_start(Oid serverid, Oid roleid,
 								bool *needs_password);
 extern void gi_connect_check(PGconn *pg, const char *server_name,
 							 bool needs_password);
-extern const char *const gi_session_settings;
+extern const char *const gi_greeting_sql;
+extern void gi_greeting_read(GiConn *conn, const PGresult *result);
 
 /*
  * borrow.c: postgres_fdw's connection for this role, idle, with its
@@ -94,17 +107,17 @@ extern GiConn *gi_borrow(const GiPartition *partition, Oid roleid);
 extern void (*gi_borrow_hook)(void);
 
 /*
- * query.c.  Parameters and results are text.  A result is freed by gi_clear(),
- * or at the end of the transaction, if it was received in one.  Without
- * parameters the text may hold several commands, and the last result is
- * returned.
+ * send.c and receive.c.  Parameters and results are text.  A result is freed
+ * by gi_clear(), or at the end of the transaction, if it was received in one.
+ * Without parameters the text may hold several commands, and the last result
+ * is returned.  Each remote transaction gets the channel's settings, so a
+ * command never runs outside a transaction block as VACUUM would have to.
  */
 extern void gi_send(GiConn *conn, const char *sql, int nparams,
 					const char *const *params);
-/* Call with the return value of another of libpq's functions that send */
-extern void gi_check_sent(GiConn *conn, int sent);
-/* In pipeline mode, wait until all that is queued has been sent */
-extern void gi_flush_output(GiConn *conn);
+/* The same for one statement that is worth preparing */
+extern void gi_send_recurring(GiConn *conn, const char *sql, int nparams,
+							  const char *const *params);
 extern PGresult *gi_receive(GiConn *conn);
 extern PGresult *gi_query(GiConn *conn, const char *sql, int nparams,
 						  const char *const *params);
@@ -112,24 +125,30 @@ extern void gi_command(GiConn *conn, const char *sql);
 extern void gi_clear(PGresult *result);
 /* Wait until one of the connections has a result, and return it */
 extern GiConn *gi_await_any(List *conns);
-/* The next result, unchecked, or NULL: for pipeline and single-row mode */
-extern PGresult *gi_next_result(GiConn *conn);
+/* Take in what has arrived; returns whether gi_answer() would not wait */
+extern bool gi_collect(GiConn *conn);
+/* As gi_receive(), but a failure is returned */
+extern PGresult *gi_answer(GiConn *conn);
+extern bool gi_is_busy(const GiConn *conn);
 /* Raise the error of a result, or of the connection if there is no result */
 extern void gi_remote_error(GiConn *conn, const PGresult *result);
 
-/* statements.c */
-
-/* As gi_send(), outside a pipeline, for a statement that is worth preparing */
-extern void gi_send_recurring(GiConn *conn, const char *sql, int nparams,
-							  const char *const *params);
-
-/* For a caller that prepares within a pipeline */
-extern const char *gi_statement_name(const GiConn *conn, const char *sql);
-extern char *gi_statement_new_name(void);
-extern void gi_statement_remember(GiConn *conn, const char *sql,
-								  const char *name);
-extern bool gi_statements_overflow(const GiConn *conn);
-extern void gi_statements_forget(GiConn *conn);
+/*
+ * Several statements in one round trip.  Finishing stores each result where it
+ * was asked for and returns NULL, or else returns the first failure.
+ */
+extern void gi_pipeline_begin(GiConn *conn);
+extern void gi_pipeline_add(GiConn *conn, const char *sql, int nparams,
+							const char *const *params, bool recurs,
+							PGresult **result);
+extern void gi_pipeline_add_settings(GiConn *conn);
+/* Have the server answer what was added so far, before it goes on */
+extern void gi_pipeline_add_flush(GiConn *conn);
+extern void gi_pipeline_send(GiConn *conn);
+/* Wait until all has been sent */
+extern void gi_flush_output(GiConn *conn);
+extern void gi_pipeline_await_first(GiConn *conn);
+extern PGresult *gi_pipeline_finish(GiConn *conn);
 
 /* identity.c: how other servers know this coordinator */
 

@@ -68,6 +68,7 @@ gi_wire_acquire(Oid serverid, Oid roleid)
 	wire = palloc(sizeof(GiWire));
 	*wire = (GiWire){.serverid = serverid, .roleid = roleid, .nfeeds = 1};
 	wire->conn.server_name = NameStr(wire->server_name);
+	wire->conn.channel = GI_CHANNEL_POLL;
 	wires = lappend(wires, wire);
 	MemoryContextSwitchTo(caller);
 	return wire;
@@ -231,36 +232,22 @@ continue_connecting(GiWire *wire)
 	gi_connect_check(wire->conn.pg, wire->conn.server_name,
 					 wire->needs_password);
 	wire->conn.timeout = gi_remote_timeout;
-
-	/* A poll asks for a flush when it needs one. */
-	gi_send(&wire->conn,
-			psprintf("%s; SET lock_timeout = " GI_BRIEF_LOCK_TIMEOUT
-					 "; SET synchronous_commit = off",
-					 gi_session_settings),
-			0, NULL);
+	gi_send(&wire->conn, gi_greeting_sql, 0, NULL);
 	enter_state(wire, GI_WIRE_CONFIGURING, false);
 }
 
-/* Returns true once the last result has come; wire->result has the first */
+/* Returns true once the last result has come, which wire->result then has */
 static bool
 receive(GiWire *wire)
 {
 	bool alive = PQconsumeInput(wire->conn.pg);
 
-	while (wire->state != GI_WIRE_IDLE && !PQisBusy(wire->conn.pg))
-	{
-		PGresult *result = PQgetResult(wire->conn.pg);
-
-		if (result == NULL)
-			return true;
-		if (wire->result == NULL)
-			wire->result = result;
-		else
-			PQclear(result);
-	}
-	if (!alive)
-		gi_remote_error(&wire->conn, wire->result);
-	return false;
+	if (wire->state == GI_WIRE_IDLE && !alive)
+		gi_remote_error(&wire->conn, NULL);
+	if (wire->state == GI_WIRE_IDLE || !gi_collect(&wire->conn))
+		return false;
+	wire->result = gi_answer(&wire->conn);
+	return true;
 }
 
 bool
@@ -283,11 +270,12 @@ gi_wire_proceed(GiWire *wire)
 	if (!receive(wire))
 		return false;
 
-	if (PQstatus(wire->conn.pg) != CONNECTION_OK ||
+	if (PQstatus(wire->conn.pg) != CONNECTION_OK || gi_is_busy(&wire->conn) ||
 		(configuring && PQresultStatus(wire->result) != PGRES_TUPLES_OK))
 		gi_remote_error(&wire->conn, wire->result);
 	if (configuring)
 	{
+		gi_greeting_read(&wire->conn, wire->result);
 		PQclear(wire->result);
 		wire->result = NULL;
 	}

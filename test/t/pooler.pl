@@ -1,6 +1,6 @@
-# PgBouncer in transaction mode, in front of the shards and of the coordinator.
-# Consecutive transactions of one client get different server connections, so
-# nothing can rely on a prepared statement or a setting of the session.
+# PgBouncer in transaction mode, in front of the shards, of an index server and of
+# the coordinator.  Consecutive transactions of one client get different server
+# connections, so nothing may rely on the state of a session, or leave any behind.
 use strict;
 use warnings FATAL => 'all';
 
@@ -17,6 +17,7 @@ plan skip_all => 'pgbouncer is not installed' unless $program;
 my $cluster = GlobalIndex::Cluster->new(shards => 0);
 my $coordinator = $cluster->coordinator;
 my $port = PostgreSQL::Test::Cluster::get_free_port();
+my $pool_size = 8;
 my $folder = PostgreSQL::Test::Utils::tempdir;
 
 GlobalIndex::Application::install($cluster, $port);
@@ -32,6 +33,7 @@ append_to_file("$folder/pgbouncer.ini", <<~"INI");
 	auth_file = $folder/users
 	pool_mode = transaction
 	server_round_robin = 1
+	default_pool_size = $pool_size
 	INI
 my $pooler = IPC::Run::start([ $program, "$folder/pgbouncer.ini" ]);
 END { local $? = 0; $pooler->kill_kill if $pooler }
@@ -84,6 +86,61 @@ is(run(0, 'SELECT id FROM account WHERE joined = ?', '2025-01-01'), '21', 'and t
 $cluster->sql(q{SELECT on_shard('shard1', $$INSERT INTO account VALUES (1, 22, 'direct')$$)});
 $cluster->wait_applied;
 is(run(0, $lookup, 'direct'), '1|22|direct||', 'the worker follows a shard through the pooler');
+
+# Runs a statement in each session of a pool, and returns the values that it gave.
+sub in_pool
+{
+	my ($shard, $role, $sql) = @_;
+	my @handles = map {
+		DBI->connect("dbi:Pg:dbname=regress_shard_$shard;host=127.0.0.1;port=$port",
+			$role, GlobalIndex::Application::password($role), { RaiseError => 1, AutoCommit => 0 })
+	} 1 .. $pool_size;
+	my %values = map { $_ => 1 } map { @{ $_->selectcol_arrayref($sql) } } @handles;
+
+	$_->commit for @handles;
+	$_->disconnect for @handles;
+	return join ' ', sort keys %values;
+}
+
+# An index server that is a shard too
+$owner->do("CREATE UNIQUE INDEX account_phone ON account USING global (phone) WITH (servers = 'shard2')");
+my $set_phone = 'UPDATE account SET phone = ? WHERE id = ?';
+is_deeply([ map { run($_, $set_phone, "555-$_", $_) } 1 .. 10 ], [ ('changed 1') x 10 ], 'entries go to an index server');
+is(run(0, $set_phone, '555-1', 2), 'error 23505', 'which refuses a duplicate');
+is(run(0, 'SELECT id FROM account WHERE phone = ?', '555-7'), '7', 'and answers a lookup');
+
+# The settings that are excepted are postgres_fdw's and the pooler's.
+my $left_behind = <<~'SQL';
+	SELECT name || '=' || setting FROM pg_settings
+	WHERE source = 'session' AND name !~ '^transaction_(isolation|read_only|deferrable)$'
+	  AND name NOT IN ('search_path', 'TimeZone', 'DateStyle', 'IntervalStyle', 'extra_float_digits',
+					   'application_name', 'client_encoding')
+	UNION ALL SELECT name FROM pg_prepared_statements
+	UNION ALL SELECT name FROM pg_cursors WHERE name <> ''
+	UNION ALL SELECT locktype FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()
+	SQL
+for my $shard (qw(shard1 shard2))
+{
+	is(in_pool($shard, $_, $left_behind), '', "other clients of $shard as $_ inherit nothing") for qw(owner app);
+}
+
+# What other clients leave behind must not reach us either.
+$cluster->sql("SELECT on_shard('$_', 'ALTER TABLE account ADD score float8')") for qw(shard1 shard2);
+$owner->do('ALTER TABLE account ADD score float8');
+$owner->do('UPDATE account SET score = id / 7.0');
+in_pool($_, 'owner', <<~'SQL') for qw(shard1 shard2);
+	SELECT set_config('extra_float_digits', '-10', false), set_config('default_transaction_isolation', 'serializable', false)
+	SQL
+$owner->do('CREATE INDEX by_score ON account USING global (score)');
+$owner->begin_work;
+$owner->do("UPDATE account SET joined = '2025-02-02' WHERE id IN (3, 4)");
+$owner->do("CREATE INDEX by_score_there ON account USING global (score) WITH (servers = 'shard2')");
+$owner->commit;
+$cluster->wait_applied;
+is(run(0, "SELECT id FROM global_index.lookup(NULL::account, '$_', (3 / 7.0)::float8)"),
+	3, "$_ was built from exact values")
+  for qw(by_score by_score_there);
+
 is($cluster->faults, '', 'verify finds nothing');
 is($cluster->sql('SELECT last_error FROM global_index.watermarks WHERE last_error IS NOT NULL'),
 	'', 'and the worker has met no error');

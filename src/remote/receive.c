@@ -1,6 +1,6 @@
 /*
- * query.c
- *	  Sending commands, waiting for their results, and raising their errors.
+ * receive.c
+ *	  Waiting for the results of commands, and raising their errors.
  *
  * Nothing here needs a transaction or the catalog.
  */
@@ -159,63 +159,36 @@ gi_flush_output(GiConn *conn)
 	}
 }
 
-void
-gi_check_sent(GiConn *conn, int sent)
-{
-	note_busy(conn);
-	if (!sent)
-		gi_remote_error(conn, NULL);
-	if (PQpipelineStatus(conn->pg) == PQ_PIPELINE_OFF)
-		gi_flush_output(conn);
-}
-
-void
-gi_send(GiConn *conn, const char *sql, int nparams, const char *const *params)
-{
-	if (nparams == 0 && PQpipelineStatus(conn->pg) == PQ_PIPELINE_OFF)
-		gi_check_sent(conn, PQsendQuery(conn->pg, sql));
-	else
-		gi_check_sent(conn, PQsendQueryParams(conn->pg, sql, nparams, NULL,
-											  params, NULL, NULL, 0));
-}
-
+/* Wait until the server has said something more, or has gone */
 static void
-await_result(GiConn *conn)
+await_input(GiConn *conn)
 {
 	note_busy(conn);
 	gi_flush_output(conn);
-	while (PQisBusy(conn->pg))
-	{
-		CHECK_FOR_INTERRUPTS();
-		if (!readable_soon(conn->pg) &&
-			!await_socket(conn->pg, WL_SOCKET_READABLE,
-						  deadline_after(conn->timeout), result_event()))
-			report_silence(conn);
-		if (!PQconsumeInput(conn->pg))
-			gi_remote_error(conn, NULL);
-	}
+	CHECK_FOR_INTERRUPTS();
+	if (!PQisBusy(conn->pg))
+		return;
+	if (!readable_soon(conn->pg) &&
+		!await_socket(conn->pg, WL_SOCKET_READABLE,
+					  deadline_after(conn->timeout), result_event()))
+		report_silence(conn);
+	(void) PQconsumeInput(conn->pg);
 }
 
-PGresult *
-gi_next_result(GiConn *conn)
+/* Take a result out of a step, and see that it is freed some day */
+static PGresult *
+hand_out(GiStep *step)
 {
-	MemoryContext caller;
-	PGresult *result;
+	PGresult *result = step->result;
 
-	if (conn->pg == NULL)
-		gi_remote_error(conn, NULL);
-	if (PQisBusy(conn->pg))
-		await_result(conn);
-
-	result = PQgetResult(conn->pg);
-	if (result == NULL)
-		conn->busy_level = 0;
-	else if (IsTransactionOrTransactionBlock())
+	if (result != NULL && IsTransactionOrTransactionBlock())
 	{
-		caller = MemoryContextSwitchTo(TopMemoryContext);
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
 		results = lappend(results, result);
 		MemoryContextSwitchTo(caller);
 	}
+	step->result = NULL;
 	return result;
 }
 
@@ -251,13 +224,6 @@ is_failure(const PGresult *result)
 	return status == PGRES_FATAL_ERROR || status == PGRES_BAD_RESPONSE;
 }
 
-static bool
-is_copy(const PGresult *result)
-{
-	return PQresultStatus(result) == PGRES_COPY_IN ||
-		   PQresultStatus(result) == PGRES_COPY_OUT;
-}
-
 /* The server is about to close the connection, or has */
 static bool
 is_fatal(const GiConn *conn, const PGresult *result)
@@ -269,55 +235,170 @@ is_fatal(const GiConn *conn, const PGresult *result)
 					  PQstatus(conn->pg) != CONNECTION_OK;
 }
 
-/*
- * An error is raised only once the connection is ready for another command, so
- * that a remote transaction can still be rolled back to a savepoint.
- */
-PGresult *
-gi_receive(GiConn *conn)
+bool
+gi_is_busy(const GiConn *conn)
 {
-	PGresult *volatile kept = NULL;
-
-	PG_TRY();
-	{
-		PGresult *result;
-
-		while ((result = gi_next_result(conn)) != NULL)
-		{
-			if (kept != NULL && is_failure(kept))
-			{
-				gi_clear(result);
-				continue;
-			}
-			gi_clear(kept);
-			kept = result;
-			if (is_copy(kept) || (is_failure(kept) && is_fatal(conn, kept)))
-				break;
-		}
-		if (is_failure(kept))
-			gi_remote_error(conn, kept);
-	}
-	PG_CATCH();
-	{
-		gi_clear(kept);
-		PG_RE_THROW();
-	}
-	PG_END_TRY();
-
-	return kept;
-}
-
-PGresult *
-gi_query(GiConn *conn, const char *sql, int nparams, const char *const *params)
-{
-	gi_send(conn, sql, nparams, params);
-	return gi_receive(conn);
+	return PQtransactionStatus(conn->pg) == PQTRANS_ACTIVE ||
+		   PQpipelineStatus(conn->pg) != PQ_PIPELINE_OFF;
 }
 
 void
-gi_command(GiConn *conn, const char *sql)
+gi_steps_forget(GiConn *conn)
 {
-	gi_clear(gi_query(conn, sql, 0, NULL));
+	ListCell *cell;
+
+	foreach (cell, conn->steps)
+	{
+		GiStep *step = lfirst(cell);
+
+		/* It was not prepared, or we do not know */
+		if (step->prepares != NULL)
+		{
+			conn->statements =
+				list_delete_ptr(conn->statements, step->prepares);
+			pfree(step->prepares);
+		}
+		PQclear(step->result);
+	}
+	list_free_deep(conn->steps);
+	conn->steps = NIL;
+	conn->nanswered = 0;
+}
+
+/*
+ * Take in the results that have arrived.  Returns true once no more will come.
+ * It neither waits nor raises an error.  A step keeps its first failure, or
+ * else its last result.
+ */
+bool
+gi_collect(GiConn *conn)
+{
+	while (gi_is_busy(conn) && PQstatus(conn->pg) == CONNECTION_OK)
+	{
+		PGresult *result;
+		GiStep *step;
+
+		if (PQisBusy(conn->pg))
+			return false;
+		result = PQgetResult(conn->pg);
+		if (conn->nanswered == list_length(conn->steps))
+		{
+			/* The end of a pipeline, where its commit can still fail */
+			bool is_end = PQresultStatus(result) == PGRES_PIPELINE_SYNC;
+
+			step = conn->steps != NIL ? llast(conn->steps) : NULL;
+			if (is_end || step == NULL)
+			{
+				PQclear(result);
+				(void) PQexitPipelineMode(conn->pg);
+				return true;
+			}
+		}
+		else
+		{
+			step = list_nth(conn->steps, conn->nanswered);
+			conn->nanswered += result == NULL;
+		}
+
+		if (result == NULL || (step->result && is_failure(step->result)))
+		{
+			PQclear(result);
+			continue;
+		}
+		PQclear(step->result);
+		step->result = result;
+		if (PQresultStatus(result) == PGRES_COMMAND_OK)
+			step->prepares = NULL;
+		if (is_failure(result) && is_fatal(conn, result))
+			break;
+	}
+	return true;
+}
+
+void
+gi_pipeline_await_first(GiConn *conn)
+{
+	while (!gi_collect(conn) && conn->nanswered == 0)
+		await_input(conn);
+}
+
+/*
+ * Wait for all results, and hand them out unless there is a failure, which is
+ * then returned.  Waiting for the end leaves the connection ready for another
+ * command, so that a remote transaction can be rolled back to a savepoint.
+ */
+static PGresult *
+finish(GiConn *conn, PGresult **last)
+{
+	GiStep lost = {0};
+	PGresult *failure = NULL;
+	ListCell *cell;
+
+	while (!gi_collect(conn))
+		await_input(conn);
+	conn->busy_level = 0;
+
+	foreach (cell, conn->steps)
+	{
+		GiStep *step = lfirst(cell);
+
+		if (failure == NULL && step->result && is_failure(step->result))
+			failure = hand_out(step);
+	}
+	if (failure == NULL &&
+		(conn->steps == NIL || PQstatus(conn->pg) != CONNECTION_OK))
+	{
+		lost.result = PQmakeEmptyPGresult(NULL, PGRES_FATAL_ERROR);
+		if ((failure = hand_out(&lost)) == NULL)
+			gi_remote_error(conn, NULL);
+	}
+
+	foreach (cell, failure == NULL ? conn->steps : NIL)
+	{
+		GiStep *step = lfirst(cell);
+
+		if (step->destination != NULL)
+			*step->destination = hand_out(step);
+	}
+	if (failure == NULL && last != NULL)
+		*last = hand_out(llast(conn->steps));
+	gi_steps_forget(conn);
+	return failure;
+}
+
+PGresult *
+gi_pipeline_finish(GiConn *conn)
+{
+	return finish(conn, NULL);
+}
+
+PGresult *
+gi_answer(GiConn *conn)
+{
+	PGresult *result = NULL;
+	PGresult *failure = finish(conn, &result);
+
+	return failure != NULL ? failure : result;
+}
+
+PGresult *
+gi_receive(GiConn *conn)
+{
+	PGresult *result = gi_answer(conn);
+
+	if (is_failure(result))
+	{
+		PG_TRY();
+		{
+			gi_remote_error(conn, result);
+		}
+		PG_FINALLY();
+		{
+			gi_clear(result);
+		}
+		PG_END_TRY();
+	}
+	return result;
 }
 
 /* Read from the connections until one of them has a result */
@@ -378,9 +459,6 @@ read_any(List *conns)
 GiConn *
 gi_await_any(List *conns)
 {
-	if (list_length(conns) == 1)
-		await_result(linitial(conns));
-
 	for (;;)
 	{
 		ListCell *cell;
