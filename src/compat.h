@@ -24,6 +24,10 @@
 #define gi_server_aclcheck(serverid, roleid, mode)                            \
 	object_aclcheck(ForeignServerRelationId, serverid, roleid, mode)
 
+#define gi_define_index(relid, stmt)                                          \
+	DefineIndex(relid, stmt, InvalidOid, InvalidOid, InvalidOid, -1, false,   \
+				false, true, false, true)
+
 #define gi_check_permissions(stmt)                                            \
 	ExecCheckPermissions((stmt)->rtable, (stmt)->permInfos, true)
 #define gi_attrmap_if_required(from, to)                                      \
@@ -57,6 +61,10 @@
 #define gi_owns_database(dbid, roleid) pg_database_ownercheck(dbid, roleid)
 #define gi_server_aclcheck(serverid, roleid, mode)                            \
 	pg_foreign_server_aclcheck(serverid, roleid, mode)
+
+#define gi_define_index(relid, stmt)                                          \
+	DefineIndex(relid, stmt, InvalidOid, InvalidOid, InvalidOid, false,       \
+				false, true, false, true)
 
 #define gi_check_permissions(stmt) ExecCheckRTPerms((stmt)->rtable, true)
 #define gi_attrmap_if_required build_attrmap_by_name_if_req
