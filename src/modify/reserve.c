@@ -17,6 +17,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "catalog/owner.h"
 #include "modify/internal.h"
 #include "write/write.h"
 
@@ -34,6 +35,7 @@ typedef struct Arbiter
 
 struct GiReservations
 {
+	const GiTable *table;
 	List *arbiters;
 	MemoryContext row_context;
 	int32 member; /* of the last placeholders */
@@ -43,14 +45,17 @@ GiReservations *
 gi_reservations_begin(List *indexes)
 {
 	GiReservations *reservations = palloc0(sizeof(GiReservations));
+	GiSavedRole saved;
 	ListCell *cell;
 
+	reservations->table = ((GiIndex *) linitial(indexes))->table;
 	reservations->row_context =
 		AllocSetContextCreate(CurrentMemoryContext, "global_index reservation",
 							  ALLOCSET_DEFAULT_SIZES);
 	reservations->member =
 		pg_prng_int32p(&pg_global_prng_state) | PG_INT32_MIN;
 
+	gi_become_owner(reservations->table, &saved);
 	foreach (cell, indexes)
 	{
 		Arbiter *arbiter = palloc0(sizeof(Arbiter));
@@ -63,6 +68,7 @@ gi_reservations_begin(List *indexes)
 			gi_spool_begin(arbiter->index, GI_SPOOL_AS_PUT, work_mem);
 		reservations->arbiters = lappend(reservations->arbiters, arbiter);
 	}
+	gi_resign(&saved);
 	return reservations;
 }
 
@@ -177,6 +183,7 @@ bool
 gi_reserve(GiReservations *reservations, TupleTableSlot *row)
 {
 	MemoryContext caller = MemoryContextSwitchTo(reservations->row_context);
+	GiSavedRole saved;
 	bool reserved;
 
 	/*
@@ -184,7 +191,9 @@ gi_reserve(GiReservations *reservations, TupleTableSlot *row)
 	 * that are offered may well share a row key.  So each gets its own member.
 	 */
 	reservations->member = (reservations->member + 1) | PG_INT32_MIN;
+	gi_become_owner(reservations->table, &saved);
 	reserved = reserve_keys(reservations->arbiters, reservations->member, row);
+	gi_resign(&saved);
 	MemoryContextSwitchTo(caller);
 
 	if (!reserved)
