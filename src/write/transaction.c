@@ -14,6 +14,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "catalog/owner.h"
 #include "trust/trust.h"
 #include "wake/wake.h"
 #include "write/internal.h"
@@ -142,6 +143,7 @@ gi_flush(Oid root)
 	MemoryContext context;
 	MemoryContext caller;
 	GiTable *table;
+	GiSavedRole saved;
 	List *deltas;
 	ListCell *cell;
 
@@ -155,6 +157,8 @@ gi_flush(Oid root)
 		PushActiveSnapshot(GetTransactionSnapshot());
 
 	table = gi_table_of(root);
+	if (table != NULL)
+		gi_become_owner(table, &saved);
 	deltas = begin_deltas(table);
 	if (final)
 		gi_local_changes_collect(root, table, deltas);
@@ -162,6 +166,8 @@ gi_flush(Oid root)
 	gi_foreign_collect(root, table, deltas, final);
 	foreach (cell, deltas)
 		gi_delta_apply(lfirst(cell));
+	if (table != NULL)
+		gi_resign(&saved);
 	end_flush();
 	if (only_entries)
 		entries_end = XactLastRecEnd;
