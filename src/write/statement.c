@@ -89,6 +89,9 @@ note_foreign_write(Oid relid, Oid roleid, bool inserts,
 {
 	GiTable *table = gi_table_of(relid);
 
+	/* postgres_fdw has connected by now */
+	if (gi_borrow_hook != NULL)
+		gi_borrow_hook();
 	gi_capture_note_write(relid, roleid);
 	if (table != NULL)
 		gi_foreign_note(table, relid, roleid, inserts, updated);

@@ -9,6 +9,7 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "storage/predicate.h"
 #include "utils/guc.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
@@ -197,6 +198,13 @@ before_shards_commit(XactEvent event, void *arg)
 		return;
 
 	flush_all();
+
+	/*
+	 * Core looks for a serialization failure only after the shards have
+	 * committed.  Once this has passed, a conflict fails the other side.
+	 */
+	PreCommit_CheckForSerializationFailure();
+
 	is_committing = true;
 	gi_doubt_publish();
 	gi_store_confirm();
