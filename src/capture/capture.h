@@ -77,6 +77,15 @@ extern List *gi_capture_writers(const GiPartition *partition);
  */
 extern GiConn *gi_capture_connection(const GiPartition *partition);
 
+/* grants.c */
+
+/*
+ * Is the remote role in this role's user mapping known to be allowed to read
+ * these columns of the index?  Asks no server.  True for a local partition.
+ */
+extern bool gi_shard_grants(const GiMember *member, Oid roleid,
+							const Bitmapset *attnums);
+
 /* sweep.c */
 
 /*
