@@ -1,16 +1,120 @@
 -- global_index 1.0 to 1.1.  A new installation runs this too, after 1.0.
+--
+-- It changes pg_class by hand.  ALTER would need exclusive locks, which
+-- writers and the worker take in no fixed order.
 
 \echo Use "ALTER EXTENSION global_index UPDATE" to load this file. \quit
 
+-- No index comes or goes meanwhile
+LOCK TABLE store IN SHARE MODE;
+
 --
--- The catalog
+-- Existing indexes keep the default of direct_writes that they were made with
 --
 
--- Row security without a policy keeps out pg_read_all_data and
--- pg_write_all_data.  Altering "store" also makes each session look up the
--- installed version again, so every update script has to do that.
-ALTER TABLE store ENABLE ROW LEVEL SECURITY;
-ALTER TABLE coordinator ENABLE ROW LEVEL SECURITY;
-ALTER TABLE member ENABLE ROW LEVEL SECURITY;
-ALTER TABLE progress ENABLE ROW LEVEL SECURITY;
-ALTER TABLE leftover ENABLE ROW LEVEL SECURITY;
+UPDATE pg_catalog.pg_class SET reloptions = reloptions || '{direct_writes=accept}'::text[]
+WHERE oid IN (SELECT indexrelid FROM store)
+  AND 'direct_writes' NOT IN (SELECT option_name FROM pg_catalog.pg_options_to_table(reloptions));
+
+--
+-- Split keys leave the options, which every role can read
+--
+
+-- The split keys of an index, which has an empty name here.  A row that names
+-- a table and an index has been restored, and waits for that index.
+CREATE TABLE split (
+    relid oid NOT NULL,
+    name text NOT NULL,
+    keys text NOT NULL,
+    PRIMARY KEY (relid, name)
+);
+
+INSERT INTO split
+SELECT oid, '', option_value
+FROM pg_catalog.pg_class, pg_catalog.pg_options_to_table(reloptions)
+WHERE oid IN (SELECT indexrelid FROM store) AND option_name = 'splits';
+
+UPDATE pg_catalog.pg_class
+SET reloptions = pg_catalog.array_remove(reloptions, 'splits=' || keys) || '{has_splits=true}'::text[]
+FROM split WHERE oid = relid;
+
+-- pg_dump fails on a table that its role may not read whole.  So it is given
+-- one that is always empty: the condition adds the keys that the role may see,
+-- and the trigger takes them when they are restored.
+CREATE TABLE dumped_splits (
+    table_name text NOT NULL,
+    index_name text NOT NULL,
+    keys text NOT NULL,
+    CONSTRAINT needs_triggers_enabled CHECK (false)
+);
+ALTER TABLE dumped_splits REPLICA IDENTITY FULL;
+
+CREATE FUNCTION list_splits() RETURNS TABLE (table_name text, index_name text, keys text)
+    AS 'MODULE_PATHNAME', 'gi_sql_list_splits' LANGUAGE c ROWS 10;
+COMMENT ON FUNCTION list_splits IS 'the split keys of the caller''s indexes';
+
+SELECT pg_catalog.pg_extension_config_dump(
+    'dumped_splits', 'WHERE false UNION ALL SELECT * FROM global_index.list_splits()');
+
+CREATE FUNCTION restore_splits() RETURNS trigger
+    AS 'MODULE_PATHNAME', 'gi_restore_splits' LANGUAGE c;
+CREATE TRIGGER restore BEFORE INSERT ON dumped_splits
+    FOR EACH ROW EXECUTE FUNCTION restore_splits();
+ALTER TABLE dumped_splits ENABLE ALWAYS TRIGGER restore;
+
+--
+-- Privileges
+--
+
+-- Row security without a policy keeps pg_read_all_data and pg_write_all_data
+-- out of the catalog and the entries.  A change to "store" also makes each
+-- session look up the installed version again, so every update has to make one.
+UPDATE pg_catalog.pg_class SET relrowsecurity = true
+WHERE relnamespace = 'global_index'::regnamespace AND relkind = 'r'
+  AND relname ~ '^(coordinator|store|member|progress|leftover|split|entries_[0-9]+_[0-9]+)$';
+
+-- Take back what ALTER DEFAULT PRIVILEGES has given away
+DO $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT DISTINCT pg_catalog.format('REVOKE %s FROM %s CASCADE', object,
+                               CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+        FROM (SELECT 'ALL ON TABLE ' || oid::regclass::text, relowner, relacl
+              FROM pg_catalog.pg_class
+              WHERE relnamespace = 'global_index'::regnamespace
+                AND (relrowsecurity OR relname IN ('id_seq', 'dumped_splits'))
+              UNION ALL
+              SELECT 'ALL ON FUNCTION ' || oid::regprocedure::text, proowner,
+                     coalesce(proacl, pg_catalog.acldefault('f', proowner))
+              FROM pg_catalog.pg_proc
+              WHERE pronamespace = 'global_index'::regnamespace AND prorettype = 'trigger'::regtype
+              UNION ALL
+              SELECT 'CREATE ON SCHEMA global_index', nspowner, nspacl
+              FROM pg_catalog.pg_namespace WHERE nspname = 'global_index') AS own(object, owner, acl),
+             pg_catalog.aclexplode(acl)
+        WHERE grantee <> owner
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END $$;
+
+GRANT SELECT, INSERT ON dumped_splits TO PUBLIC;
+
+-- ANALYZE would run a range type's subtype_diff function as the extension's owner
+DO $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT pg_catalog.format('ALTER TABLE global_index.%I ALTER %I SET STATISTICS 0', c.relname, a.attname)
+        FROM pg_catalog.pg_class c
+             JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid
+             JOIN pg_catalog.pg_type t ON t.oid = a.atttypid
+        WHERE c.relnamespace = 'global_index'::regnamespace AND c.relkind = 'r'
+          AND t.typtype IN ('r', 'm') AND t.oid >= 16384
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END $$;

@@ -52,8 +52,7 @@ SELECT 1, i, '02/01/2024', 0.1::float8 + 0.2 FROM generate_series(10, 99) i;
 CREATE INDEX g ON t USING global (day, ratio)
 	WITH (index_partitions = 4, hash_columns = 'day, ratio');
 SELECT global_index.split_key('g', '["2024-01-02", 0.30000000000000004]', 4);
-SELECT option FROM pg_class, unnest(reloptions) option
-WHERE relname = 'g' AND option LIKE 'splits%';
+SELECT keys FROM global_index.list_splits();
 \connect
 SET datestyle = 'SQL, MDY';
 SELECT count(*), count(DISTINCT index_partition)

@@ -136,7 +136,7 @@ CREATE INDEX g ON people USING global (m) WITH (index_partitions = 4);
 INSERT INTO people SELECT generate_series(1, 20), 'sad';
 SELECT FROM global_index.split_key('g', '["sad"]', 3);
 ALTER TYPE mood RENAME VALUE 'sad' TO 'blue';
-TABLE options;
+SELECT keys FROM global_index.list_splits();
 SELECT count(*) FROM global_index.lookup(NULL::people, 'g', 'blue');
 DROP TYPE mood CASCADE;
 SELECT count(*) FROM global_index.indexes;

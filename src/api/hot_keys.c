@@ -7,17 +7,14 @@
 #include "foreign/foreign.h"
 #include "funcapi.h"
 #include "miscadmin.h"
-#include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/snapmgr.h"
 
 #include "api/api.h"
-#include "catalog/options.h"
-#include "ddl/ddl.h"
+#include "catalog/owner.h"
 #include "entries/entries.h"
 
 PG_FUNCTION_INFO_V1(gi_sql_hot_keys);
-PG_FUNCTION_INFO_V1(gi_sql_split_key);
 PG_FUNCTION_INFO_V1(gi_sql_list_index_partitions);
 PG_FUNCTION_INFO_V1(gi_sql_index_partition_size);
 
@@ -39,6 +36,7 @@ gi_sql_hot_keys(PG_FUNCTION_ARGS)
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 	GiIndex *index = gi_api_open_owned(PG_GETARG_OID(0));
 	int top = PG_GETARG_INT32(1);
+	GiSavedRole saved;
 	ListCell *cell;
 
 	if (top < 0 || top > MAX_TOP)
@@ -46,6 +44,7 @@ gi_sql_hot_keys(PG_FUNCTION_ARGS)
 						errmsg("top must be between 0 and %d", MAX_TOP)));
 
 	InitMaterializedSRF(fcinfo, 0);
+	gi_become_owner(index->table, &saved);
 	foreach (cell,
 			 top > 0 ? gi_hot_keys(index, top, GetActiveSnapshot()) : NIL)
 	{
@@ -60,59 +59,8 @@ gi_sql_hot_keys(PG_FUNCTION_ARGS)
 		tuplestore_putvalues(result->setResult, result->setDesc, values,
 							 isnull);
 	}
+	gi_resign(&saved);
 	return (Datum) 0;
-}
-
-static void
-check_ways(const GiIndex *index, int ways)
-{
-	if (ways < 1 || ways > GI_MAX_WAYS)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg("ways must be between 1 and %d", GI_MAX_WAYS)));
-	if (ways > index->nindex_partitions)
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			 errmsg("cannot split a key of global index \"%s\" %d ways",
-					index->name, ways),
-			 errdetail_plural("The index has only %d index partition.",
-							  "The index has only %d index partitions.",
-							  index->nindex_partitions,
-							  index->nindex_partitions),
-			 errhint(
-				 "Create the index with a higher value of option \"index_partitions\".")));
-}
-
-Datum
-gi_sql_split_key(PG_FUNCTION_ARGS)
-{
-	GiIndex *index;
-	GiSplit split;
-
-	PreventCommandIfReadOnly("split_key()");
-	if (PG_ARGISNULL(0) || PG_ARGISNULL(1) || PG_ARGISNULL(2))
-		ereport(ERROR,
-				(errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-				 errmsg("the arguments of split_key() must not be null"),
-				 errhint("A null key is written as '[null]'.")));
-
-	index = gi_api_open_owned(PG_GETARG_OID(0));
-	split.ways = PG_GETARG_INT32(2);
-	check_ways(index, split.ways);
-	if (gi_values_from_jsonb("key", PG_GETARG_JSONB_P(1), index->columns,
-							 index->nhashed, &split.values,
-							 &split.isnull) < index->nhashed)
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			 errmsg(
-				 "key must have a value for each of the %d hashed columns of global index \"%s\"",
-				 index->nhashed, index->name)));
-
-	gi_ddl_store_option(
-		index->oid, "splits",
-		gi_splits_format(index, gi_store_split(index, &split)));
-	PG_RETURN_VOID();
 }
 
 static void

@@ -23,6 +23,7 @@
 
 #include "catalog/options.h"
 #include "catalog/private.h"
+#include "catalog/splits.h"
 
 static Datum
 index_attribute(HeapTuple tuple, AttrNumber column)
@@ -230,7 +231,7 @@ apply_options(GiIndex *index, const GiOptions *options)
 	foreach (cell, options->servers)
 		index->servers = lappend_oid(
 			index->servers, get_foreign_server_oid(lfirst(cell), false));
-	index->splits = gi_splits_parse(index, options->splits);
+	index->splits = gi_splits_parse(index, gi_splits_text(index->oid));
 }
 
 static int

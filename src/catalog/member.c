@@ -228,7 +228,9 @@ gi_index_register(Oid indexoid, Oid relid)
 	int32 store = next_id();
 	GiRows rows;
 
+	/* This lock comes first, since the extension's update waits for it */
 	gi_rows_begin(&rows, GI_REL_STORE, indexoid, RowExclusiveLock);
+	gi_splits_adopt(indexoid, relid);
 	set_column(&rows, STORE_INDEX, ObjectIdGetDatum(indexoid));
 	set_column(&rows, STORE_TABLE, ObjectIdGetDatum(relid));
 	set_column(&rows, STORE_ID, Int32GetDatum(store));
@@ -290,6 +292,7 @@ gi_index_unregister(Oid indexoid)
 	gi_rows_end(&rows);
 
 	forget_progress(partitions);
+	gi_splits_forget();
 	return store;
 }
 

@@ -1,18 +1,26 @@
 /*
  * options.c
- *	  Declaring, checking and parsing the options of a global index.
+ *	  Declaring, checking, parsing and storing the options of a global index.
  */
 #include "postgres.h"
 
 #include <math.h>
 
+#include "access/htup_details.h"
 #include "access/reloptions.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/index.h"
+#include "catalog/indexing.h"
 #include "catalog/pg_class.h"
 #include "lib/stringinfo.h"
-#include "nodes/parsenodes.h"
+#include "nodes/makefuncs.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/datetime.h"
 #include "utils/guc.h"
+#include "utils/inval.h"
+#include "utils/rel.h"
 #include "utils/syscache.h"
 #include "utils/varlena.h"
 
@@ -35,6 +43,7 @@ typedef struct RawOptions
 	int reconcile_every;
 	bool unique;
 	bool nulls_not_distinct;
+	bool has_splits;
 	int splits;
 } RawOptions;
 
@@ -54,7 +63,7 @@ static const relopt_parse_elt layout[] = {
 	OPTION(row_key, STRING),	  OPTION(index_partitions, INT),
 	OPTION(hash_columns, STRING), OPTION(servers, STRING),
 	OPTION(unique, BOOL),		  OPTION(nulls_not_distinct, BOOL),
-	OPTION(splits, STRING),
+	OPTION(has_splits, BOOL),	  OPTION(splits, STRING),
 };
 
 static relopt_enum_elt_def modes[] = {
@@ -68,6 +77,9 @@ static relopt_enum_elt_def stale_actions[] = {
 	{"error", GI_ON_STALE_ERROR},
 	{NULL},
 };
+
+/* The value of direct_writes if it is absent */
+#define NOT_GIVEN (-1)
 
 #define MAX_INDEX_PARTITIONS 1024
 
@@ -99,8 +111,8 @@ gi_options_init(void)
 	add_enum_reloption(
 		kind, "direct_writes",
 		"Whether shards take writes that bypass the coordinator",
-		direct_writes, false, "Valid values are \"accept\" and \"refuse\".",
-		lock);
+		direct_writes, NOT_GIVEN,
+		"Valid values are \"accept\" and \"refuse\".", lock);
 	add_string_reloption(kind, "reconcile_every",
 						 "How often to reconcile in the background", "off",
 						 NULL, lock);
@@ -119,6 +131,8 @@ gi_options_init(void)
 					   false, lock);
 	add_bool_reloption(kind, "nulls_not_distinct",
 					   "Whether nulls count as equal in a unique key", false,
+					   lock);
+	add_bool_reloption(kind, "has_splits", "Whether any key is split", false,
 					   lock);
 	add_string_reloption(kind, "splits",
 						 "Keys that are spread over several index partitions",
@@ -261,6 +275,18 @@ build_raw(Datum reloptions, bool validate)
 							layout, lengthof(layout));
 }
 
+/*
+ * The default of direct_writes.  In 1.0 it was to accept them, and the update
+ * to 1.1 writes that into the options of each index that there is by then.
+ */
+static bool
+refuses_by_default(bool async)
+{
+	if (async || !gi_catalog_has(GI_VERSION_1_1))
+		return false;
+	return false;
+}
+
 /* Raises an error for anything that build_reloptions() cannot check */
 static GiOptions *
 convert(RawOptions *raw)
@@ -273,7 +299,10 @@ convert(RawOptions *raw)
 		"max_staleness", GET_STRING_RELOPTION(raw, max_staleness), INT_MAX);
 	options->on_stale = raw->on_stale;
 	options->max_backlog = raw->max_backlog;
-	options->refuse_direct_writes = raw->direct_writes;
+	options->direct_writes_given = raw->direct_writes != NOT_GIVEN;
+	options->refuse_direct_writes = options->direct_writes_given ?
+										raw->direct_writes :
+										refuses_by_default(options->async);
 	if (pg_strcasecmp(period, "off") != 0)
 		options->reconcile_every =
 			parse_milliseconds("reconcile_every", period, MAX_PERIOD);
@@ -289,6 +318,7 @@ convert(RawOptions *raw)
 									Max(list_length(options->servers), 1);
 	options->unique = raw->unique;
 	options->nulls_not_distinct = raw->nulls_not_distinct;
+	options->has_splits = raw->has_splits;
 	options->splits = GET_STRING_RELOPTION(raw, splits);
 
 	check_combination(options);
@@ -325,4 +355,46 @@ gi_options_of(Oid indexoid)
 	reloptions =
 		SysCacheGetAttr(RELOID, tuple, Anum_pg_class_reloptions, &isnull);
 	return convert(build_raw(isnull ? (Datum) 0 : reloptions, false));
+}
+
+/* Core refuses to change the options of a partitioned index */
+void
+gi_change_options(Oid indexoid, List *definitions, bool reset)
+{
+	Relation catalog;
+	HeapTuple tuple;
+	Datum options;
+	bool isnull;
+	int column = Anum_pg_class_reloptions;
+
+	LockRelationOid(indexoid, ShareUpdateExclusiveLock);
+	catalog = table_open(RelationRelationId, RowExclusiveLock);
+	tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(indexoid));
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for index %u", indexoid);
+
+	options = heap_getattr(tuple, column, RelationGetDescr(catalog), &isnull);
+	options = transformRelOptions(isnull ? (Datum) 0 : options, definitions,
+								  NULL, NULL, false, reset);
+	gi_amoptions(options, true);
+
+	isnull = options == (Datum) 0;
+	tuple = heap_modify_tuple_by_cols(tuple, RelationGetDescr(catalog), 1,
+									  &column, &options, &isnull);
+	CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
+	table_close(catalog, RowExclusiveLock);
+
+	CacheInvalidateRelcacheByRelid(IndexGetRelation(indexoid, false));
+	CommandCounterIncrement();
+}
+
+void
+gi_store_option(Oid indexoid, const char *name, const char *value)
+{
+	Node *argument =
+		value != NULL ? (Node *) makeString(pstrdup(value)) : NULL;
+
+	gi_change_options(indexoid,
+					  list_make1(makeDefElem(pstrdup(name), argument, -1)),
+					  value == NULL);
 }

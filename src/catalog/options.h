@@ -10,8 +10,6 @@
 
 #include "catalog/gi_catalog.h"
 
-#define GI_MAX_WAYS 16
-
 /* With the defaults filled in.  Names are C strings, unquoted. */
 typedef struct GiOptions
 {
@@ -24,10 +22,12 @@ typedef struct GiOptions
 	List *hash_columns; /* NIL if not given */
 	List *servers;
 	bool refuse_direct_writes;
-	int64 reconcile_every; /* milliseconds, or 0 */
+	bool direct_writes_given; /* or else that is the default */
+	int64 reconcile_every;	  /* milliseconds, or 0 */
 	bool unique;
 	bool nulls_not_distinct;
-	char *splits; /* as gi_splits_format() wrote it, or NULL */
+	bool has_splits; /* for these two, see splits.c */
+	char *splits;
 } GiOptions;
 
 /* The access method's amoptions */
@@ -40,14 +40,12 @@ extern GiOptions *gi_options_of(Oid indexoid);
 /* May ALTER INDEX change it?  Raises an error if there is no such option. */
 extern bool gi_option_is_alterable(const char *name);
 
+/* Set or reset some options of an index, given as a list of DefElem */
+extern void gi_change_options(Oid indexoid, List *definitions, bool reset);
+/* Store one, or remove it if value is NULL */
+extern void gi_store_option(Oid indexoid, const char *name, const char *value);
+
 /* A list of C strings as an option has it: a, "B" */
 extern char *gi_names_format(List *names);
-
-/*
- * The value of the option "splits" for a list of GiSplit, or NULL for none,
- * and back.  The text does not depend on the session's settings.
- */
-extern char *gi_splits_format(const GiIndex *index, List *splits);
-extern List *gi_splits_parse(const GiIndex *index, const char *value);
 
 #endif /* GI_OPTIONS_H */

@@ -68,8 +68,8 @@ gi_become_owner(const GiTable *table, GiSavedRole *saved)
 	else
 	{
 		GetUserIdAndSecContext(&saved->roleid, &saved->sec_context);
-		SetUserIdAndSecContext(table->owner, saved->sec_context |
-												 SECURITY_RESTRICTED_OPERATION);
+		SetUserIdAndSecContext(
+			table->owner, saved->sec_context | SECURITY_RESTRICTED_OPERATION);
 		saved->guc_level = 0;
 	}
 	saved->caller = caller;

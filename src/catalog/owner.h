@@ -10,8 +10,8 @@
 /*
  * Act as the table's owner, in restricted mode, until gi_resign() or until the
  * (sub)transaction aborts.  Call it once, around all work that parses, derives
- * or prints the table's values.  It is cheap if none of that can run a function
- * that a user wrote.
+ * or prints the table's values.  It is cheap if none of that can run a
+ * function that a user wrote.
  */
 extern void gi_become_owner(const GiTable *table, GiSavedRole *saved);
 extern void gi_resign(const GiSavedRole *saved);

@@ -20,6 +20,7 @@ typedef enum GiRelation
 	GI_REL_MEMBER,
 	GI_REL_PROGRESS,
 	GI_REL_LEFTOVER,
+	GI_REL_SPLIT, /* from 1.1 on */
 	GI_NUM_RELATIONS
 } GiRelation;
 
@@ -69,6 +70,10 @@ extern GiIndex *gi_index_load(GiTable *table, const GiIndexRow *row,
 extern Oid gi_parent_of(Oid relid);
 /* What a member records of where its partition points; NULL for a local one */
 extern char *gi_member_source(const GiMember *member);
+
+/* splits.c: as an index is registered, and unregistered */
+extern void gi_splits_adopt(Oid indexoid, Oid relid);
+extern void gi_splits_forget(void);
 
 /* options.c */
 extern void gi_options_init(void);

@@ -26,10 +26,18 @@
 
 #include "catalog/private.h"
 
-static const char *const relation_names[GI_NUM_RELATIONS] = {
-	[GI_REL_ID_SEQ] = "id_seq",		[GI_REL_COORDINATOR] = "coordinator",
-	[GI_REL_STORE] = "store",		[GI_REL_MEMBER] = "member",
-	[GI_REL_PROGRESS] = "progress", [GI_REL_LEFTOVER] = "leftover",
+static const struct
+{
+	const char *name;
+	GiVersion since;
+} relations[GI_NUM_RELATIONS] = {
+	[GI_REL_ID_SEQ] = {"id_seq", GI_VERSION_1_0},
+	[GI_REL_COORDINATOR] = {"coordinator", GI_VERSION_1_0},
+	[GI_REL_STORE] = {"store", GI_VERSION_1_0},
+	[GI_REL_MEMBER] = {"member", GI_VERSION_1_0},
+	[GI_REL_PROGRESS] = {"progress", GI_VERSION_1_0},
+	[GI_REL_LEFTOVER] = {"leftover", GI_VERSION_1_0},
+	[GI_REL_SPLIT] = {"split", GI_VERSION_1_1},
 };
 
 static const char *const version_names[] = {
@@ -86,7 +94,10 @@ find_version(void)
 	return found;
 }
 
-/* Half way through CREATE or DROP EXTENSION, the extension counts as absent */
+/*
+ * Half way through CREATE or DROP EXTENSION, the extension counts as absent.
+ * Half way through an update, it counts as not updated.
+ */
 static bool
 find_relations(void)
 {
@@ -97,9 +108,17 @@ find_relations(void)
 
 	for (int i = 0; i < GI_NUM_RELATIONS; i++)
 	{
-		relation_oids[i] = get_relname_relid(relation_names[i], schema);
-		if (!OidIsValid(relation_oids[i]))
+		GiVersion since = relations[i].since;
+
+		relation_oids[i] = InvalidOid;
+		if (since > installed)
+			continue;
+		relation_oids[i] = get_relname_relid(relations[i].name, schema);
+		if (OidIsValid(relation_oids[i]))
+			continue;
+		if (since == GI_VERSION_1_0)
 			return false;
+		installed = since - 1;
 	}
 	return true;
 }
@@ -164,6 +183,7 @@ gi_relation_oid(GiRelation which)
 		ereport(ERROR,
 				(errcode(ERRCODE_UNDEFINED_OBJECT),
 				 errmsg("extension \"%s\" does not exist", GI_EXTENSION)));
+	gi_catalog_require(relations[which].since, "use this feature");
 	return relation_oids[which];
 }
 

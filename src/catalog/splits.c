@@ -1,12 +1,20 @@
 /*
  * splits.c
- *	  The text of the option "splits", which lists the keys that are spread.
+ *	  Storing the keys that are spread over several index partitions.
  *
- * It is a two-dimensional array of text with a row for each key: the number of
- * ways, then the values of the hashed columns, as in '{{4,Ford,Focus}}'.
+ * They are in the table "split", and the option "has_splits" says that there
+ * are some.  Version 1.0 kept them in the option "splits", so that is where
+ * they are in its dumps, and until the extension is updated.
+ *
+ * Their text is a two-dimensional array of text with a row for each key: the
+ *number of ways, then the values of the hashed columns, as in
+ *'{{4,Ford,Focus}}'.
  */
 #include "postgres.h"
 
+#include "access/relscan.h"
+#include "access/table.h"
+#include "catalog/pg_class.h"
 #include "catalog/pg_type.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
@@ -15,6 +23,15 @@
 #include "utils/lsyscache.h"
 
 #include "catalog/options.h"
+#include "catalog/private.h"
+#include "catalog/splits.h"
+
+enum
+{
+	SPLIT_RELATION,
+	SPLIT_NAME,
+	SPLIT_KEYS
+};
 
 /* What input and output functions depend on, apart from search_path */
 static const char *const formats[][2] = {
@@ -141,4 +158,161 @@ gi_splits_parse(const GiIndex *index, const char *value)
 		splits = lappend(splits, parse_split(index, &fields[n], &isnull[n]));
 	gi_unbecome(&saved);
 	return splits;
+}
+
+/* Move to the row of a relation and a name */
+static bool
+find_row(GiRows *rows, Oid relid, const char *name, LOCKMODE lockmode)
+{
+	gi_rows_begin(rows, GI_REL_SPLIT, relid, lockmode);
+	while (gi_rows_next(rows))
+	{
+		if (strcmp(TextDatumGetCString(rows->values[SPLIT_NAME]), name) == 0)
+			return true;
+	}
+	return false;
+}
+
+static char *
+get_keys(Oid relid, const char *name)
+{
+	GiRows rows;
+	char *keys = find_row(&rows, relid, name, AccessShareLock) ?
+					 TextDatumGetCString(rows.values[SPLIT_KEYS]) :
+					 NULL;
+
+	gi_rows_end(&rows);
+	return keys;
+}
+
+/* NULL removes them.  The caller's lock on the relation keeps others out. */
+static void
+set_keys(Oid relid, const char *name, const char *keys)
+{
+	GiRows rows;
+
+	if (find_row(&rows, relid, name, RowExclusiveLock))
+		gi_rows_delete(&rows);
+	if (keys != NULL)
+	{
+		rows.values[SPLIT_RELATION] = ObjectIdGetDatum(relid);
+		rows.values[SPLIT_NAME] = CStringGetTextDatum(name);
+		rows.values[SPLIT_KEYS] = CStringGetTextDatum(keys);
+		memset(rows.isnull, false, sizeof(rows.isnull));
+		gi_rows_insert(&rows);
+	}
+	gi_rows_end(&rows);
+}
+
+char *
+gi_splits_text(Oid indexoid)
+{
+	GiOptions *options = gi_options_of(indexoid);
+
+	if (options == NULL)
+		return NULL;
+	if (!options->has_splits)
+		return options->splits;
+
+	/* An update is visible a moment before we are told of it */
+	if (!gi_catalog_has(GI_VERSION_1_1))
+		(void) gi_relations_invalidate(InvalidOid);
+	return get_keys(indexoid, "");
+}
+
+/* gi_placement_visible() relies on this writing the index's row of pg_class */
+static void
+store_text(Oid indexoid, const char *keys)
+{
+	if (!gi_catalog_has(GI_VERSION_1_1))
+	{
+		gi_store_option(indexoid, "splits", keys);
+		return;
+	}
+	gi_store_option(indexoid, "has_splits", keys != NULL ? "true" : NULL);
+	set_keys(indexoid, "", keys);
+}
+
+void
+gi_splits_store(const GiIndex *index, List *splits)
+{
+	store_text(index->oid, gi_splits_format(index, splits));
+}
+
+void
+gi_splits_keep_for(Oid relid, const char *name, const char *keys)
+{
+	set_keys(relid, name, keys);
+}
+
+/* Give an index that is about to be built the splits that its options speak of
+ */
+void
+gi_splits_adopt(Oid indexoid, Oid relid)
+{
+	GiOptions *options = gi_options_of(indexoid);
+	char *name = get_rel_name(indexoid);
+	char *keys = options->splits;
+
+	if (!gi_catalog_has(GI_VERSION_1_1))
+	{
+		if (options->has_splits)
+			gi_catalog_require(GI_VERSION_1_1, "use option \"has_splits\"");
+		return;
+	}
+
+	if (keys != NULL)
+		gi_store_option(indexoid, "splits", NULL);
+	else if (!options->has_splits || get_keys(indexoid, "") != NULL)
+		return;
+	else if ((keys = get_keys(relid, name)) != NULL)
+		set_keys(relid, name, NULL);
+	else
+		ereport(
+			WARNING,
+			(errmsg("global index \"%s\" is created without its split keys",
+					name),
+			 errdetail(
+				 "They are not part of its definition. A dump that its table's owner made has them among the data."),
+			 errhint(
+				 "Unless that data is still to be restored, split the keys again with global_index.split_key().")));
+	store_text(indexoid, keys);
+}
+
+/* The system caches may be older than the row that names the relation */
+static bool
+is_dropped(Oid relid, Snapshot snapshot)
+{
+	Relation catalog = table_open(RelationRelationId, AccessShareLock);
+	ScanKeyData key;
+	SysScanDesc scan;
+	bool found;
+
+	ScanKeyInit(&key, Anum_pg_class_oid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+	scan =
+		systable_beginscan(catalog, ClassOidIndexId, true, snapshot, 1, &key);
+	found = HeapTupleIsValid(systable_getnext(scan));
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return !found;
+}
+
+/* Forget the splits of indexes and tables that have been dropped */
+void
+gi_splits_forget(void)
+{
+	GiRows rows;
+
+	if (!gi_catalog_has(GI_VERSION_1_1))
+		return;
+
+	gi_rows_begin(&rows, GI_REL_SPLIT, InvalidOid, RowExclusiveLock);
+	while (gi_rows_next(&rows))
+	{
+		if (is_dropped(DatumGetObjectId(rows.values[SPLIT_RELATION]),
+					   rows.scan->snapshot))
+			gi_rows_delete(&rows);
+	}
+	gi_rows_end(&rows);
 }

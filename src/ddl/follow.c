@@ -4,69 +4,27 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "access/reloptions.h"
 #include "access/table.h"
 #include "access/xact.h"
-#include "catalog/index.h"
-#include "catalog/indexing.h"
 #include "commands/event_trigger.h"
 #include "commands/tablecmds.h"
 #include "commands/tablespace.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_type.h"
-#include "storage/lmgr.h"
 #include "utils/builtins.h"
-#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
-#include "utils/syscache.h"
 #include "utils/typcache.h"
 
+#include "catalog/splits.h"
 #include "ddl/private.h"
 #include "entries/entries.h"
-
-/* Set or reset options; core refuses to do that for a partitioned index */
-void
-gi_change_options(Oid indexoid, List *definitions, bool reset)
-{
-	Relation catalog;
-	HeapTuple tuple;
-	Datum options;
-	bool isnull;
-	int column = Anum_pg_class_reloptions;
-
-	LockRelationOid(indexoid, ShareUpdateExclusiveLock);
-	catalog = table_open(RelationRelationId, RowExclusiveLock);
-	tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(indexoid));
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for index %u", indexoid);
-
-	options = heap_getattr(tuple, column, RelationGetDescr(catalog), &isnull);
-	options = transformRelOptions(isnull ? (Datum) 0 : options, definitions,
-								  NULL, NULL, false, reset);
-	gi_amoptions(options, true);
-
-	isnull = options == (Datum) 0;
-	tuple = heap_modify_tuple_by_cols(tuple, RelationGetDescr(catalog), 1,
-									  &column, &options, &isnull);
-	CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
-	table_close(catalog, RowExclusiveLock);
-
-	CacheInvalidateRelcacheByRelid(IndexGetRelation(indexoid, false));
-	CommandCounterIncrement();
-}
 
 void
 gi_ddl_store_option(Oid indexoid, const char *name, const char *value)
 {
-	Node *argument =
-		value != NULL ? (Node *) makeString(pstrdup(value)) : NULL;
-
-	gi_change_options(indexoid,
-					  list_make1(makeDefElem(pstrdup(name), argument, -1)),
-					  value == NULL);
+	gi_store_option(indexoid, name, value);
 }
 
 static void
@@ -80,7 +38,7 @@ follow_rename(Oid indexoid, const char *option, List *names, const char *from,
 		if (strcmp(lfirst(cell), from) == 0)
 		{
 			lfirst(cell) = to;
-			gi_ddl_store_option(indexoid, option, gi_names_format(names));
+			gi_store_option(indexoid, option, gi_names_format(names));
 		}
 	}
 }
@@ -176,7 +134,8 @@ gi_rename_enum_value(GiCommand *command, const AlterEnumStmt *stmt)
 	{
 		Oid indexoid = ((GiIndexRow *) lfirst(cell))->indexoid;
 		GiOptions *options = gi_options_of(indexoid);
-		GiIndex *index = options != NULL && (options->splits != NULL ||
+		GiIndex *index = options != NULL && (options->has_splits ||
+											 options->splits != NULL ||
 											 options->servers != NIL) ?
 							 gi_index_get(indexoid, true) :
 							 NULL;
@@ -197,7 +156,7 @@ gi_rename_enum_value(GiCommand *command, const AlterEnumStmt *stmt)
 		char *renamed = gi_splits_format(index, index->splits);
 
 		if (renamed != NULL && strcmp(renamed, lfirst(text)) != 0)
-			gi_ddl_store_option(index->oid, "splits", renamed);
+			gi_splits_store(index, index->splits);
 	}
 }
 

@@ -12,6 +12,7 @@
 #include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
 
+#include "catalog/owner.h"
 #include "entries/servers.h"
 
 enum
@@ -71,12 +72,17 @@ gi_row_read(GiRowReader *reader, const PGresult *result, int row,
 			GiEntry *entry)
 {
 	const GiIndex *index = reader->index;
+	bool is_query = !gi_acts_as_owner(index->table);
+	GiSavedRole saved;
 
 	if (PQnfields(result) <= FIELD_COLUMNS + GI_VERSION_COLUMN(index))
 		elog(ERROR,
 			 "a table on an index server does not match global index \"%s\"",
 			 index->name);
 
+	/* A query runs as its own role, and entries hold more than it asked for. */
+	if (is_query)
+		gi_become_owner(index->table, &saved);
 	for (int i = 0; i < index->ncolumns; i++)
 	{
 		entry->isnull[i] = PQgetisnull(result, row, FIELD_COLUMNS + i);
@@ -86,6 +92,9 @@ gi_row_read(GiRowReader *reader, const PGresult *result, int row,
 								  PQgetvalue(result, row, FIELD_COLUMNS + i),
 								  reader->inputs[i].parameter, -1);
 	}
+	if (is_query)
+		gi_resign(&saved);
+
 	entry->member = pg_strtoint32(
 		PQgetvalue(result, row, FIELD_COLUMNS + GI_MEMBER_COLUMN(index)));
 	entry->version = pg_strtoint64(

@@ -92,6 +92,10 @@ gi_store_split(GiIndex *index, GiSplit *split)
 	if (gi_split_ways(before, &key) == split->ways)
 		return after.splits;
 
+	/* A restored index has no entries on its servers until it takes them over */
+	if (before->servers != NIL && before->seals == NULL)
+		return after.splits;
+
 	/* This comes first, so that no seal is found wrong in the middle */
 	if (before->servers != NIL)
 	{

@@ -74,9 +74,12 @@ gi_column_name(const GiIndex *index, int column)
 	return column == GI_MEMBER_COLUMN(index) ? "member" : "version";
 }
 
-/* Without this, a FOR ALL TABLES publication would forbid DELETE */
+/*
+ * Without a replica identity, a FOR ALL TABLES publication would forbid DELETE.
+ * Row security without a policy keeps out pg_read_all_data, also in pg_stats.
+ */
 static void
-set_replica_identity(Oid relid)
+set_properties(Oid relid)
 {
 	Relation pg_class = table_open(RelationRelationId, RowExclusiveLock);
 	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(relid));
@@ -84,6 +87,7 @@ set_replica_identity(Oid relid)
 	if (!HeapTupleIsValid(tuple))
 		elog(ERROR, "cache lookup failed for relation %u", relid);
 	((Form_pg_class) GETSTRUCT(tuple))->relreplident = REPLICA_IDENTITY_FULL;
+	((Form_pg_class) GETSTRUCT(tuple))->relrowsecurity = true;
 	CatalogTupleUpdate(pg_class, &tuple->t_self, tuple);
 	table_close(pg_class, RowExclusiveLock);
 }
@@ -123,6 +127,34 @@ set_dependencies(Oid relid, TupleDesc desc)
 	}
 }
 
+/*
+ * ANALYZE runs as the owner of the extension, and measures ranges with their
+ * type's subtype_diff function, which any role can have written.
+ */
+static void
+forgo_range_statistics(Oid relid, TupleDesc desc)
+{
+	Relation pg_attribute = table_open(AttributeRelationId, RowExclusiveLock);
+	int column = Anum_pg_attribute_attstattarget;
+	Datum target = Int16GetDatum(0);
+	bool isnull = false;
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Oid type = TupleDescAttr(desc, i)->atttypid;
+		HeapTuple tuple;
+
+		if (type < FirstNormalObjectId ||
+			!(type_is_range(type) || type_is_multirange(type)))
+			continue;
+		tuple = heap_modify_tuple_by_cols(
+			SearchSysCacheCopyAttNum(relid, (int16) (i + 1)),
+			RelationGetDescr(pg_attribute), 1, &column, &target, &isnull);
+		CatalogTupleUpdate(pg_attribute, &tuple->t_self, tuple);
+	}
+	table_close(pg_attribute, RowExclusiveLock);
+}
+
 /* Returns the new table, open.  Default privileges do not apply to it. */
 static Relation
 create_table(const GiIndex *index, const char *name, TupleDesc desc)
@@ -135,8 +167,9 @@ create_table(const GiIndex *index, const char *name, TupleDesc desc)
 		false, false, true, InvalidOid, NULL);
 
 	CommandCounterIncrement();
-	set_replica_identity(relid);
+	set_properties(relid);
 	set_dependencies(relid, desc);
+	forgo_range_statistics(relid, desc);
 	CommandCounterIncrement();
 	NewRelationCreateToastTable(relid, (Datum) 0);
 	return table_open(relid, NoLock);

@@ -12,27 +12,39 @@ my $owner = $cluster->coordinator;
 my $original = definitions($owner);
 my $folder = PostgreSQL::Test::Utils::tempdir;
 
-like($original, qr/splits=.*Hot/, 'a split is part of the definition');
+my $list_splits = 'SELECT * FROM global_index.list_splits() ORDER BY 1';
+my $splits = $owner->sql($list_splits);
+
+like($splits, qr/Hot/, 'a key is split');
+unlike($original, qr/Hot/, 'but is no part of the definition');
 
 # Neither side of a dump needs the shards.
 $_->stop for $cluster->shards;
 $owner->command_ok([ 'pg_dump', '--no-sync', "--format=$_", "--file=$folder/$_", 'postgres' ],
 	"$_ dump with the shards down")
   for qw(plain custom);
-unlike(slurp_file("$folder/plain"), qr/^(CREATE|COPY|SELECT pg_catalog.setval).*global_index\./m, 'nothing in the extension is dumped');
+unlike(slurp_file("$folder/plain"), qr/^(CREATE|ALTER|GRANT|COPY|SELECT pg_catalog.setval).*global_index\.(?!dumped_splits)/m,
+	'of the extension, only split keys are dumped');
 
-# Each argument is a command that restores a part.
+$owner->sql('CREATE ROLE analyst LOGIN IN ROLE pg_read_all_data');
+$owner->command_ok([ qw(pg_dump --no-sync --username=analyst), "--file=$folder/analyst", 'postgres' ],
+	'pg_read_all_data is enough for a dump');
+unlike(slurp_file("$folder/analyst"), qr/^public\.r\tr_issuer/m, 'which has no split keys');
+like(slurp_file("$folder/plain"), qr/^public\.r\tr_issuer\t.*Hot/m, 'unlike that of the owner');
+
+# The arguments after the expected messages are commands that each restore a part.
 sub restore
 {
-	my ($name, @commands) = @_;
+	my ($name, $errors, @commands) = @_;
 	my $node = GlobalIndex::Node->new($name);
 
 	$node->init->configure("shared_preload_libraries = 'global_index'",
 		"search_path = 'public, regress'")->start;
-	$node->command_checks_all([ @$_, '--dbname=postgres' ], 0, [], [qr/\A\z/],
+	$node->command_checks_all([ @$_, '--dbname=postgres' ], 0, [], [$errors],
 		"$name: restore with the shards down")
 	  for @commands;
 	is(definitions($node), $original, "$name: the definitions are the same");
+	is($node->sql($list_splits), $splits, "$name: and so are the split keys");
 	is(states($node, 'g'), 't1 ready, t2 passive, t3 passive', "$name: shards are passive");
 	is(states($node, 'l_mood'), 'l1 ready, l20 ready, l21 ready', "$name: local tables are ready");
 	is($node->sql(q{SELECT count(*) FROM global_index.locate('g', 'ant')}),
@@ -44,14 +56,16 @@ sub restore
 }
 
 my @pg_restore = ('pg_restore', "$folder/custom");
+my $nothing = qr/\A\z/;
+my $keys_come_later = qr/\A(?:WARNING: .* without its split keys\nDETAIL: .*\nHINT: .*\n)*\z/;
 
-restore('plain', [ qw(psql -Xq -v ON_ERROR_STOP=1), "--file=$folder/plain" ])->stop;
-restore('single', [ @pg_restore, '--single-transaction' ])->stop;
+restore('plain', $nothing, [ qw(psql -Xq -v ON_ERROR_STOP=1), "--file=$folder/plain" ])->stop;
+restore('single', $nothing, [ @pg_restore, '--single-transaction' ])->stop;
 
 # The order that a parallel restore may chance upon: indexes before rows.
-restore('data_last', [ @pg_restore, '--schema-only' ], [ @pg_restore, '--data-only' ])->stop;
+restore('data_last', $keys_come_later, [ @pg_restore, '--schema-only' ], [ @pg_restore, '--data-only' ])->stop;
 
-my $copy = restore('parallel', [ @pg_restore, '--jobs=4' ]);
+my $copy = restore('parallel', $keys_come_later, [ @pg_restore, '--jobs=4' ]);
 
 # Without the owner, whatever changes on a shard is the copy's doing.
 sub shard_transactions
