@@ -53,13 +53,13 @@ $(OBJS) $(OBJS:.o=.bc): | $(EMBEDDED)
 
 export PG_CONFIG
 
-.PHONY: test sanitize soak demo bench dist deb distcheck format lint clean-sandboxes
+.PHONY: test sanitize cassert soak demo bench dist deb distcheck format lint clean-sandboxes
 
 test:
 	@$(top)test/run $(TESTS)
 
-sanitize:
-	@$(top)test/run --sanitize $(TESTS)
+sanitize cassert:
+	@$(top)test/run --$@ $(TESTS)
 
 soak: FAULTS = 500
 soak:

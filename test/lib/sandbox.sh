@@ -14,6 +14,8 @@
 source "$(dirname "${BASH_SOURCE[0]}")/servers.sh"
 # shellcheck source=test/lib/packages.sh
 source "$(dirname "${BASH_SOURCE[0]}")/packages.sh"
+# shellcheck source=test/lib/cassert.sh
+source "$(dirname "${BASH_SOURCE[0]}")/cassert.sh"
 
 # Prints the absolute path of a program.
 locate_program() {
@@ -125,6 +127,28 @@ sandbox_install() (
 		build "$config" "$path/source" install DESTDIR="$path/install" with_llvm=no
 		checksums "$path/source" >"$path/installed"
 	fi
+)
+
+has_commit() {
+	[[ -e $checkout/.git ]] && git -C "$checkout" cat-file -e "$1^{commit}" 2>/dev/null
+}
+
+# sandbox_install_commit PG_CONFIG SANDBOX COMMIT
+#
+# Makes a sandbox of a commit in the checkout's history.  Today's warnings and
+# sanitizers are not for it.
+sandbox_install_commit() (
+	local config=$1 path=$2
+	umask 022
+	mkdir -p "$path/source"
+	chmod 755 "${path%/*}"
+	exec 9>"$path/lock"
+	flock 9
+	[[ ! -f $path/installed ]] || return 0
+	[[ -d $path/install ]] || copy_installation "$config" "$path/install"
+	git -C "$checkout" archive "$3" | tar -x -C "$path/source"
+	COPT=-O0 build "$config" "$path/source" install DESTDIR="$path/install" with_llvm=no
+	touch "$path/installed"
 )
 
 # sandbox_enter PG_CONFIG SANDBOX
