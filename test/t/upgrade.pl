@@ -5,8 +5,8 @@ use strict;
 use warnings FATAL => 'all';
 
 use File::Basename qw(dirname);
+use GlobalIndex::PgUpgrade qw(upgrade_target pg_upgrade_ok);
 use GlobalIndex::Specimen qw(specimen definitions states answers_ok);
-use PostgreSQL::Test::Utils;
 use Test::More;
 
 my $old_bindir = $ENV{GLOBAL_INDEX_OLD_BINDIR};
@@ -17,43 +17,11 @@ my $members = 'SELECT indexrelid::regclass, id, partition::regclass, epoch, sign
 			   FROM global_index.member ORDER BY id';
 my $old_members = $old->sql($members);
 
-my $new = GlobalIndex::Node->new('new');
-
-# Both have to agree about checksums, and the default differs between versions.
-$new->init(
-	$new->pg_version >= 18 && $old->pg_version < 18 ? (extra => ['--no-data-checksums']) : ());
-
-# Recent minor releases keep an option on every column of every table, which a
-# newer major version refuses if its minor release came out before them.
-my $attver = q{attoptions::text ~ '^\{pg_attver=\d+\}$'};
-
-$new->start;
-$old->sql("UPDATE pg_attribute SET attoptions = NULL WHERE $attver")
-  if !$new->sql("CREATE TEMP TABLE probe (a int); SELECT count(*) FROM pg_attribute WHERE $attver");
-$new->stop;
+my $new = upgrade_target($old);
 
 $old->stop;
 $cluster->shard(2)->sql(q{INSERT INTO t VALUES (2, 4, 'dog')});
-
-# pg_upgrade leaves files in the current folder.  It needs no preloading.
-chdir PostgreSQL::Test::Utils::tempdir or die "could not change the folder: $!";
-$new->command_ok(
-	[
-		'pg_upgrade', '--no-sync',
-		'--old-bindir' => $old->config_data('--bindir'),
-		'--new-bindir' => $new->config_data('--bindir'),
-		'--old-datadir' => $old->data_dir,
-		'--new-datadir' => $new->data_dir,
-		'--old-port' => $old->port,
-		'--new-port' => $new->port,
-		'--socketdir' => $new->host
-	],
-	sprintf('pg_upgrade from %s to %s', $old->pg_version, $new->pg_version));
-
-# Its logs remain only after a failure.
-diag slurp_file($_) =~ /^(pg_restore: error.*)/ms
-  for glob $new->data_dir . '/pg_upgrade_output.d/*/log/pg_upgrade_dump_*.log';
-chdir $PostgreSQL::Test::Utils::tmp_check or die "could not change the folder: $!";
+pg_upgrade_ok($old, $new);
 
 $new->start;
 is($new->outcome(q{INSERT INTO l VALUES (5000, 'sad', NULL)}),
