@@ -5,6 +5,9 @@
  * Each connection streams its partitions one after the other through a cursor,
  * and all connections do so at once.  The next batch is asked for before the
  * last is decoded, so that the shards work while the coordinator does.
+ *
+ * A partition that this transaction has written to is read in two parts; see
+ * own_writes.c.
  */
 #include "postgres.h"
 
@@ -36,12 +39,26 @@ typedef struct Reader
 	int npartitions;
 } Reader;
 
+typedef enum Rows
+{
+	ALL_ROWS,
+	SURVIVING_ROWS, /* committed, and not superseded by this transaction */
+	OWN_ROWS
+} Rows;
+
+/* What one cursor reads */
+typedef struct Part
+{
+	const GiMember *member;
+	Rows rows;
+} Part;
+
 typedef struct Stream
 {
 	GiConn *conn;
 	bool borrowed;
-	List *members; /* the first is being read */
-	int asked;	   /* rows in the FETCH that is under way */
+	List *parts; /* the first is being read */
+	int asked;	 /* rows in the FETCH that is under way */
 } Stream;
 
 /* Call it in reader->row_context, which it resets */
@@ -134,11 +151,12 @@ append_bound(StringInfo sql, const GiMember *member, const char *comparison,
 	gi_formats_unpin(formats);
 }
 
-/* Start on the stream's first member, after the commands in "prelude" */
+/* Start on the stream's first part, after the commands in "prelude" */
 static void
 open_cursor(Stream *stream, const GiRowRange *range, const char *prelude)
 {
-	const GiMember *member = linitial(stream->members);
+	const Part *part = linitial(stream->parts);
+	const GiMember *member = part->member;
 	StringInfoData sql;
 
 	initStringInfo(&sql);
@@ -146,8 +164,10 @@ open_cursor(Stream *stream, const GiRowRange *range, const char *prelude)
 		&sql, "%s DECLARE global_index_rows NO SCROLL CURSOR FOR SELECT ",
 		prelude);
 	gi_append_columns(&sql, member->partition, member->index->attnums);
-	appendStringInfo(&sql, " FROM %s WHERE true",
-					 member->partition->remote_table);
+	appendStringInfo(&sql, "%s FROM %s WHERE %s",
+					 part->rows == SURVIVING_ROWS ? gi_version_columns : "",
+					 member->partition->remote_table,
+					 part->rows == OWN_ROWS ? GI_OWN_ROWS : "true");
 	append_bound(&sql, member, ">=", range->from, range->nfrom);
 	append_bound(&sql, member, "<=", range->to, range->nto);
 	stream->asked = FIRST_FETCH_ROWS;
@@ -155,44 +175,53 @@ open_cursor(Stream *stream, const GiRowRange *range, const char *prelude)
 	gi_send(stream->conn, sql.data, 0, NULL);
 }
 
-static List *
-plan_streams(List *members)
+static void
+add_part(List **streams, GiConn *conn, bool borrowed, const GiMember *member,
+		 Rows rows)
 {
-	List *streams = NIL;
+	Part *part = palloc(sizeof(Part));
+	Stream *stream = NULL;
 	ListCell *cell;
 
-	foreach (cell, members)
+	foreach (cell, *streams)
+		if (((Stream *) lfirst(cell))->conn->pg == conn->pg)
+			stream = lfirst(cell);
+	if (stream == NULL)
 	{
-		GiMember *member = lfirst(cell);
-		Stream *stream = NULL;
-		GiConn *conn;
-
-		if (!member->partition->is_foreign)
-			continue;
-		conn = gi_capture_connection(member->partition);
-		for (int i = 0; i < list_length(streams); i++)
-			if (((Stream *) list_nth(streams, i))->conn->pg == conn->pg)
-				stream = list_nth(streams, i);
-		if (stream == NULL)
-		{
-			stream = palloc0(sizeof(Stream));
-			stream->conn = conn;
-			stream->borrowed = gi_capture_writers(member->partition) != NIL;
-			streams = lappend(streams, stream);
-		}
-		stream->members = lappend(stream->members, member);
+		stream = palloc(sizeof(Stream));
+		*stream = (Stream){.conn = conn, .borrowed = borrowed};
+		*streams = lappend(*streams, stream);
 	}
-	return streams;
+	*part = (Part){member, rows};
+	stream->parts = lappend(stream->parts, part);
+}
+
+/* Add a foreign partition to the streams of our connections and postgres_fdw's
+ */
+static void
+plan_parts(const GiMember *member, List **own, List **borrowed)
+{
+	const GiPartition *partition = member->partition;
+	GiConn *exclusive = gi_exclusive_connection(partition);
+	List *writers = gi_writing_connections(partition);
+	ListCell *cell;
+
+	if (exclusive != NULL)
+	{
+		add_part(borrowed, exclusive, true, member, ALL_ROWS);
+		return;
+	}
+	add_part(own, gi_connect_owner(partition), false, member,
+			 writers != NIL ? SURVIVING_ROWS : ALL_ROWS);
+	foreach (cell, writers)
+		add_part(borrowed, lfirst(cell), true, member, OWN_ROWS);
 }
 
 static void
 start_stream(Stream *stream, const GiRowRange *range)
 {
-	/* A policy must fail the read, not hide rows from it. */
 	if (stream->borrowed)
-		open_cursor(
-			stream, range,
-			"SAVEPOINT global_index_rows; SET LOCAL row_security = off;");
+		open_cursor(stream, range, GI_BEGIN_UNFILTERED);
 	else
 	{
 		gi_begin(stream->conn, "BEGIN READ ONLY");
@@ -204,8 +233,12 @@ start_stream(Stream *stream, const GiRowRange *range)
 static bool
 advance_stream(Reader *reader, Stream *stream)
 {
-	const GiMember *member = linitial(stream->members);
+	const Part *part = linitial(stream->parts);
 	PGresult *result = gi_receive(stream->conn);
+	bool *superseded =
+		part->rows == SURVIVING_ROWS ?
+			gi_superseded_rows(part->member->partition, result, true) :
+			NULL;
 	int nrows = PQntuples(result);
 	bool exhausted = nrows < stream->asked;
 	MemoryContext caller = MemoryContextSwitchTo(reader->row_context);
@@ -222,24 +255,27 @@ advance_stream(Reader *reader, Stream *stream)
 	}
 	for (int i = 0; i < nrows; i++)
 	{
+		if (superseded != NULL && superseded[i])
+			continue;
 		gi_decoder_store(reader->decoder, result, i, reader->row);
-		pass_on(reader, member);
+		pass_on(reader, part->member);
 	}
 	MemoryContextSwitchTo(caller);
+	if (superseded != NULL)
+		pfree(superseded);
 	gi_clear(result);
 	if (!exhausted)
 		return true;
 
-	finish_partition(reader);
-	stream->members = list_delete_first(stream->members);
-	if (stream->members != NIL)
+	if (part->rows != OWN_ROWS)
+		finish_partition(reader);
+	stream->parts = list_delete_first(stream->parts);
+	if (stream->parts != NIL)
 		open_cursor(stream, &reader->scan->range, "CLOSE global_index_rows;");
-	else if (stream->borrowed)
-		gi_command(stream->conn,
-				   "ROLLBACK TO global_index_rows; RELEASE global_index_rows");
 	else
-		gi_command(stream->conn, "COMMIT");
-	return stream->members != NIL;
+		gi_command(stream->conn,
+				   stream->borrowed ? GI_END_UNFILTERED : "COMMIT");
+	return stream->parts != NIL;
 }
 
 static void
@@ -279,6 +315,8 @@ gi_scan_base(const GiBaseScan *scan, List *members)
 {
 	GiIndex *index = scan->index;
 	Reader reader = {.scan = scan, .npartitions = list_length(members)};
+	List *own = NIL;
+	List *borrowed = NIL;
 	ListCell *cell;
 
 	reader.deriver = gi_deriver_create(index);
@@ -289,7 +327,13 @@ gi_scan_base(const GiBaseScan *scan, List *members)
 
 	gi_progress_phase(GI_PHASE_SCAN);
 	gi_progress_partitions(0, reader.npartitions);
-	read_streams(&reader, plan_streams(members));
+	foreach (cell, members)
+		if (((GiMember *) lfirst(cell))->partition->is_foreign)
+			plan_parts(lfirst(cell), &own, &borrowed);
+
+	/* In turn, since the first have questions for postgres_fdw's connections */
+	read_streams(&reader, own);
+	read_streams(&reader, borrowed);
 	foreach (cell, members)
 	{
 		const GiMember *member = lfirst(cell);

@@ -37,7 +37,7 @@ typedef struct Share
 {
 	Role role;
 	bool check_row_key;
-	bool old_snapshot; /* it is read through postgres_fdw's transaction */
+	bool written; /* by this transaction, before the build */
 	int64 version;
 	char *signature;
 } Share;
@@ -102,7 +102,7 @@ prepare_shard(const GiMember *member, Share *share, bool missing_ok)
 	share->version = pg_strtoint64(PQgetvalue(result, 0, 0));
 	gi_clear(result);
 	share->check_row_key = !gi_row_key_is_proven(member, conn);
-	share->old_snapshot = gi_capture_writers(partition) != NIL;
+	share->written = gi_capture_writers(partition) != NIL;
 	return true;
 }
 
@@ -310,18 +310,18 @@ publish(const Build *build, List *members, TimestampTz as_of)
 	ListCell *cell;
 
 	/*
-	 * postgres_fdw's snapshot may be older than the capture, and what was
-	 * committed between the two is neither in the entries nor in the log. Such
-	 * a member is left for the janitor to compare once more.
+	 * The log lacks what this transaction wrote before it had a capture, and
+	 * the signature was read with postgres_fdw's snapshot, which may be old.
+	 * Such a member is left for the janitor to compare once more.
 	 */
 	foreach (cell, members)
 	{
 		const GiMember *member = lfirst(cell);
 		const Share *share = share_of(build, member);
 
-		gi_member_update(
-			member, share->old_snapshot ? GI_MEMBER_BUILDING : GI_MEMBER_BUILT,
-			member->epoch, share->signature);
+		gi_member_update(member,
+						 share->written ? GI_MEMBER_BUILDING : GI_MEMBER_BUILT,
+						 member->epoch, share->signature);
 	}
 
 	index = gi_index_get(build->index->oid, false);

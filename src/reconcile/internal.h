@@ -63,10 +63,28 @@ typedef struct GiBaseScan
 	void *arg;
 } GiBaseScan;
 
-/* Read the members' partitions, as this transaction's writes have left them */
+/* Read the members' partitions: the latest rows, with this transaction's
+ * writes */
 extern void gi_scan_base(const GiBaseScan *scan, List *members);
 /* Raise the error for a shard that lacks the table */
 extern void gi_remote_table_missing(const GiPartition *partition);
+
+/* own_writes.c */
+
+/*
+ * The rows that a writing connection has written.  Its snapshot is older than
+ * its transaction ID, so it sees no other row that new, but for frozen ones.
+ */
+#define GI_OWN_ROWS "pg_catalog.age(xmin) <= 0"
+
+/* Around a read there: a policy must fail it, not hide rows from it */
+#define GI_BEGIN_UNFILTERED                                                   \
+	"SAVEPOINT global_index_rows; SET LOCAL row_security = off;"
+#define GI_END_UNFILTERED                                                     \
+	"ROLLBACK TO global_index_rows; RELEASE global_index_rows"
+
+/* postgres_fdw's, one for each user mapping that the partition was written by */
+extern List *gi_writing_connections(const GiPartition *partition);
 
 /* build.c */
 

@@ -61,6 +61,25 @@ extern bool gi_member_try_lock(const GiMember *member);
 extern bool gi_row_has_key(const GiMember *member, GiConn *conn,
 						   GiEntry *entry);
 
+/* own_writes.c: a shard's table that this transaction has written to */
+
+/*
+ * The connection of postgres_fdw that has locked it against all others, as
+ * TRUNCATE does, or NULL
+ */
+extern GiConn *gi_exclusive_connection(const GiPartition *partition);
+
+/* To end the select list of a query that has a fresh snapshot */
+extern const char gi_version_columns[];
+/*
+ * For each row of such a query: has this transaction deleted or replaced it?
+ * With "or_own", it is also true of the rows that GI_OWN_ROWS selects.  Uses
+ * postgres_fdw's connections.  Rarely there is no telling, which raises a
+ * serialization failure.
+ */
+extern bool *gi_superseded_rows(const GiPartition *partition,
+								const PGresult *rows, bool or_own);
+
 /* The access method's ambuildphasename */
 extern char *gi_phase_name(int64 phase);
 

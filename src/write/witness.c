@@ -11,6 +11,7 @@
 #include "access/tableam.h"
 #include "access/transam.h"
 #include "access/tupconvert.h"
+#include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
@@ -18,13 +19,10 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "reconcile/reconcile.h"
 #include "write/internal.h"
 
 #define FETCH_SIZE 5000
-
-static const char own_lock_sql[] =
-#include "write/own_lock.sql.inc"
-	;
 
 typedef struct Inquiry
 {
@@ -150,8 +148,10 @@ append_filter(StringInfo sql, const Inquiry *inquiry)
 	return array;
 }
 
+/* With "by_version", it passes over rows that this transaction has superseded */
 static void
-scan_foreign(Inquiry *inquiry, GiConn *conn, TupleTableSlot *row)
+scan_foreign(Inquiry *inquiry, GiConn *conn, bool by_version,
+			 TupleTableSlot *row)
 {
 	const GiPartition *partition = inquiry->member->partition;
 	GiDecoder *decoder =
@@ -163,7 +163,8 @@ scan_foreign(Inquiry *inquiry, GiConn *conn, TupleTableSlot *row)
 	initStringInfo(&sql);
 	appendStringInfoString(&sql, "DECLARE claim NO SCROLL CURSOR FOR SELECT ");
 	gi_append_columns(&sql, partition, inquiry->index->attnums);
-	appendStringInfo(&sql, " FROM %s", partition->remote_table);
+	appendStringInfo(&sql, "%s FROM %s", by_version ? gi_version_columns : "",
+					 partition->remote_table);
 	parameter = append_filter(&sql, inquiry);
 
 	gi_clear(gi_query(conn, sql.data, parameter != NULL, &parameter));
@@ -171,11 +172,15 @@ scan_foreign(Inquiry *inquiry, GiConn *conn, TupleTableSlot *row)
 	{
 		PGresult *result = gi_query(
 			conn, "FETCH " CppAsString2(FETCH_SIZE) " FROM claim", 0, NULL);
+		bool *superseded =
+			by_version ? gi_superseded_rows(partition, result, false) : NULL;
 
 		nrows = PQntuples(result);
 		MemoryContextSwitchTo(inquiry->scratch);
 		for (int i = 0; i < nrows; i++)
 		{
+			if (by_version && superseded[i])
+				continue;
 			gi_decoder_store(decoder, result, i, row);
 			examine(inquiry, row);
 			next_row(inquiry);
@@ -244,19 +249,18 @@ count_own_records(const Inquiry *inquiry, Oid roleid)
 bool
 gi_has_truncated(const GiPartition *partition)
 {
-	const char *name = partition->remote_table;
-	PGresult *result;
-	bool locked;
+	return CheckRelationOidLockedByMe(partition->relid, AccessExclusiveLock,
+									  false) &&
+		   gi_exclusive_connection(partition) != NULL;
+}
 
-	if (!CheckRelationOidLockedByMe(partition->relid, AccessExclusiveLock,
-									false) ||
-		gi_capture_writers(partition) == NIL)
-		return false;
-	result =
-		gi_query(gi_capture_connection(partition), own_lock_sql, 1, &name);
-	locked = PQntuples(result) > 0;
-	gi_clear(result);
-	return locked;
+/* Could this transaction have made changes before the shard recorded them? */
+static bool
+wrote_before_build(const GiMember *member)
+{
+	return member->state == GI_MEMBER_BUILDING &&
+		   TransactionIdIsCurrentTransactionId(member->xmin) &&
+		   gi_capture_writers(member->partition) != NIL;
 }
 
 static void
@@ -265,12 +269,15 @@ ask_shard(Inquiry *inquiry, TupleTableSlot *row)
 	const GiPartition *partition = inquiry->member->partition;
 	GiConn *conn = gi_connect_owner(partition);
 	List *writers = gi_capture_writers(partition);
+	bool by_version = wrote_before_build(inquiry->member);
+	GiConn *exclusive = by_version || gi_has_truncated(partition) ?
+							gi_exclusive_connection(partition) :
+							NULL;
 
-	if (gi_has_truncated(partition))
+	if (exclusive != NULL)
 	{
-		conn = gi_capture_connection(partition);
-		scan_foreign(inquiry, conn, row);
-		gi_command(conn, "CLOSE claim");
+		scan_foreign(inquiry, exclusive, false, row);
+		gi_command(exclusive, "CLOSE claim");
 		return;
 	}
 
@@ -280,11 +287,11 @@ ask_shard(Inquiry *inquiry, TupleTableSlot *row)
 
 	gi_log_await_orphans(conn, partition);
 	gi_begin(conn, "BEGIN READ ONLY");
-	scan_foreign(inquiry, conn, row);
+	scan_foreign(inquiry, conn, by_version, row);
 	gi_command(conn, "COMMIT");
 
 	/* Roles that share a user mapping share the transaction; one is enough. */
-	if (inquiry->hits != NIL && writers != NIL)
+	if (inquiry->hits != NIL && writers != NIL && !by_version)
 		count_own_records(inquiry, linitial_oid(writers));
 }
 
