@@ -17,7 +17,8 @@
 
 #include "api/api.h"
 #include "capture/capture.h"
-#include "entries/entries.h"
+#include "catalog/owner.h"
+#include "reconcile/reconcile.h"
 #include "trust/trust.h"
 #include "wake/wake.h"
 
@@ -52,6 +53,42 @@ take_partition(const GiPartition *partition)
 					 signature);
 }
 
+static void
+warn_of_duplicates(void *arg)
+{
+	GiIndex *index = arg;
+	GiSavedRole saved;
+
+	gi_become_owner(index->table, &saved);
+	gi_warn_of_duplicates(index);
+	gi_resign(&saved);
+}
+
+/*
+ * Nothing has compared the keys of a passive partition with the others.  The
+ * rebuild counts and logs duplicates, but the caller would not hear of them.
+ * A search that fails is no reason to leave the table without an owner.
+ */
+static void
+check_unique(GiIndex *index)
+{
+	bool passive = false;
+	ErrorData *error;
+
+	for (int i = 0; i < index->table->npartitions; i++)
+		passive |= index->members[i].state == GI_MEMBER_PASSIVE;
+	if (index->unique && passive &&
+		(error = gi_attempt(warn_of_duplicates, index)) != NULL)
+		ereport(
+			WARNING,
+			(errcode(error->sqlerrcode),
+			 errmsg(
+				 "could not search unique global index \"%s\" for duplicate keys: %s",
+				 index->name, error->message),
+			 errhint(
+				 "Call global_index.verify() once all partitions are ready.")));
+}
+
 Datum
 gi_sql_take_over(PG_FUNCTION_ARGS)
 {
@@ -68,6 +105,10 @@ gi_sql_take_over(PG_FUNCTION_ARGS)
 	for (int i = 0; i < table->npartitions; i++)
 		if (table->partitions[i].is_foreign)
 			gi_connect_owner(&table->partitions[i]);
+
+	/* First, so that the present owner's writers can go on meanwhile */
+	foreach (cell, table->indexes)
+		check_unique(lfirst(cell));
 
 	gi_worker_wake_at_end();
 	for (int i = 0; i < table->npartitions; i++)

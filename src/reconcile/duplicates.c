@@ -11,10 +11,14 @@
 #include "utils/relcache.h"
 #include "utils/snapmgr.h"
 
+#include "capture/capture.h"
 #include "reconcile/internal.h"
 
 /* So that memory is bounded, further rows with the same key are ignored */
 #define MAX_CLASH_ROWS 1000
+
+/* gi_warn_of_duplicates() names this many keys, and counts the rest */
+#define MAX_WARNINGS 10
 
 struct GiClashFinder
 {
@@ -38,6 +42,14 @@ typedef struct Search
 	List *holders; /* of GiFault: the rows that have the key in question */
 	bool settled;
 } Search;
+
+/* A search of the rows alone, for an index whose entries say nothing yet */
+typedef struct Survey
+{
+	GiIndex *index;
+	GiSpool *keys;
+	int64 nduplicates;
+} Survey;
 
 GiClashFinder *
 gi_clashes_begin(GiIndex *index, bool probe, GiClashHandler handler, void *arg)
@@ -325,4 +337,97 @@ gi_refuse_duplicates_of(const GiMember *member)
 	gi_cursor_close(cursor);
 	UnregisterSnapshot(snapshot);
 	search_keys(&search, keys);
+}
+
+static void
+survey_row(const GiMember *member, GiEntry *entry, TupleTableSlot *row,
+		   void *arg)
+{
+	if (entry != NULL)
+		gi_spool_put(((Survey *) arg)->keys, entry, 0);
+}
+
+/*
+ * The first row that still has the key, from position *next on, or NULL.  A
+ * key that moved while the partitions were read was seen twice.
+ */
+static const GiMember *
+next_holder(GiIndex *index, List *entries, int *next)
+{
+	while (*next < list_length(entries))
+	{
+		GiEntry *entry = list_nth(entries, (*next)++);
+		const GiMember *member = gi_member_get(index, entry->member);
+
+		if (gi_row_has_key(member, gi_member_connect(member), entry))
+			return member;
+	}
+	return NULL;
+}
+
+static void
+warn_of_clash(List *entries, void *arg)
+{
+	Survey *survey = arg;
+	GiIndex *index = survey->index;
+	int next = 0;
+	const GiMember *first = next_holder(index, entries, &next);
+	const GiMember *second = next_holder(index, entries, &next);
+	char *key;
+
+	if (second == NULL || ++survey->nduplicates > MAX_WARNINGS)
+		return;
+	key = gi_describe_key(index, linitial(entries));
+	ereport(
+		WARNING,
+		(errcode(ERRCODE_UNIQUE_VIOLATION),
+		 errmsg("unique global index \"%s\" has a duplicate key", index->name),
+		 key != NULL ?
+			 errdetail(
+				 "Key %s is in a row of partition \"%s\" and in one of partition \"%s\".",
+				 key, first->partition->name, second->partition->name) :
+			 errdetail(
+				 "A row of partition \"%s\" has the same key as one of partition \"%s\".",
+				 first->partition->name, second->partition->name),
+		 errhint(
+			 "global_index.verify() lists the rows once all partitions are ready.")));
+}
+
+void
+gi_warn_of_duplicates(GiIndex *index)
+{
+	Survey survey = {.index = index};
+	GiBaseScan scan = {.index = index, .visit = survey_row, .arg = &survey};
+	List *members = NIL;
+	GiClashFinder *finder;
+	GiEntry *entry;
+
+	for (int i = 0; i < index->table->npartitions; i++)
+	{
+		GiMember *member = &index->members[i];
+		const GiPartition *partition = member->partition;
+
+		if (member->id != 0 &&
+			(!partition->is_foreign ||
+			 gi_remote_table_exists(gi_connect_owner(partition), partition)))
+			members = lappend(members, member);
+	}
+
+	survey.keys = gi_spool_begin(index, GI_SPOOL_BY_KEY, maintenance_work_mem);
+	scan.snapshot = RegisterSnapshot(GetLatestSnapshot());
+	gi_scan_base(&scan, members);
+	UnregisterSnapshot(scan.snapshot);
+
+	finder = gi_clashes_begin(index, false, warn_of_clash, &survey);
+	while ((entry = gi_spool_next(survey.keys, NULL)) != NULL)
+		gi_clashes_put(entry, finder);
+	gi_clashes_end(finder);
+	gi_spool_end(survey.keys);
+
+	if (survey.nduplicates > MAX_WARNINGS)
+		ereport(
+			WARNING,
+			(errcode(ERRCODE_UNIQUE_VIOLATION),
+			 errmsg("unique global index \"%s\" has %lld duplicate keys in all",
+					index->name, (long long) survey.nduplicates)));
 }

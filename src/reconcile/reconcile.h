@@ -61,6 +61,12 @@ extern bool gi_member_try_lock(const GiMember *member);
 extern bool gi_row_has_key(const GiMember *member, GiConn *conn,
 						   GiEntry *entry);
 
+/*
+ * Read all partitions, whatever the state of their members, and warn of the
+ * keys of a unique index that several rows have.  Changes nothing anywhere.
+ */
+extern void gi_warn_of_duplicates(GiIndex *index);
+
 /* own_writes.c: a shard's table that this transaction has written to */
 
 /*
