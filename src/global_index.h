@@ -5,6 +5,8 @@
 #ifndef GLOBAL_INDEX_H
 #define GLOBAL_INDEX_H
 
+#include "datatype/timestamp.h"
+
 #include "compat.h"
 
 /* The extension's name, which is also the name of its schema */
@@ -28,7 +30,9 @@ typedef enum GiLockKind
 typedef struct GiCaller
 {
 	Oid roleid;
-	SubTransactionId subxact; /* in which the work began */
+	const char *search_path; /* kept alive by the stack of settings */
+	TimestampTz xact_start;	 /* with subxact: where the work began */
+	SubTransactionId subxact;
 } GiCaller;
 
 /* What gi_become() or gi_become_owner() changed */

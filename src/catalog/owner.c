@@ -11,8 +11,10 @@
 
 #include "access/transam.h"
 #include "access/xact.h"
+#include "catalog/namespace.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "utils/guc.h"
 
 #include "catalog/owner.h"
 
@@ -62,6 +64,11 @@ runs_user_code(const GiTable *table)
 void
 gi_become_owner(const GiTable *table, GiSavedRole *saved)
 {
+	saved->caller = caller;
+	caller = (GiCaller){GetUserId(), namespace_search_path,
+						GetCurrentTransactionStartTimestamp(),
+						GetCurrentSubTransactionId()};
+
 	/* Setting search_path is the costly part, and built-in code ignores it. */
 	if (runs_user_code(table))
 		gi_become(table->owner, saved);
@@ -72,8 +79,6 @@ gi_become_owner(const GiTable *table, GiSavedRole *saved)
 			table->owner, saved->sec_context | SECURITY_RESTRICTED_OPERATION);
 		saved->guc_level = 0;
 	}
-	saved->caller = caller;
-	caller = (GiCaller){saved->roleid, GetCurrentSubTransactionId()};
 }
 
 void
@@ -99,5 +104,21 @@ gi_calling_role(void)
 		return GetUserId();
 
 	/* The owner's code may have failed in such work, and caught the error. */
-	return SubTransactionIsActive(caller.subxact) ? caller.roleid : InvalidOid;
+	if (caller.xact_start != GetCurrentTransactionStartTimestamp() ||
+		!SubTransactionIsActive(caller.subxact))
+		return InvalidOid;
+	return caller.roleid;
+}
+
+void
+gi_become_caller(GiSavedRole *saved)
+{
+	Oid roleid = gi_calling_role();
+	const char *path = InSecurityRestrictedOperation() ? caller.search_path :
+														 namespace_search_path;
+
+	Assert(OidIsValid(roleid));
+	gi_become(roleid, saved);
+	set_config_option("search_path", path, PGC_USERSET, PGC_S_SESSION,
+					  GUC_ACTION_SAVE, true, 0, false);
 }

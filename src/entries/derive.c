@@ -5,14 +5,13 @@
  */
 #include "postgres.h"
 
-#include "access/transam.h"
 #include "executor/executor.h"
 #include "nodes/makefuncs.h"
-#include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "utils/datum.h"
 #include "utils/memutils.h"
 
+#include "catalog/owner.h"
 #include "entries/store.h"
 
 struct GiDeriver
@@ -22,41 +21,17 @@ struct GiDeriver
 	ExprContext *econtext; /* NULL if there is nothing to evaluate */
 	ExprState *predicate;
 	ExprState **expressions; /* by column; NULL for a plain one */
-	bool runs_user_code;
 };
-
-static bool
-is_user_function(Oid function, void *context)
-{
-	return function >= FirstNormalObjectId;
-}
-
-/* Changing role costs more than a built-in function, to which it is nothing */
-static bool
-runs_user_code(Node *node, void *context)
-{
-	if (node == NULL)
-		return false;
-	return IsA(node, CoerceToDomain) ||
-		   check_functions_in_node(node, is_user_function, context) ||
-		   expression_tree_walker(node, runs_user_code, context);
-}
 
 static ExprState *
 prepare(GiDeriver *deriver, Expr *expr)
 {
-	GiSavedRole saved;
-	ExprState *state;
-
 	if (deriver->econtext == NULL)
 		deriver->econtext = CreateStandaloneExprContext();
-	deriver->runs_user_code |= runs_user_code((Node *) expr, NULL);
 
 	/* Planning calls functions, and this is where EXECUTE is checked */
-	gi_become(deriver->index->table->owner, &saved);
-	state = ExecInitExpr(expression_planner(copyObject(expr)), NULL);
-	gi_unbecome(&saved);
-	return state;
+	Assert(gi_acts_as_owner(deriver->index->table));
+	return ExecInitExpr(expression_planner(copyObject(expr)), NULL);
 }
 
 GiDeriver *
@@ -140,32 +115,26 @@ GiEntry *
 gi_derive(GiDeriver *deriver, int32 member, int64 version, TupleTableSlot *row)
 {
 	GiIndex *index = deriver->index;
-	GiEntry *entry = NULL;
-	GiSavedRole saved;
+	GiEntry *entry;
 
+	Assert(gi_acts_as_owner(index->table));
 	if (deriver->econtext != NULL)
 	{
 		ResetExprContext(deriver->econtext);
 		deriver->econtext->ecxt_scantuple = row;
 	}
-	if (deriver->runs_user_code)
-		gi_become(index->table->owner, &saved);
+	if (!satisfies_predicate(deriver))
+		return NULL;
 
-	if (satisfies_predicate(deriver))
+	entry = gi_derive_row_key(index, member, row);
+	entry->version = version;
+	for (int i = 0; i < index->row_key; i++)
 	{
-		entry = gi_derive_row_key(index, member, row);
-		entry->version = version;
-		for (int i = 0; i < index->row_key; i++)
-		{
-			if (deriver->expressions[i] != NULL)
-				evaluate_column(deriver, entry, i);
-			else
-				fetch_column(index, entry, i, row);
-		}
+		if (deriver->expressions[i] != NULL)
+			evaluate_column(deriver, entry, i);
+		else
+			fetch_column(index, entry, i, row);
 	}
-
-	if (deriver->runs_user_code)
-		gi_unbecome(&saved);
 	return entry;
 }
 
@@ -173,6 +142,9 @@ GiEntry *
 gi_derive_row_key(const GiIndex *index, int32 member, TupleTableSlot *row)
 {
 	GiEntry *entry = gi_entry_create(index, member, 0);
+
+	/* Every row that was parsed for the index's sake comes by here. */
+	Assert(gi_acts_as_owner(index->table));
 
 	for (int i = index->row_key; i < index->ncolumns; i++)
 	{

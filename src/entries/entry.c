@@ -201,9 +201,13 @@ char *
 gi_describe_key(const GiIndex *index, const GiEntry *entry)
 {
 	StringInfoData text;
+	GiSavedRole saved;
 
 	if (!may_see_key(index))
 		return NULL;
+
+	/* Names are qualified only where the reader needs that. */
+	gi_become_caller(&saved);
 
 	initStringInfo(&text);
 	appendStringInfo(&text, "(%s)=(",
@@ -220,6 +224,7 @@ gi_describe_key(const GiIndex *index, const GiEntry *entry)
 							 OidOutputFunctionCall(output, entry->values[i]));
 	}
 	appendStringInfoChar(&text, ')');
+	gi_unbecome(&saved);
 	return text.data;
 }
 
