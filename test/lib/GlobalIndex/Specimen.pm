@@ -28,7 +28,7 @@ sub specimen
 CREATE UNIQUE INDEX g ON t USING global (k);
 CREATE INDEX "Odd; g" ON t USING global (n DESC NULLS LAST, lower(k) COLLATE "C")
 	INCLUDE (note)
-	WITH (mode = async, max_staleness = '1 min', reconcile_every = '1d', row_key = 'id')
+	WITH (mode = async, max_staleness = '1 min', reconcile_every = '1d', row_key = 'id, s')
 	WHERE live;
 ALTER INDEX "Odd; g" SET (on_stale = wait, max_backlog = 5000);
 COMMENT ON INDEX g IS 'one row for each key';
