@@ -37,7 +37,8 @@ SELECT on_shard('shard2', $$INSERT INTO t VALUES (2, 6, 'dog', 60)$$);
 SELECT clock_timestamp() AS written, global_index.token() AS token \gset
 SELECT global_index.wait_for('later', :'token', '60s');
 SELECT row_key FROM global_index.locate('later', 'dog');
-SELECT global_index.watermark('later') BETWEEN :'written' AND clock_timestamp() + '1s' AS passed;
+SELECT global_index.watermark('later') AS watermark \gset
+SELECT :'watermark'::timestamptz BETWEEN :'written' AND clock_timestamp() AS passed;
 SELECT global_index.wait_for('later', ' ' || upper(:'token') || E'\n', '0');
 SELECT global_index.token() > :'token' COLLATE "C" AS grows;
 SELECT global_index.wait_for('later', '0fffffffffffffff', '10ms') AS future;

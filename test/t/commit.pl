@@ -189,8 +189,9 @@ subtest 'a claim waits for the shard transaction of a failed commit' => sub {
 		my ($id, $key, $note, $expected) = @$_;
 
 		$stage->orphan(2, "INSERT INTO t VALUES (2, $id, '$key', 0, '$note')");
-		is($stage->session->ask("SET statement_timeout = '300ms'; INSERT INTO t VALUES (3, $id + 1, '$key')"),
-			'error 57014', 'it cannot end meanwhile');
+		ok( $stage->session->ask_until(
+				"SET global_index.remote_timeout = '300ms'; INSERT INTO t VALUES (3, $id + 1, '$key')", 'error 55P03'),
+			'it can only give up meanwhile');
 		is($stage->outcome("INSERT INTO t VALUES (3, $id + 5, 'not $key')"), '', 'the claim of another key can');
 
 		my $claimer = $stage->stop_at('before_claim_check', "INSERT INTO t VALUES (3, $id + 1, '$key')");

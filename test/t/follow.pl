@@ -207,8 +207,9 @@ subtest 'a shard transaction outlives a crash of the coordinator' => sub {
 	$stage->worker_rounds(2);
 	is($stage->sql('SELECT ' . $stage->status('t2', 'state')), 'catching_up', 'its partition is not ready');
 	is($stage->contacted("SELECT * FROM t WHERE k = 'nobody'"), '{shard2}', 'and is the only one asked');
-	is($stage->session->ask("SET statement_timeout = '300ms'; INSERT INTO t VALUES (3, 101, 'wasp')"),
-		'error 57014', 'a claim waits for it');
+	ok( $stage->session->ask_until(
+			"SET global_index.remote_timeout = '300ms'; INSERT INTO t VALUES (3, 101, 'wasp')", 'error 55P03'),
+		'a claim waits for it');
 
 	$reader->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
 	$stage->hold('worker_before_commit');

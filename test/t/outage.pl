@@ -7,7 +7,6 @@ use PostgreSQL::Test::Utils;
 use Test::More;
 
 my $stage = GlobalIndex::Stage->new(
-	conf => "global_index.remote_timeout = '2s'",
 	indexes => 'CREATE UNIQUE INDEX by_k ON t USING global (k);
 				CREATE INDEX by_n ON t USING global (n)');
 my $coordinator = $stage->coordinator;

@@ -3,23 +3,42 @@ use strict;
 use warnings FATAL => 'all';
 
 use GlobalIndex::Stage;
+use List::Util qw(any);
 use Test::More;
 
 my $stage = GlobalIndex::Stage->new(indexes => 'CREATE INDEX by_k ON t USING global (k)');
 my $ix = $stage->use_index_server;
 my $holder = $stage->session;
 
-subtest 'a restart is noticed however long the last janitor had watched' => sub {
-	# It leaves when it finds the table locked.  A writer waits for 5 s.
-	my $is_old = q{EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'global_index janitor'
-						   AND backend_start < now() - interval '8s')};
+# Has the janitor that watches leave, as it does when it finds the table locked.
+# Returns whether the next one came after a pause shorter than its life.
+sub is_replaced_soon
+{
+	my $janitors = q{FROM pg_stat_activity WHERE backend_type = 'global_index janitor'};
+	my $clock = $stage->session;
 
-	$stage->coordinator->wait_until($is_old);
+	$clock->wait_until("SELECT count(*) = 1 $janitors");
+	my ($pid, $born) = split /\|/, $clock->sql("SELECT pid, backend_start $janitors");
+	my $seen = $born;
+
 	$holder->sql('BEGIN; LOCK t');
-	$stage->coordinator->wait_until("NOT $is_old");
+	while (my $now = $clock->sql("SELECT now() $janitors AND pid = $pid"))
+	{
+		$seen = $now;
+	}
 	$holder->sql('COMMIT');
+	$clock->wait_until("EXISTS (SELECT $janitors)");
+	return $clock->sql("SELECT min(backend_start) - '$seen' < timestamptz '$seen' - '$born' $janitors") eq 't';
+}
+
+# After a failure the pause is at least as long as the janitor had run, which for
+# this one can be months.  So one shorter pause is proof, and a slow machine only
+# needs more tries.
+subtest 'a janitor that leaves a locked table is not taken for failed' => sub {
+	$stage->wait_until('NOT EXISTS (TABLE global_index.leftover)');
+	ok((any { is_replaced_soon() } 1 .. 30), 'the next one does not have to wait');
 	$ix->restart;
-	is($stage->outcome(q{INSERT INTO t VALUES (1, 4, 'dog')}), '', 'writes resume');
+	ok($stage->session->ask_until(q{INSERT INTO t VALUES (1, 4, 'dog')}, ''), 'and notices a restart');
 };
 
 subtest 'a transaction on one table holds up no check for another' => sub {
@@ -32,9 +51,9 @@ subtest 'a transaction on one table holds up no check for another' => sub {
 	$holder->sql('BEGIN; TRUNCATE t3');
 	$ix->crash;
 	$ix->start;
-	is($stage->outcome(q{INSERT INTO u VALUES (1, 'ant')}), '', 'its writes resume');
+	ok($stage->session->ask_until(q{INSERT INTO u VALUES (1, 'ant')}, ''), 'its writes resume');
 	$holder->sql('ROLLBACK');
-	is($stage->outcome(q{INSERT INTO t VALUES (1, 5, 'cat')}), 'error 23505', 'the first recovers later');
+	ok($stage->session->ask_until(q{INSERT INTO t VALUES (1, 5, 'cat')}, 'error 23505'), 'the first recovers later');
 	$stage->sql('DROP TABLE u');
 	$stage->wait_applied;
 };
@@ -48,7 +67,7 @@ subtest 'a server that was frozen is used again even if logins are slow' => sub 
 	$ix->freeze;
 	$reader->sql('SET global_index.remote_timeout = 0; SET statement_timeout = 1000');
 	ok($reader->wait_until(q{SELECT id = 2 FROM t WHERE k = 'bee'}), 'reads have given it up');
-	$stage->sql(sprintf $set_timeout, '1min');
+	$stage->sql(sprintf $set_timeout, '1h');
 	$ix->thaw;
 	ok($stage->session->wait_until(q{EXISTS (SELECT FROM global_index.locate('by_k', 'bee'))}),
 		'a longer remote_timeout brings it back');

@@ -91,18 +91,26 @@ sub sql
 	return $answer;
 }
 
+# Repeats statements until they give an answer.  This is for an outcome that one
+# of the extension's timeouts can forestall on a slow machine.
+sub ask_until
+{
+	my ($self, $sql, $wanted) = @_;
+	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
+
+	while ((my $answer = $self->ask($sql)) ne $wanted)
+	{
+		croak "timed out waiting for \"$wanted\" from $sql: $answer" if time > $deadline;
+		Time::HiRes::sleep(0.01);
+	}
+	return 1;
+}
+
 # Waits until a condition in SQL is true, also across a restart.
 sub wait_until
 {
 	my ($self, $condition) = @_;
-	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
-
-	while ((my $answer = $self->ask("SELECT ($condition)")) ne 't')
-	{
-		croak "timed out waiting until $condition: $answer" if time > $deadline;
-		Time::HiRes::sleep(0.01);
-	}
-	return 1;
+	return $self->ask_until("SELECT ($condition)", 't');
 }
 
 # Starts statements, and waits until they wait for a lock on this server.
