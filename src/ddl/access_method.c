@@ -37,6 +37,13 @@ build_clone(Relation heap, Relation index, struct IndexInfo *info)
 	return result;
 }
 
+/* Only an unlogged index needs this, but core asserts that it exists */
+static void
+build_empty_clone(Relation index)
+{
+	elog(ERROR, "a global index cannot be unlogged");
+}
+
 /*
  * An event trigger can write to a partition that still has its clone.  The
  * build at the end of the statement finds those rows.
@@ -95,6 +102,7 @@ gi_handler(PG_FUNCTION_ARGS)
 	routine->amparallelvacuumoptions = VACUUM_OPTION_NO_PARALLEL;
 
 	routine->ambuild = build_clone;
+	routine->ambuildempty = build_empty_clone;
 	routine->aminsert = insert_into_clone;
 	routine->amcostestimate = cost_clone;
 	routine->amoptions = gi_amoptions;
