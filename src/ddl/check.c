@@ -190,6 +190,13 @@ check_row_key(Oid relid, List *names)
 {
 	ListCell *cell;
 
+	/* None is looked for while the index's name is taken, which can end */
+	if (names == NIL)
+		ereport(ERROR,
+				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				 errmsg("the name of the new index was freed concurrently"),
+				 errhint("Run the command again.")));
+
 	foreach (cell, names)
 	{
 		const char *name = lfirst(cell);
