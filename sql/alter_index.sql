@@ -1,6 +1,6 @@
 -- Changing, rebuilding and dropping an index, and the triggers that keep it.
 CALL make_t('mixed');
-CREATE INDEX g ON t USING global (k) WITH (row_key = 'id');
+CREATE INDEX g ON t USING global (k) WITH (row_key = 'id, s');
 CREATE UNIQUE INDEX u ON t USING global (n);
 CREATE VIEW options AS SELECT reloptions FROM pg_class WHERE relname = 'g';
 

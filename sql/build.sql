@@ -31,15 +31,9 @@ SELECT outcome('CREATE UNIQUE INDEX g ON t USING global (repeat(note, 3000))');
 CREATE UNIQUE INDEX g ON t USING global (note) WITH (index_partitions = 5);
 RESET maintenance_work_mem;
 
--- A row key that no constraint vouches for is checked, also outside the predicate.
-CREATE INDEX g ON t USING global (k) WITH (row_key = 'n') WHERE id > 5;
-UPDATE t SET n = -id WHERE id < 5;
-CREATE INDEX g ON t USING global (k) WITH (row_key = 'n');
-DROP INDEX g;
-UPDATE t SET n = 40001 WHERE s = 4 AND id = 40000;
-CREATE INDEX g ON t USING global (k) WITH (row_key = 'n');
+-- A row key must not be null.
 UPDATE t SET n = NULL WHERE s = 4 AND id = 40000;
-CREATE INDEX g ON t USING global (k) WITH (row_key = 'n');
+CREATE INDEX g ON t USING global (k) WITH (row_key = 's, id, n');
 
 -- A build sees its transaction's writes, and ends up with everybody else's.
 CALL make_t('mixed');

@@ -8,7 +8,7 @@ WHERE schemaname = 'public' AND indexdef LIKE '%USING global%' ORDER BY indexnam
 -- Every clause
 CREATE UNIQUE INDEX g ON t USING global (lower(k) COLLATE "POSIX" DESC NULLS LAST, n NULLS FIRST)
 	INCLUDE (note) NULLS NOT DISTINCT WITH (direct_writes = accept) WHERE live;
-CREATE INDEX ON t USING global (n) WITH (MODE = 'Async', row_key = ' ID ', max_staleness = '1 min');
+CREATE INDEX ON t USING global (n) WITH (MODE = 'Async', row_key = ' ID,S ', max_staleness = '1 min');
 CREATE INDEX CONCURRENTLY IF NOT EXISTS g2 ON t USING GLOBAL (k, n)
 	WITH (index_partitions = 3, hash_columns = 'k');
 CREATE INDEX IF NOT EXISTS g ON t USING global (note);
@@ -84,8 +84,8 @@ ALTER TABLE t4 ADD PRIMARY KEY (id);
 CREATE INDEX ON t USING global (k);
 ALTER TABLE t4 DROP CONSTRAINT t4_pkey;
 INSERT INTO t4 VALUES (4, 1, 'dog'), (4, 1, 'eel');
-CREATE INDEX ON t USING global (k) WITH (row_key = 'id');
-CREATE INDEX ON t USING global (k) WITH (row_key = 'k, n');
+CREATE INDEX ON t USING global (k) WITH (row_key = 's, id');
+CREATE INDEX ON t USING global (k) WITH (row_key = 's, id, k, n');
 DROP TABLE t4;
 
 -- A shard's primary key is read through the foreign table's column names

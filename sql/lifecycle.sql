@@ -156,6 +156,7 @@ CALL play($$
 	INSERT INTO t VALUES (2, 4, 'dog', 5000000000)
 	INSERT INTO t VALUES (3, 5, 'eel', 5000000000)
 	SELECT k FROM t WHERE n > 15 ORDER BY n
+	* CALL on_shards('CREATE UNIQUE INDEX ON t (k)')
 	CREATE INDEX g3 ON t USING global (live) WITH (row_key = 'k')
 	! ALTER TABLE t ALTER k TYPE name
 	INSERT INTO t VALUES (3, 5, 'fox', 1, NULL, false)

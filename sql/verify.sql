@@ -133,11 +133,13 @@ SELECT faults();
 DROP TABLE t;
 
 -- A row key that has stopped being one
+SELECT on_shard('shard1', 'CREATE TABLE loose (id int PRIMARY KEY, k text)');
 CREATE TABLE loose (id int NOT NULL, k text) PARTITION BY LIST (k);
-CREATE TABLE loose1 PARTITION OF loose DEFAULT;
-CREATE INDEX g ON loose USING global (k) WITH (row_key = 'id');
+CREATE FOREIGN TABLE loose1 PARTITION OF loose DEFAULT SERVER shard1 OPTIONS (table_name 'loose');
 INSERT INTO loose VALUES (1, 'ant');
-INSERT INTO loose VALUES (1, 'bee');
+CREATE INDEX g ON loose USING global (k) WITH (direct_writes = accept);
+CALL wait_applied();
+SELECT on_shard('shard1', $$ALTER TABLE loose DROP CONSTRAINT loose_pkey; INSERT INTO loose VALUES (1, 'bee')$$);
 SELECT * FROM global_index.verify('g');
 DROP TABLE loose;
 

@@ -178,7 +178,7 @@ alter_table(GiCommand *command, AlterTableStmt *stmt)
 	if (recomputes && get_rel_relispartition(relid))
 	{
 		gi_converge(command);
-		gi_fill_partitions(gi_root_of(relid), gi_leaves_of(relid));
+		gi_fill_partitions(gi_root_of(relid), gi_leaves_of(relid), false);
 	}
 }
 

@@ -73,8 +73,10 @@ forget_dropped_indexes(void)
 		store = gi_index_unregister(row->indexoid);
 		if (store != 0)
 			gi_store_drop(store);
-		if (relation_exists(row->relid) &&
-			gi_global_indexes(gi_root_of(row->relid)) == NIL)
+		if (!relation_exists(row->relid))
+			continue;
+		gi_btrees_tidy(row->relid);
+		if (gi_global_indexes(gi_root_of(row->relid)) == NIL)
 			gi_triggers_remove(row->relid);
 	}
 	gi_worker_wake_at_end();
@@ -97,7 +99,8 @@ adopt_recreated_indexes(List *created)
 		gi_ddl_store_option(indexoid, "splits", NULL);
 		gi_adopt_index(
 			indexoid,
-			gi_origin_on(IndexGetRelation(indexoid, false), GI_ORIGIN_BUILD));
+			gi_origin_on(IndexGetRelation(indexoid, false), GI_ORIGIN_BUILD),
+			false);
 	}
 }
 
@@ -115,6 +118,7 @@ follow_placement(GiCommand *command, const GiPlacement *placement)
 	{
 		gi_remove_partitions(root, relid);
 		gi_triggers_remove(relid);
+		gi_btrees_tidy(relid);
 		gi_note_leftovers(command, relid, root);
 	}
 }
@@ -154,12 +158,15 @@ converge(GiCommand *command)
 	ListCell *cell;
 
 	drop_clones(command->created);
+	gi_btrees_mark_recreated(command);
 	/* In this order, so that the old index can still say if it was passive */
 	adopt_recreated_indexes(command->created);
 	if (command->dropped_index)
 		forget_dropped_indexes();
 	foreach (cell, command->placements)
 		follow_placement(command, lfirst(cell));
+	gi_btrees_check_losses(command);
+	gi_btrees_give_way(command);
 	gi_truncate_partitions(command->truncated);
 	foreach (cell, command->altered)
 		follow_alteration(lfirst_oid(cell), command->changed_owner);
@@ -182,14 +189,16 @@ gi_converge(GiCommand *command)
 {
 	GiCommand noted = *command;
 
-	if (IsBinaryUpgrade || (noted.created == NIL && noted.placements == NIL &&
-							noted.truncated == NIL && noted.altered == NIL &&
-							noted.relocated == NIL && !noted.changed_address &&
-							!noted.dropped_index))
+	if (IsBinaryUpgrade ||
+		(noted.created == NIL && noted.placements == NIL &&
+		 noted.truncated == NIL && noted.altered == NIL &&
+		 noted.relocated == NIL && noted.lost_btrees == NIL &&
+		 !noted.changed_address && !noted.dropped_index))
 		return;
 
 	command->created = command->placements = command->truncated = NIL;
 	command->altered = command->relocated = command->leftovers = NIL;
+	command->lost_btrees = NIL;
 	command->changed_owner = command->changed_address = false;
 	command->dropped_index = false;
 

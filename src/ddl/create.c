@@ -176,7 +176,8 @@ create_index(GiCommand *command, IndexStmt *stmt, Oid relid)
 	{
 		foreach (cell, gi_leaves_of(relid))
 			gi_check_partition(lfirst_oid(cell));
-		add_option(stmt, "row_key", gi_names_format(gi_find_row_key(relid)));
+		add_option(stmt, "row_key",
+				   gi_names_format(gi_find_row_key(relid, stmt)));
 	}
 
 	/* Even a concurrent build needs a moment without writers, for triggers */
@@ -186,9 +187,14 @@ create_index(GiCommand *command, IndexStmt *stmt, Oid relid)
 	indexoid = define_index(command, stmt, relid);
 	if (!OidIsValid(indexoid))
 		return;
-	gi_adopt_index(indexoid, origin);
+	gi_adopt_index(indexoid, origin, true);
 	if (origin == GI_ORIGIN_CONCURRENT)
+	{
+		gi_lock_for_session(relid, true);
+		gi_btrees_update_concurrently(indexoid, relid);
 		gi_build_concurrently(indexoid, relid);
+		gi_lock_for_session(relid, false);
+	}
 }
 
 void

@@ -56,6 +56,7 @@ drop_concurrently(GiCommand *command, Oid indexoid)
 	gi_lock_for_session(relid, true);
 	publish_state(indexoid, relid, INDEX_DROP_CLEAR_VALID);
 	publish_state(indexoid, relid, INDEX_DROP_SET_DEAD);
+	gi_btrees_update_concurrently(indexoid, relid);
 
 	gi_lock_index(indexoid, ShareUpdateExclusiveLock);
 	ObjectAddressSet(address, RelationRelationId, indexoid);

@@ -43,6 +43,27 @@ members_of(GiIndex *index, List *leaves)
 	return members;
 }
 
+/*
+ * See that the shards among these partitions keep the row key unique.  What
+ * "is_new" has to comply.  An index that has done without is only warned
+ * about, so that it can still be rebuilt and restored.
+ */
+static void
+check_shard_keys(Oid indexoid, List *leaves, bool is_new)
+{
+	ListCell *cell;
+
+	foreach (cell, members_of(gi_index_get(indexoid, false), leaves))
+	{
+		GiMember *member = lfirst(cell);
+
+		if (member->partition->is_foreign &&
+			member->state != GI_MEMBER_PASSIVE)
+			gi_check_shard_key(member,
+							   is_new && !gi_is_restoring() ? ERROR : WARNING);
+	}
+}
+
 /* Build those members of these partitions that were just made to be built */
 static void
 build_members(Oid indexoid, List *leaves, bool missing_ok)
@@ -82,9 +103,9 @@ prepare_tree(Oid relid, List *indexes)
 		gi_triggers_ensure(lfirst_oid(cell));
 }
 
-/* Make a global index of one that core has just created */
+/* Make a global index of one that core has just created, or recreated */
 void
-gi_adopt_index(Oid indexoid, GiOrigin origin)
+gi_adopt_index(Oid indexoid, GiOrigin origin, bool is_new)
 {
 	Oid relid = IndexGetRelation(indexoid, false);
 	GiIndex *index;
@@ -105,6 +126,7 @@ gi_adopt_index(Oid indexoid, GiOrigin origin)
 		gi_member_replace(
 			member, passive ? GI_MEMBER_PASSIVE : GI_MEMBER_BUILDING, 1, NULL);
 	}
+	check_shard_keys(indexoid, gi_leaves_of(relid), is_new);
 	create_store(indexoid);
 	gi_worker_wake_at_end();
 
@@ -117,6 +139,7 @@ gi_adopt_index(Oid indexoid, GiOrigin origin)
 				 "To make this coordinator the owner of their shards, call global_index.take_over().")));
 	if (origin != GI_ORIGIN_CONCURRENT)
 	{
+		gi_btrees_make(indexoid, relid);
 		build_members(indexoid, gi_leaves_of(relid), false);
 		gi_mark_valid(indexoid);
 	}
@@ -151,7 +174,10 @@ gi_replace_store(Oid indexoid)
 							  GI_MEMBER_BUILDING,
 						  Max(member->epoch, 1), NULL);
 	}
+	check_shard_keys(indexoid, gi_leaves_of(table->relid), false);
 	create_store(indexoid);
+	gi_btrees_tidy(table->relid);
+	gi_btrees_make(indexoid, table->relid);
 	build_members(indexoid, gi_leaves_of(table->relid), false);
 	gi_mark_valid(indexoid);
 	gi_worker_wake_at_end();
@@ -206,7 +232,7 @@ gi_origin_on(Oid root, GiOrigin wanted)
  * on the others.
  */
 void
-gi_fill_partitions(Oid root, List *leaves)
+gi_fill_partitions(Oid root, List *leaves, bool are_new)
 {
 	GiTable *table = gi_table_of(root);
 	bool passive = gi_origin_on(root, GI_ORIGIN_BUILD) == GI_ORIGIN_PASSIVE;
@@ -236,6 +262,8 @@ gi_fill_partitions(Oid root, List *leaves)
 							  member->id != 0 ? member->epoch : first_epoch,
 							  NULL);
 		}
+		if (are_new)
+			check_shard_keys(index->oid, leaves, true);
 		build_members(index->oid, leaves, true);
 	}
 	gi_worker_wake_at_end();
@@ -245,8 +273,13 @@ gi_fill_partitions(Oid root, List *leaves)
 void
 gi_add_partitions(Oid root, Oid relid)
 {
-	prepare_tree(relid, gi_global_indexes(root));
-	gi_fill_partitions(root, gi_leaves_of(relid));
+	List *indexes = gi_global_indexes(root);
+	ListCell *cell;
+
+	prepare_tree(relid, indexes);
+	foreach (cell, indexes)
+		gi_btrees_make(lfirst_oid(cell), relid);
+	gi_fill_partitions(root, gi_leaves_of(relid), true);
 }
 
 /* A partition has been detached or dropped.  Nothing is asked of its shard. */
@@ -320,7 +353,7 @@ gi_truncate_partitions(List *relids)
 	/* Only now, when no old entry can be taken for a duplicate */
 	foreach (cell, refilled)
 		gi_fill_partitions(gi_root_of(lfirst_oid(cell)),
-						   list_make1_oid(lfirst_oid(cell)));
+						   list_make1_oid(lfirst_oid(cell)), false);
 }
 
 /*

@@ -164,7 +164,9 @@ observe_drop(GiCommand *command, Oid relid)
 {
 	char relkind = get_rel_relkind(relid);
 
-	if (!get_rel_relispartition(relid))
+	if (relkind == RELKIND_INDEX)
+		gi_btree_note_drop(command, relid);
+	else if (!get_rel_relispartition(relid))
 	{
 		if (relkind == RELKIND_PARTITIONED_INDEX && gi_is_global_index(relid))
 			observe_index_drop(command, relid);
@@ -271,8 +273,12 @@ access_hook(ObjectAccessType access, Oid classid, Oid objectid, int subid,
 {
 	if (next_access_hook)
 		next_access_hook(access, classid, objectid, subid, arg);
-	if (gi_observed != NULL)
+	if (gi_observed == NULL)
+		return;
+	if (!gi_observed->makes_btree)
 		observe(gi_observed, access, classid, objectid, subid, arg);
+	else if (access == OAT_POST_CREATE && classid == RelationRelationId)
+		gi_btree_mark(objectid);
 }
 
 void

@@ -45,9 +45,12 @@ typedef struct GiCommand
 	List *leftovers;	  /* of GiLeftover */
 	List *altered;		  /* OIDs of relations of any kind */
 	List *relocated;	  /* OIDs of global indexes, in another tablespace */
-	bool changed_owner;	  /* of those relations */
+	List *lost_btrees;	  /* dropped from partitions; private to btree.c */
+	bool changed_owner;	  /* of the altered relations */
 	bool changed_address; /* of a server or a schema */
 	bool dropped_index;
+
+	bool makes_btree; /* this is no statement, but btree.c at work */
 } GiCommand;
 
 /* Where the entries of a new index come from */
@@ -75,9 +78,9 @@ extern void gi_converge(GiCommand *command);
 
 /* members.c */
 extern GiOrigin gi_origin_on(Oid root, GiOrigin wanted);
-extern void gi_adopt_index(Oid indexoid, GiOrigin origin);
+extern void gi_adopt_index(Oid indexoid, GiOrigin origin, bool is_new);
 extern void gi_replace_store(Oid indexoid);
-extern void gi_fill_partitions(Oid root, List *leaves);
+extern void gi_fill_partitions(Oid root, List *leaves, bool are_new);
 extern void gi_add_partitions(Oid root, Oid relid);
 extern void gi_remove_partitions(Oid root, Oid relid);
 extern void gi_truncate_partitions(List *relids);
@@ -85,6 +88,7 @@ extern void gi_note_moves(const GiTable *table);
 
 /* tree.c: the system catalogs' view of an indexed table */
 extern bool gi_is_global_index(Oid relid);
+extern bool gi_index_is_live(Oid indexoid);
 extern List *gi_global_indexes(Oid relid);
 extern Oid gi_root_of(Oid relid);
 extern List *gi_tree_of(Oid relid, LOCKMODE mode);
@@ -106,7 +110,19 @@ extern void gi_check_owner(const GiTable *table);
 extern void gi_check_index(Oid indexoid);
 
 /* row_key.c */
-extern List *gi_find_row_key(Oid relid);
+extern List *gi_find_row_key(Oid relid, const IndexStmt *stmt);
+extern void gi_check_shard_key(const GiMember *member, int elevel);
+
+/* btree.c */
+extern bool gi_is_restoring(void);
+extern void gi_btree_mark(Oid btree);
+extern void gi_btrees_make(Oid indexoid, Oid relid);
+extern void gi_btrees_tidy(Oid relid);
+extern void gi_btrees_update_concurrently(Oid indexoid, Oid root);
+extern void gi_btree_note_drop(GiCommand *command, Oid btree);
+extern void gi_btrees_mark_recreated(const GiCommand *command);
+extern void gi_btrees_check_losses(const GiCommand *command);
+extern void gi_btrees_give_way(const GiCommand *command);
 
 /* triggers.c */
 extern void gi_triggers_ensure(Oid relid);

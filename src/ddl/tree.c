@@ -39,6 +39,20 @@ gi_is_global_index(Oid relid)
 	return OidIsValid(am) && am == get_am_oid(GI_ACCESS_METHOD, true);
 }
 
+/* False in the last stage of DROP INDEX CONCURRENTLY */
+bool
+gi_index_is_live(Oid indexoid)
+{
+	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(indexoid));
+	bool live;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	live = ((Form_pg_index) GETSTRUCT(tuple))->indislive;
+	ReleaseSysCache(tuple);
+	return live;
+}
+
 /* The OIDs of a table's global indexes, in order */
 List *
 gi_global_indexes(Oid relid)

@@ -12,8 +12,10 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "reconcile/row_key.h"
 #include "trust/trust.h"
 #include "write/internal.h"
+#include "write/row_key.h"
 
 /* Entries are held in lists up to these limits, and spooled beyond */
 #define BATCH_LENGTH 1000
@@ -43,6 +45,9 @@ struct GiDelta
 	List *rewrites; /* additions that claim no key that the row did not have */
 	List *claims;
 	GiSpool *later_claims;
+	List *unbacked; /* additions whose row key is new, and has no B-tree */
+	const GiMember *judged; /* the last member that was looked at for one */
+	bool backed;
 };
 
 GiDelta *
@@ -158,6 +163,8 @@ apply_batch(GiDelta *delta)
 {
 	MemoryContext caller = MemoryContextSwitchTo(delta->batch_context);
 
+	if (delta->unbacked != NIL)
+		gi_claim_row_keys(delta->store, delta->index, delta->unbacked);
 	if (delta->rewrites != NIL ||
 		(delta->removals != NIL && delta->claims == NIL))
 	{
@@ -168,7 +175,7 @@ apply_batch(GiDelta *delta)
 		gi_claim(delta->store, delta->index, delta->removals, delta->claims);
 
 	MemoryContextSwitchTo(caller);
-	delta->removals = delta->rewrites = delta->claims = NIL;
+	delta->removals = delta->rewrites = delta->claims = delta->unbacked = NIL;
 	MemoryContextReset(delta->batch_context);
 }
 
@@ -186,22 +193,18 @@ apply_if_full(GiDelta *delta)
 {
 	if (delta->spool != NULL &&
 		is_full(list_length(delta->removals) + list_length(delta->rewrites) +
-					list_length(delta->claims),
+					list_length(delta->claims) + list_length(delta->unbacked),
 				delta->batch_context))
 		apply_batch(delta);
 }
 
-static void
-refuse_shared_row_key(const GiMember *member)
+static bool
+is_backed(GiDelta *delta, const GiMember *member)
 {
-	ereport(
-		ERROR,
-		(errcode(ERRCODE_CARDINALITY_VIOLATION),
-		 errmsg(
-			 "two rows of partition \"%s\" have the same row key in global index \"%s\"",
-			 member->partition->name, member->index->name),
-		 errhint(
-			 "The columns of row_key must identify a row within its partition.")));
+	if (delta->judged != member)
+		delta->backed = gi_row_key_is_backed(member);
+	delta->judged = member;
+	return delta->backed;
 }
 
 /* Act on the sums of one row's images */
@@ -221,10 +224,13 @@ conclude_row(GiDelta *delta, List *sums)
 
 		member = gi_member_get(index, sum->entry->member);
 		if (sum->count > 0 && (sum->count > 1 || added != NULL))
-			refuse_shared_row_key(member);
+			gi_row_key_repeated(member, sum->entry);
 		*(sum->count > 0 ? &added : &removed) = sum->entry;
 		gi_doubt_add(member, sum->entry);
 	}
+
+	if (removed == NULL && added != NULL && !is_backed(delta, member))
+		add_to_batch(delta, &delta->unbacked, added);
 
 	keeps_key = removed != NULL && added != NULL &&
 				gi_compare_keys(index, removed, added) == 0;
