@@ -96,7 +96,7 @@ adopt_recreated_indexes(List *created)
 			continue;
 
 		/* The split keys were values of the old type */
-		gi_ddl_store_option(indexoid, "splits", NULL);
+		gi_store_option(indexoid, "splits", NULL);
 		gi_adopt_index(
 			indexoid,
 			gi_origin_on(IndexGetRelation(indexoid, false), GI_ORIGIN_BUILD),

@@ -8,8 +8,4 @@
 
 extern void gi_ddl_init(void);
 
-/* Store one of an index's options, or remove it if value is NULL */
-extern void gi_ddl_store_option(Oid indexoid, const char *name,
-								const char *value);
-
 #endif /* GI_DDL_H */

@@ -21,12 +21,6 @@
 #include "ddl/private.h"
 #include "entries/entries.h"
 
-void
-gi_ddl_store_option(Oid indexoid, const char *name, const char *value)
-{
-	gi_store_option(indexoid, name, value);
-}
-
 static void
 follow_rename(Oid indexoid, const char *option, List *names, const char *from,
 			  char *to)

@@ -137,7 +137,6 @@ extern void gi_record_dependencies(Oid indexoid);
 extern void gi_alter_table(GiCommand *command, AlterTableStmt *stmt);
 
 /* follow.c */
-extern void gi_change_options(Oid indexoid, List *definitions, bool reset);
 extern void gi_move_to_tablespace(Oid relid, char *tablespace);
 extern void gi_follow_tablespace(const GiIndex *index);
 extern void gi_rename_enum_value(GiCommand *command,
