@@ -30,13 +30,25 @@ table_of_index(Oid indexoid)
 	return relid;
 }
 
-GiIndex *
-gi_api_open_owned(Oid indexoid)
+static void
+check_owner(Oid indexoid)
 {
 	if (!gi_owns_relation(table_of_index(indexoid), GetUserId()))
 		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_INDEX,
 					   get_rel_name(indexoid));
-	return gi_index_get(indexoid, false);
+}
+
+/* Only the owner may lock the table, and it may have another once it is locked
+ */
+GiIndex *
+gi_api_open_owned(Oid indexoid)
+{
+	GiIndex *index;
+
+	check_owner(indexoid);
+	index = gi_index_get(indexoid, false);
+	check_owner(indexoid);
+	return index;
 }
 
 /*
