@@ -121,3 +121,26 @@ UPDATE t SET n = 0 WHERE id = 2;
 SELECT dblink_exec('other', $$COMMIT; DO 'BEGIN PERFORM FROM t WHERE id = 4 FOR UPDATE; END'$$);
 CREATE UNIQUE INDEX g ON t USING global (k);
 ROLLBACK;
+
+-- Later, the records tell which keys were freed: those of each user mapping.
+-- The lock keeps the janitor from rebuilding t2, so claims have to ask it.
+CALL make_t('mixed');
+CREATE UNIQUE INDEX g ON t USING global (k) WITH (direct_writes = accept);
+CREATE ROLE regress_gi_writer;
+CREATE USER MAPPING FOR regress_gi_writer SERVER shard2 OPTIONS (user :'USER', password_required 'false');
+GRANT ALL ON t2 TO regress_gi_writer;
+CALL wait_ready();
+BEGIN;
+LOCK t IN ROW EXCLUSIVE MODE;
+SELECT on_shard('shard2', $$TRUNCATE t; INSERT INTO t VALUES (2, 4, 'dog'), (2, 5, 'eel')$$);
+SELECT dblink_connect('here', replace(conninfo('shard2'), 'shard_shard2', 'coordinator'));
+SELECT dblink_exec('here', $q$CALL wait_until($$EXISTS (SELECT FROM pg_locks
+	WHERE locktype = 'virtualxid' AND NOT granted)$$)$q$);
+DELETE FROM t2 WHERE id = 4;
+SET ROLE regress_gi_writer;
+DELETE FROM t2 WHERE id = 5;
+RESET ROLE;
+INSERT INTO t VALUES (1, 6, 'dog'), (1, 7, 'eel') ON CONFLICT DO NOTHING RETURNING k;
+COMMIT;
+CALL wait_applied();
+SELECT faults();

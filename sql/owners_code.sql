@@ -41,7 +41,7 @@ GRANT INSERT, DELETE, SELECT (s, id) ON t TO regress_gi_writer;
 RESET ROLE;
 
 -- A superuser's commands
-CREATE UNIQUE INDEX g ON t USING global (checked(k)) WITH (direct_writes = accept);
+CREATE UNIQUE INDEX g ON t USING global (checked(k)) INCLUDE (tags) WITH (direct_writes = accept);
 CREATE INDEX g_tags ON t USING global (tags) WITH (index_partitions = 2, direct_writes = accept);
 ALTER TABLE t ATTACH PARTITION t2 FOR VALUES IN (2);
 REINDEX INDEX g;
@@ -83,8 +83,13 @@ COMMIT;
 -- take_over()
 DROP INDEX g, g_tags, g_remote;
 SELECT on_shard('shard1', $$INSERT INTO t VALUES (1, 9, 'key7', '{}')$$);
-CREATE UNIQUE INDEX g ON ONLY t USING global (k) WITH (direct_writes = accept);
+CREATE UNIQUE INDEX g ON ONLY t USING global (k) INCLUDE (tags) WITH (direct_writes = accept);
 SELECT global_index.take_over('g');
+
+-- As for a B-tree, a stored value need not meet a constraint that came later
+ALTER DOMAIN word ADD CHECK (VALUE <> 'new8') NOT VALID;
+CREATE INDEX g_word ON t USING global (k) WITH (direct_writes = accept);
+SELECT partition_name FROM global_index.locate('g_word', 'new8');
 
 -- A type's cast to JSON, and the function that ANALYZE measures ranges with
 SET ROLE regress_gi_owner;

@@ -61,6 +61,26 @@ typedef struct Stream
 	int asked;	 /* rows in the FETCH that is under way */
 } Stream;
 
+/*
+ * Like a B-tree, we index a stored value whether or not it meets its domain's
+ * constraints.  Only a domain inside another type cannot be kept from checking.
+ */
+GiDecoder *
+gi_base_decoder(const GiIndex *index)
+{
+	TupleDesc desc = CreateTupleDescCopy(index->table->desc);
+
+	Assert(gi_acts_as_owner(index->table));
+	for (int a = -1; (a = bms_next_member(index->attnums, a)) >= 0;)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(desc, a - 1);
+
+		attribute->atttypid =
+			getBaseTypeAndTypmod(attribute->atttypid, &attribute->atttypmod);
+	}
+	return gi_decoder_create(desc, index->attnums);
+}
+
 /* Call it in reader->row_context, which it resets */
 static void
 pass_on(Reader *reader, const GiMember *member)
@@ -320,7 +340,7 @@ gi_scan_base(const GiBaseScan *scan, List *members)
 	ListCell *cell;
 
 	reader.deriver = gi_deriver_create(index);
-	reader.decoder = gi_decoder_create(index->table->desc, index->attnums);
+	reader.decoder = gi_base_decoder(index);
 	reader.row = MakeSingleTupleTableSlot(index->table->desc, &TTSOpsVirtual);
 	reader.row_context = AllocSetContextCreate(
 		CurrentMemoryContext, "global_index base row", ALLOCSET_DEFAULT_SIZES);

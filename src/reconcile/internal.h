@@ -83,9 +83,6 @@ extern void gi_remote_table_missing(const GiPartition *partition);
 #define GI_END_UNFILTERED                                                     \
 	"ROLLBACK TO global_index_rows; RELEASE global_index_rows"
 
-/* postgres_fdw's, one for each user mapping that the partition was written by */
-extern List *gi_writing_connections(const GiPartition *partition);
-
 /* build.c */
 
 /* Another coordinator owns the member's shard: record that, and say so */

@@ -121,7 +121,7 @@ fetch_foreign(const Fetch *fetch)
 {
 	const GiMember *member = fetch->look->member;
 	const GiIndex *index = member->index;
-	GiDecoder *decoder = gi_decoder_create(index->table->desc, index->attnums);
+	GiDecoder *decoder = gi_base_decoder(index);
 	const char **params;
 	StringInfoData sql;
 	PGresult *result;

@@ -67,7 +67,13 @@ extern bool gi_row_has_key(const GiMember *member, GiConn *conn,
  */
 extern void gi_warn_of_duplicates(GiIndex *index);
 
+/* For the index's columns of a shard's rows, as the table's owner */
+extern GiDecoder *gi_base_decoder(const GiIndex *index);
+
 /* own_writes.c: a shard's table that this transaction has written to */
+
+/* postgres_fdw's, one for each user mapping that the partition was written by */
+extern List *gi_writing_connections(const GiPartition *partition);
 
 /*
  * The connection of postgres_fdw that has locked it against all others, as

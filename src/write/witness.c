@@ -154,8 +154,7 @@ scan_foreign(Inquiry *inquiry, GiConn *conn, bool by_version,
 			 TupleTableSlot *row)
 {
 	const GiPartition *partition = inquiry->member->partition;
-	GiDecoder *decoder =
-		gi_decoder_create(row->tts_tupleDescriptor, inquiry->index->attnums);
+	GiDecoder *decoder = gi_base_decoder(inquiry->index);
 	const char *parameter;
 	StringInfoData sql;
 	int nrows;
@@ -210,7 +209,7 @@ count_image(const Inquiry *inquiry, TupleTableSlot *image, int count)
 
 /* The shard showed committed rows.  For those we changed, our records decide. */
 static void
-count_own_records(const Inquiry *inquiry, Oid roleid)
+count_own_records(const Inquiry *inquiry, GiConn *conn)
 {
 	const GiPartition *partition = inquiry->member->partition;
 	GiLogReader *reader =
@@ -218,13 +217,11 @@ count_own_records(const Inquiry *inquiry, Oid roleid)
 	int64 version = 0;
 	int nrecords;
 
-	if (!gi_log_is_known(partition) &&
-		!gi_log_exists(gi_borrow(partition, roleid), partition))
+	if (!gi_log_is_known(partition) && !gi_log_exists(conn, partition))
 		return;
 	do
 	{
-		PGresult *result =
-			gi_log_taken(gi_borrow(partition, roleid), partition, version);
+		PGresult *result = gi_log_taken(conn, partition, version);
 
 		nrecords = PQntuples(result);
 		MemoryContextSwitchTo(inquiry->scratch);
@@ -268,7 +265,7 @@ ask_shard(Inquiry *inquiry, TupleTableSlot *row)
 {
 	const GiPartition *partition = inquiry->member->partition;
 	GiConn *conn = gi_connect_owner(partition);
-	List *writers = gi_capture_writers(partition);
+	ListCell *cell;
 	bool by_version = wrote_before_build(inquiry->member);
 	GiConn *exclusive = by_version || gi_has_truncated(partition) ?
 							gi_exclusive_connection(partition) :
@@ -290,9 +287,9 @@ ask_shard(Inquiry *inquiry, TupleTableSlot *row)
 	scan_foreign(inquiry, conn, by_version, row);
 	gi_command(conn, "COMMIT");
 
-	/* Roles that share a user mapping share the transaction; one is enough. */
-	if (inquiry->hits != NIL && writers != NIL && !by_version)
-		count_own_records(inquiry, linitial_oid(writers));
+	if (inquiry->hits != NIL && !by_version)
+		foreach (cell, gi_writing_connections(partition))
+			count_own_records(inquiry, lfirst(cell));
 }
 
 static void
