@@ -31,9 +31,13 @@ gi_route_usable(const GiIndex *index, bool writes)
 	if (!gi_enable_routing || !index->valid || index->table->detaching)
 		return false;
 
-	/* An index server cannot tell us whose writes a read conflicts with. */
+	/*
+	 * A shard finds conflicts only among the reads that it has seen, so it has
+	 * to be asked also for a key that it lacks.  Predicate locks on entries
+	 * are no substitute: they would split a cycle between two servers.
+	 */
 	if (IsolationIsSerializable())
-		return !index->async && index->servers == NIL;
+		return !index->async && index->table->nforeign == 0;
 	return !index->async || !writes;
 }
 
