@@ -84,8 +84,9 @@ SELECT id FROM t WHERE n = 20 AND leak(k) ORDER BY k;
 RESET ROLE;
 BEGIN;
 SELECT elsewhere($$UPDATE public.t SET k = 'bug' WHERE id = 2$$);
+SELECT effort('SELECT id FROM t WHERE n = 20');
 SET LOCAL ROLE regress_gi_reader;
-SELECT effort('SELECT id FROM t WHERE n = 20 AND leak(k)');
+SELECT id FROM t WHERE n = 20 AND leak(k) ORDER BY k;
 COMMIT;
 ALTER TABLE t DISABLE ROW LEVEL SECURITY;
 

@@ -18,14 +18,18 @@ typedef struct GiTableProbe
 	const GiIndex *index;
 	List *relids;	/* the partitions to ask and their ancestors, sorted */
 	int nasked;		/* the partitions among those */
+	bool concealed; /* they are all, as the role may not know which have
+					   entries */
 	List *distrust; /* why some are asked whatever the entries say */
 } GiTableProbe;
 
 /* One run of the planner over a statement that writes or locks rows */
 typedef struct GiPlanning
 {
+	ParamListInfo mark;	  /* see gi_planning_mark() */
 	QueryDesc *execution; /* NULL unless the statement is about to run */
 	bool generic;		  /* the parameters have no values */
+	bool explained;		  /* the user is about to see the plan */
 	bool cursor;		  /* the statement is that of a cursor */
 	PlannerGlobal *glob;  /* the attempt that the rest belongs to */
 	List *probes;
@@ -44,7 +48,11 @@ extern List *gi_early_conditions(PlannerInfo *root, const RelOptInfo *rel);
 extern GiTableProbe *gi_probe_table(const GiPlanning *planning, GiTable *table,
 									int varno, List *conditions);
 
-/* report.c: put a node on top of a started statement, for EXPLAIN to show */
+/* report.c */
+extern void gi_report_init(void);
+/* Is an EXPLAIN command running?  One that auto_explain logs does not count. */
+extern bool gi_is_explaining(void);
+/* Put a node on top of a started statement, for EXPLAIN to show */
 extern void gi_report_probes(QueryDesc *query, List *probes);
 
 /* arbiter.c: planning ON CONFLICT */

@@ -35,10 +35,8 @@ static planner_hook_type next_planner;
 static get_relation_info_hook_type next_relation_info;
 static ExecutorStart_hook_type next_executor_start;
 
-/* Of the innermost run of the planner, or NULL if it is of no concern */
+/* The innermost one.  Runs of the planner that lack its mark are not its own. */
 static GiPlanning *current_planning;
-/* Passed from plan_for_execution() to our hook, past those of others */
-static GiPlanning *requested_planning;
 
 static Node *
 stand_in_create_state(CustomScan *plan)
@@ -89,24 +87,38 @@ may_be_routed(Query *query)
 	return gi_enable_routing && survey_query((Node *) query, &survey);
 }
 
+static bool
+is_current(ParamListInfo params)
+{
+	return current_planning != NULL && current_planning->mark == params;
+}
+
 static PlannedStmt *
-run_planner(GiPlanning *planning, Query *query, const char *text, int options,
-			ParamListInfo params)
+run_planner(GiPlanning *planning, planner_hook_type plan, Query *query,
+			const char *text, int options)
 {
 	GiPlanning *outer = current_planning;
-	List *inserts = gi_arbiters_extract(query, params);
 	PlannedStmt *stmt;
 
 	current_planning = planning;
 	PG_TRY();
 	{
-		stmt = next_planner(query, text, options, params);
+		stmt = plan(query, text, options, planning->mark);
 	}
 	PG_FINALLY();
 	{
 		current_planning = outer;
 	}
 	PG_END_TRY();
+	return stmt;
+}
+
+static PlannedStmt *
+plan_with_arbiters(Query *query, const char *text, int options,
+				   ParamListInfo params)
+{
+	List *inserts = gi_arbiters_extract(query, params);
+	PlannedStmt *stmt = next_planner(query, text, options, params);
 
 	if (inserts != NIL)
 		gi_arbiters_attach(stmt, inserts);
@@ -129,17 +141,16 @@ static PlannedStmt *
 modify_planner(Query *query, const char *text, int options,
 			   ParamListInfo params)
 {
-	GiPlanning *requested = requested_planning;
 	GiPlanning trial = {0};
 	PlannedStmt *stmt;
 	Query *original;
 
-	requested_planning = NULL;
-	if (requested != NULL || !may_be_routed(query))
-		return run_planner(requested, query, text, options, params);
+	if (is_current(params) || !may_be_routed(query))
+		return plan_with_arbiters(query, text, options, params);
 
 	original = copyObject(query);
-	stmt = run_planner(&trial, query, text, options, params);
+	trial.mark = gi_planning_mark(params);
+	stmt = run_planner(&trial, plan_with_arbiters, query, text, options);
 	if (trial.probes != NIL)
 		stmt->planTree = make_stand_in(stmt->planTree, original, options);
 	return stmt;
@@ -151,8 +162,15 @@ modify_relation_info(PlannerInfo *root, Oid relid, bool inherits,
 {
 	if (next_relation_info != NULL)
 		next_relation_info(root, relid, inherits, rel);
-	if (current_planning != NULL)
+	if (is_current(root->glob->boundParams))
 		gi_narrow(current_planning, root, rel);
+}
+
+static bool
+is_instrumented(const QueryDesc *query, int eflags)
+{
+	return query->instrument_options != 0 ||
+		   (eflags & EXEC_FLAG_EXPLAIN_ONLY) != 0;
 }
 
 /* Replace the stand-in, and return the probes that the new plan rests on */
@@ -164,25 +182,18 @@ plan_for_execution(QueryDesc *query, int eflags)
 	Query *original = copyObject(linitial_node(Query, stored));
 	int options = intVal(lsecond(stored));
 	GiPlanning planning = {
+		.mark = gi_planning_mark(query->params),
 		.execution = query,
 		.generic = (eflags & EXEC_FLAG_EXPLAIN_GENERIC) != 0,
+		.explained = is_instrumented(query, eflags) && gi_is_explaining(),
 		.cursor = (options & CURSOR_OPT_FAST_PLAN) != 0,
 	};
 
 	/* No entry is read for somebody who may not run the statement */
 	gi_check_permissions(query->plannedstmt);
 
-	requested_planning = &planning;
-	PG_TRY();
-	{
-		query->plannedstmt =
-			planner(original, query->sourceText, options, query->params);
-	}
-	PG_FINALLY();
-	{
-		requested_planning = NULL;
-	}
-	PG_END_TRY();
+	query->plannedstmt =
+		run_planner(&planning, planner, original, query->sourceText, options);
 	return planning.probes;
 }
 
@@ -212,8 +223,7 @@ modify_executor_start(QueryDesc *query, int eflags)
 		MemoryContextSetParent(plan_context, query->estate->es_query_cxt);
 	if (query->operation == CMD_INSERT || query->plannedstmt->hasModifyingCTE)
 		gi_conflict_start(query);
-	if (probes != NIL && (query->instrument_options != 0 ||
-						  (eflags & EXEC_FLAG_EXPLAIN_ONLY) != 0))
+	if (probes != NIL && is_instrumented(query, eflags))
 		gi_report_probes(query, probes);
 }
 
@@ -228,4 +238,5 @@ gi_modify_init(void)
 	next_executor_start =
 		ExecutorStart_hook ? ExecutorStart_hook : standard_ExecutorStart;
 	ExecutorStart_hook = modify_executor_start;
+	gi_report_init();
 }

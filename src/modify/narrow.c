@@ -125,7 +125,7 @@ narrow_table(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel)
 	if (probe == NULL)
 		return;
 	planning->probes = lappend(planning->probes, probe);
-	if (!planning->generic)
+	if (!planning->generic && !probe->concealed)
 		disguise(planning, root, rel, conditions, probe, survivors);
 }
 

@@ -302,7 +302,9 @@ gi_probe_table(const GiPlanning *planning, GiTable *table, int varno,
 
 		probe = palloc0(sizeof(GiTableProbe));
 		probe->index = candidate->index;
-		if (ranges != NIL)
+		probe->concealed =
+			planning->explained && !gi_route_may_be_shown(table);
+		if (ranges != NIL && !probe->concealed)
 			choose_partitions(planning, probe, candidate->index, ranges);
 		return probe;
 	}

@@ -10,6 +10,7 @@
 
 #include "commands/explain.h"
 #include "executor/executor.h"
+#include "tcop/utility.h"
 
 #include "modify/internal.h"
 
@@ -18,10 +19,49 @@ typedef struct ReportState
 {
 	CustomScanState base;
 	char *index_name;
+	bool concealed;
 	int nasked;
 	int nskipped;
 	List *distrust;
 } ReportState;
+
+static ProcessUtility_hook_type next_process_utility;
+static bool explaining;
+
+static void
+report_process_utility(PlannedStmt *stmt, const char *text, bool read_only,
+					   ProcessUtilityContext context, ParamListInfo params,
+					   QueryEnvironment *environment, DestReceiver *dest,
+					   QueryCompletion *completion)
+{
+	bool outer = explaining;
+
+	explaining |= IsA(stmt->utilityStmt, ExplainStmt);
+	PG_TRY();
+	{
+		next_process_utility(stmt, text, read_only, context, params,
+							 environment, dest, completion);
+	}
+	PG_FINALLY();
+	{
+		explaining = outer;
+	}
+	PG_END_TRY();
+}
+
+bool
+gi_is_explaining(void)
+{
+	return explaining;
+}
+
+void
+gi_report_init(void)
+{
+	next_process_utility =
+		ProcessUtility_hook ? ProcessUtility_hook : standard_ProcessUtility;
+	ProcessUtility_hook = report_process_utility;
+}
 
 static void
 report_begin(CustomScanState *node, EState *estate, int eflags)
@@ -53,7 +93,9 @@ report_explain(CustomScanState *node, List *ancestors, ExplainState *es)
 	ReportState *state = (ReportState *) node;
 
 	ExplainPropertyText("Index", state->index_name, es);
-	if (!es->analyze)
+	if (state->concealed)
+		ExplainPropertyBool("Route Concealed", true, es);
+	if (!es->analyze || state->concealed)
 		return;
 	ExplainPropertyInteger("Partitions Asked", NULL, state->nasked, es);
 	ExplainPropertyInteger("Partitions Skipped", NULL, state->nskipped, es);
@@ -101,6 +143,7 @@ start_report(PlanState *below, const GiTableProbe *probe)
 	state = (ReportState *) ExecInitNode(plan, below->state, 0);
 	outerPlanState(state) = below;
 	state->index_name = pstrdup(probe->index->name);
+	state->concealed = probe->concealed;
 	state->nasked = probe->nasked;
 	state->nskipped = probe->index->table->npartitions - probe->nasked;
 	state->distrust = probe->distrust;

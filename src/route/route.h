@@ -6,6 +6,8 @@
 #ifndef GI_ROUTE_H
 #define GI_ROUTE_H
 
+#include "nodes/params.h"
+
 #include "entries/entries.h"
 #include "trust/trust.h"
 
@@ -27,9 +29,21 @@ extern bool gi_enable_routing;
 extern void gi_route_init(void);
 
 /*
+ * The planner can be entered again while it runs, and not always through its
+ * hook.  So whoever keeps state for one run passes it these parameters, which
+ * are never NULL, and knows the run by them in PlannerGlobal.boundParams.
+ */
+static inline ParamListInfo
+gi_planning_mark(ParamListInfo params)
+{
+	return params != NULL ? params : makeParamList(0);
+}
+
+/*
  * May a statement rely on this index at all?  One that writes or locks rows
- * never relies on an async index, nor does a SERIALIZABLE transaction.  Ask
- * again when a cached plan runs, since the answer may have changed.
+ * never relies on an async index.  Nor does a SERIALIZABLE transaction, which
+ * also skips no shard.  Ask again when a cached plan runs, since the answer
+ * may have changed.
  */
 extern bool gi_route_usable(const GiIndex *index, bool writes);
 
@@ -54,6 +68,19 @@ extern void gi_route_abandon(GiRoute *route);
 
 /* Count the read, which contacted this many partitions */
 extern void gi_route_end(GiRoute *route, int nasked);
+
+/* access.c */
+
+/* Would a shard hide some of the rows that the entries stand for? */
+extern bool gi_route_is_secured(const GiIndex *index);
+
+/*
+ * May the current user be told which partitions have entries for a key, and
+ * how many?  That goes for rows and columns that are hidden from it, too.
+ */
+extern bool gi_route_may_be_shown(const GiTable *table);
+
+/* staleness.c */
 
 /* Wait until the watermarks reach a time; false after "timeout" milliseconds */
 extern bool gi_route_await(Oid indexoid, TimestampTz time, int64 timeout);

@@ -9,7 +9,6 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 
-#include "capture/capture.h"
 #include "scan/exec.h"
 
 /* Make a condition read its columns from an entry, as the inner tuple */
@@ -68,18 +67,6 @@ gi_cover_passes(GiScan *scan, const GiEntry *entry)
 		   scan->index->ncolumns * sizeof(bool));
 	scan->rows_context->ecxt_innertuple = ExecStoreVirtualTuple(slot);
 	return ExecQualAndReset(scan->entry_qual, scan->rows_context);
-}
-
-bool
-gi_cover_is_barred(const GiIndex *index)
-{
-	for (int i = 0;
-		 index->table->nforeign > 0 && i < index->table->npartitions; i++)
-		if (index->members[i].partition->is_foreign &&
-			index->members[i].state == GI_MEMBER_BUILT &&
-			gi_capture_row_security(&index->members[i]))
-			return true;
-	return false;
 }
 
 void

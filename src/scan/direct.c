@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
 #include "access/table.h"
 #include "catalog/pg_index.h"
 #include "catalog/pg_type.h"
@@ -32,6 +33,7 @@ struct GiDirect
 	AttrMap *map; /* the partition's attribute numbers, by those of the root */
 	QueryDesc *query; /* NULL if the partition can have no qualifying row */
 	bool filtered;	  /* the query has all conditions */
+	bool has_tid;	  /* it returns the ctid after the columns */
 };
 
 static Node *
@@ -143,6 +145,11 @@ build_query(GiDirect *direct, Relation rel, List *quals)
 									0),
 				   false);
 	}
+	if (direct->has_tid)
+		add_target(query,
+				   (Node *) makeVar(1, SelfItemPointerAttributeNumber, TIDOID,
+									-1, InvalidOid, 0),
+				   false);
 	add_order(direct, query);
 
 	if (scan->count >= 0 && direct->filtered)
@@ -187,6 +194,7 @@ gi_direct_begin(GiScan *scan, const GiPartition *partition)
 	direct->scan = scan;
 	direct->partition = partition;
 	direct->context = context;
+	direct->has_tid = scan->positions != NIL && !partition->is_foreign;
 	direct->map =
 		build_attrmap_by_name(RelationGetDescr(rel), scan->table->desc, false);
 	direct->filtered =
@@ -217,7 +225,7 @@ next_row(GiDirect *direct, TupleTableSlot *slot)
 	if (TupIsNull(row))
 		return false;
 
-	slot_getsomeattrs(row, list_length(attnums));
+	slot_getsomeattrs(row, list_length(attnums) + (direct->has_tid ? 1 : 0));
 	memset(slot->tts_isnull, true,
 		   slot->tts_tupleDescriptor->natts * sizeof(bool));
 	for (int i = 0; i < list_length(attnums); i++)
@@ -226,6 +234,9 @@ next_row(GiDirect *direct, TupleTableSlot *slot)
 		slot->tts_isnull[list_nth_int(attnums, i) - 1] = row->tts_isnull[i];
 	}
 	slot->tts_tableOid = direct->partition->relid;
+	if (direct->has_tid)
+		slot->tts_tid = *(ItemPointer) DatumGetPointer(
+			row->tts_values[list_length(attnums)]);
 	ExecStoreVirtualTuple(slot);
 	return true;
 }

@@ -32,7 +32,8 @@ gi_scan_accepts(GiScan *scan, TupleTableSlot *row)
 	scan->rows_context->ecxt_scantuple = row;
 	if (ExecQualAndReset(scan->base.ss.ps.qual, scan->rows_context))
 		return true;
-	InstrCountFiltered1(scan, 1);
+	if (scan->report != NULL)
+		InstrCountFiltered1(scan, 1);
 	return false;
 }
 
@@ -140,7 +141,14 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 	scan->may_use_own_connection = (eflags & EXEC_FLAG_REWIND) == 0 &&
 								   bms_is_empty(state->plan->allParam);
 
-	if (estate->es_instrument != 0)
+	if ((eflags & EXEC_FLAG_BACKWARD) != 0)
+		scan->history =
+			gi_buffer_begin(scan->fetched_slot->tts_tupleDescriptor, true);
+	if (scan->plan.position_param >= 0)
+		estate->es_param_exec_vals[scan->plan.position_param].value =
+			PointerGetDatum(scan);
+
+	if (estate->es_instrument != 0 && gi_route_may_be_shown(scan->table))
 	{
 		scan->report = palloc0(sizeof(GiScanReport));
 		scan->report->lag = -1;
@@ -223,15 +231,52 @@ gi_scan_finish(GiScan *scan)
 	ReScanExprContext(scan->values_context);
 }
 
+/* A row of no partition stands in for one that the Limit node only counts */
 static TupleTableSlot *
 next_row(GiScan *scan)
 {
-	TupleTableSlot *slot = scan->base.ss.ss_ScanTupleSlot;
+	TupleTableSlot *row = scan->base.ss.ss_ScanTupleSlot;
+	MemoryContext caller;
 
+	if (!scan->started)
+		start_execution(scan);
+	if (scan->probe != NULL && gi_probe_skip(scan->probe))
+	{
+		row->tts_tableOid = InvalidOid;
+		return ExecStoreAllNullTuple(row);
+	}
+
+	caller = MemoryContextSwitchTo(scan->context);
 	if (scan->merge != NULL)
-		return gi_merge_next(scan->merge);
-	return scan->probe != NULL && gi_probe_next(scan->probe, slot) ? slot :
-																	 NULL;
+		row = gi_merge_next(scan->merge);
+	else if (scan->probe == NULL || !gi_probe_next(scan->probe, row))
+		row = NULL;
+	MemoryContextSwitchTo(caller);
+	return row;
+}
+
+/* Reading again might give another order, so rows come back from the history */
+static TupleTableSlot *
+scroll(GiScan *scan, bool forward)
+{
+	Tuplestorestate *store = scan->history->store;
+	TupleTableSlot *row = scan->base.ss.ss_ScanTupleSlot;
+
+	/* At its end the store is past its last row, while the scan is still on it
+	 */
+	if (!forward && tuplestore_ateof(store) && !scan->exhausted)
+		tuplestore_advance(store, false);
+	if (gi_buffer_get(scan->history, forward, row))
+		return row;
+	if (!forward || scan->exhausted)
+		return NULL;
+
+	row = next_row(scan);
+	if (row == NULL)
+		scan->exhausted = true;
+	else
+		gi_buffer_put(scan->history, row);
+	return row;
 }
 
 static TupleTableSlot *
@@ -239,23 +284,16 @@ exec_scan(CustomScanState *node)
 {
 	GiScan *scan = (GiScan *) node;
 	ProjectionInfo *projection = node->ss.ps.ps_ProjInfo;
-	MemoryContext caller;
-	TupleTableSlot *row;
+	bool forward = ScanDirectionIsForward(node->ss.ps.state->es_direction);
+	TupleTableSlot *row =
+		scan->history != NULL ? scroll(scan, forward) : next_row(scan);
 
-	if (!scan->started)
-		start_execution(scan);
-
-	/* The Limit node only counts these */
-	if (scan->probe != NULL && gi_probe_skip(scan->probe))
-		return ExecStoreAllNullTuple(projection ?
-										 node->ss.ps.ps_ResultTupleSlot :
-										 node->ss.ss_ScanTupleSlot);
-
-	caller = MemoryContextSwitchTo(scan->context);
-	row = next_row(scan);
-	MemoryContextSwitchTo(caller);
+	if (scan->positions != NIL)
+		gi_position_set(scan, row);
 	if (row == NULL || projection == NULL)
 		return row;
+	if (!OidIsValid(row->tts_tableOid))
+		return ExecStoreAllNullTuple(node->ss.ps.ps_ResultTupleSlot);
 
 	ResetExprContext(projection->pi_exprContext);
 	projection->pi_exprContext->ecxt_scantuple = row;
@@ -263,17 +301,37 @@ exec_scan(CustomScanState *node)
 }
 
 static void
-end_execution(CustomScanState *node)
+rescan(CustomScanState *node)
 {
-	gi_scan_finish((GiScan *) node);
+	GiScan *scan = (GiScan *) node;
+
+	if (scan->history != NULL && node->ss.ps.chgParam == NULL)
+	{
+		tuplestore_rescan(scan->history->store);
+		return;
+	}
+	if (scan->history != NULL)
+		tuplestore_clear(scan->history->store);
+	scan->exhausted = false;
+	gi_scan_finish(scan);
+}
+
+static void
+end_scan(CustomScanState *node)
+{
+	GiScan *scan = (GiScan *) node;
+
+	gi_scan_finish(scan);
+	if (scan->history != NULL)
+		gi_buffer_end(scan->history);
 }
 
 static const CustomExecMethods exec_methods = {
 	.CustomName = GI_SCAN_NAME,
 	.BeginCustomScan = begin_scan,
 	.ExecCustomScan = exec_scan,
-	.ReScanCustomScan = end_execution,
-	.EndCustomScan = end_execution,
+	.ReScanCustomScan = rescan,
+	.EndCustomScan = end_scan,
 	.ExplainCustomScan = gi_scan_explain,
 };
 
@@ -291,6 +349,7 @@ void
 gi_scan_init(void)
 {
 	gi_plan_init();
+	gi_position_init();
 	gi_planner_init();
 	gi_express_init();
 }

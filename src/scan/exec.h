@@ -5,6 +5,8 @@
 #ifndef GI_EXEC_H
 #define GI_EXEC_H
 
+#include "utils/tuplestore.h"
+
 #include "remote/remote.h"
 #include "route/route.h"
 #include "scan/plan.h"
@@ -12,6 +14,13 @@
 typedef struct GiProbe GiProbe;
 typedef struct GiDirect GiDirect;
 typedef struct GiMerge GiMerge;
+
+/* Rows of the root table that are kept for later */
+typedef struct GiRowBuffer
+{
+	Tuplestorestate *store;
+	TupleTableSlot *slot;
+} GiRowBuffer;
 
 /* What EXPLAIN ANALYZE shows, summed over all executions of a scan */
 typedef struct GiScanReport
@@ -41,7 +50,13 @@ typedef struct GiScan
 	ExprContext *values_context;
 	ExprContext *rows_context; /* for rows that are not being returned yet */
 	bool may_use_own_connection;
-	GiScanReport *report; /* NULL unless instrumented */
+	GiScanReport *report; /* NULL unless instrumented, and the role may know */
+
+	/* For a cursor */
+	GiRowBuffer *history; /* the rows so far, if it can go back to them */
+	bool exhausted;		  /* there are no more than those */
+	List *positions;	  /* a slot for each local partition; see position.c */
+	TupleTableSlot *position; /* the one that was last used */
 
 	/* One execution.  It lives in this context, and a rescan ends it. */
 	MemoryContext context;
@@ -89,6 +104,16 @@ extern List *gi_scan_quals(const GiScan *scan, List *positions);
 /* Does the row in the slot satisfy all conditions? */
 extern bool gi_scan_accepts(GiScan *scan, TupleTableSlot *row);
 
+/* buffer.c.  A row is a virtual slot; it keeps its tableoid and its TID. */
+extern GiRowBuffer *gi_buffer_begin(TupleDesc desc, bool random_access);
+extern void gi_buffer_put(GiRowBuffer *buffer, TupleTableSlot *row);
+extern bool gi_buffer_get(GiRowBuffer *buffer, bool forward,
+						  TupleTableSlot *row);
+extern void gi_buffer_end(GiRowBuffer *buffer);
+
+/* position.c: the scan is now on this row, or on none */
+extern void gi_position_set(GiScan *scan, const TupleTableSlot *row);
+
 /* explain.c */
 struct ExplainState;
 extern void gi_scan_explain(CustomScanState *node, List *ancestors,
@@ -105,8 +130,6 @@ extern void gi_probe_end(GiProbe *probe);
 
 /* cover.c: an entry in place of its row */
 
-/* Would a shard hide some of the rows that the entries stand for? */
-extern bool gi_cover_is_barred(const GiIndex *index);
 /* Raise an error unless the role could reach the partition */
 extern void gi_cover_vet(GiScan *scan, const GiPartition *partition);
 /* Does the entry satisfy the plan's entry_quals? */
@@ -125,10 +148,13 @@ extern void gi_cover_fill(const GiIndex *index, const GiEntry *entry,
  */
 extern Bitmapset *gi_fetch_rows(GiScan *scan, GiPointer *pointers, int n,
 								bool *own_connection);
-/* The pointer that has this row's key, or NULL */
-extern GiPointer *gi_fetch_find(const GiFetch *fetch, TupleTableSlot *row);
-/* Take a row of the root table that was found */
+/* The first of the pointers that have this row's key; *n is their number */
+extern int gi_fetch_find(const GiFetch *fetch, TupleTableSlot *row, int *n);
+/* Take a row of the root table that was found for one of the pointers */
 extern void gi_fetch_receive(GiFetch *fetch, TupleTableSlot *row);
+/* The same, if it is known for which */
+extern void gi_fetch_receive_for(GiFetch *fetch, GiPointer *pointer,
+								 TupleTableSlot *row);
 
 /* local.c */
 extern void gi_local_fetch(GiFetch *fetch);

@@ -43,26 +43,27 @@ compare_row_key(const GiIndex *index, TupleTableSlot *row,
 	return 0;
 }
 
-GiPointer *
-gi_fetch_find(const GiFetch *fetch, TupleTableSlot *row)
+int
+gi_fetch_find(const GiFetch *fetch, TupleTableSlot *row, int *n)
 {
+	const GiIndex *index = fetch->member->index;
 	int low = 0;
 	int high = fetch->npointers;
 
 	while (low < high)
 	{
 		int middle = low + (high - low) / 2;
-		int result = compare_row_key(fetch->member->index, row,
-									 fetch->pointers[middle]->entry);
 
-		if (result == 0)
-			return fetch->pointers[middle];
-		if (result < 0)
+		if (compare_row_key(index, row, fetch->pointers[middle]->entry) <= 0)
 			high = middle;
 		else
 			low = middle + 1;
 	}
-	return NULL;
+	while (high < fetch->npointers &&
+		   compare_row_key(index, row, fetch->pointers[high]->entry) == 0)
+		high++;
+	*n = high - low;
+	return low;
 }
 
 /* Does the row sort where the entry does? */
@@ -91,22 +92,34 @@ sorts_as_entry(GiScan *scan, TupleTableSlot *row, const GiEntry *entry)
 	return same;
 }
 
+/* Without an order to keep, any pointer can hold the row */
+static GiPointer *
+choose_pointer(GiFetch *fetch, TupleTableSlot *row)
+{
+	int n = fetch->npointers - fetch->nreceived;
+	int first = fetch->scan->sort_keys != NIL ? gi_fetch_find(fetch, row, &n) :
+												fetch->nreceived++;
+
+	return n > 0 ? fetch->pointers[first] : NULL;
+}
+
 void
 gi_fetch_receive(GiFetch *fetch, TupleTableSlot *row)
 {
+	gi_fetch_receive_for(fetch, NULL, row);
+}
+
+void
+gi_fetch_receive_for(GiFetch *fetch, GiPointer *pointer, TupleTableSlot *row)
+{
 	GiScan *scan = fetch->scan;
-	GiPointer *pointer = NULL;
 
 	row->tts_tableOid = fetch->member->partition->relid;
 	if (!gi_scan_accepts(scan, row))
 		return;
 
-	/* Without an order to keep, any pointer can hold the row */
-	if (scan->sort_keys != NIL)
-		pointer = gi_fetch_find(fetch, row);
-	else if (fetch->nreceived < fetch->npointers)
-		pointer = fetch->pointers[fetch->nreceived++];
-
+	if (pointer == NULL)
+		pointer = choose_pointer(fetch, row);
 	if (pointer == NULL || pointer->row != NULL ||
 		(scan->sort_keys != NIL && !sorts_as_entry(scan, row, pointer->entry)))
 	{
@@ -116,6 +129,7 @@ gi_fetch_receive(GiFetch *fetch, TupleTableSlot *row)
 	pointer->row = heap_form_tuple(row->tts_tupleDescriptor, row->tts_values,
 								   row->tts_isnull);
 	pointer->row->t_tableOid = row->tts_tableOid;
+	pointer->row->t_self = row->tts_tid;
 }
 
 /* One GiFetch for each partition */

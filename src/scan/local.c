@@ -1,13 +1,19 @@
 /*
  * local.c
  *	  Fetching rows by row key from a local partition.
+ *
+ * A transaction's snapshot can show two rows with one row key: one that another
+ * transaction has deleted since, and one that this one has then written.  Each
+ * has its entry, and what tells the pairs apart is who wrote them.
  */
 #include "postgres.h"
 
 #include "access/genam.h"
 #include "access/htup_details.h"
+#include "access/sysattr.h"
 #include "access/table.h"
 #include "access/tableam.h"
+#include "access/xact.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_index.h"
 #include "miscadmin.h"
@@ -156,7 +162,50 @@ convert(const Reader *reader, const Bitmapset *attnums, TupleTableSlot *row)
 		row->tts_values[attnum - 1] =
 			slot_getattr(reader->slot, reader->map->attnums[attnum - 1],
 						 &row->tts_isnull[attnum - 1]);
+	row->tts_tid = reader->slot->tts_tid;
 	return ExecStoreVirtualTuple(row);
+}
+
+/* Did this transaction write both the present row and the entry, or neither? */
+static bool
+has_same_author(const Reader *reader, const GiEntry *entry)
+{
+	bool isnull;
+	Datum xmin = slot_getsysattr(reader->slot, MinTransactionIdAttributeNumber,
+								 &isnull);
+
+	return TransactionIdIsCurrentTransactionId(DatumGetTransactionId(xmin)) ==
+		   TransactionIdIsCurrentTransactionId(entry->xmin);
+}
+
+/* Returns false if the TID, which a scan has found, is not valid */
+static bool
+return_to(Reader *reader, ItemPointer tid)
+{
+	return ItemPointerIsValid(tid) &&
+		   table_tuple_fetch_row_version(reader->table, tid, SnapshotAny,
+										 reader->slot);
+}
+
+/* Make the entry's row the present one */
+static bool
+look_up(Reader *reader, const GiEntry *entry)
+{
+	ItemPointerData other;
+
+	for (int k = 0; k < reader->nkeys; k++)
+		reader->keys[k].sk_argument = entry->values[reader->key_columns[k]];
+	index_rescan(reader->scan, reader->keys, reader->nkeys, NULL, 0);
+
+	ItemPointerSetInvalid(&other);
+	while (
+		index_getnext_slot(reader->scan, ForwardScanDirection, reader->slot))
+	{
+		if (has_same_author(reader, entry))
+			return true;
+		other = reader->slot->tts_tid;
+	}
+	return return_to(reader, &other);
 }
 
 static void
@@ -164,22 +213,15 @@ fetch_by_btree(GiFetch *fetch, Reader *reader, TupleTableSlot *row)
 {
 	for (int i = 0; i < fetch->npointers; i++)
 	{
-		const GiEntry *entry = fetch->pointers[i]->entry;
-		MemoryContext caller = MemoryContextSwitchTo(fetch->scan->context);
-		bool found;
-
-		CHECK_FOR_INTERRUPTS();
-		for (int k = 0; k < reader->nkeys; k++)
-			reader->keys[k].sk_argument =
-				entry->values[reader->key_columns[k]];
-
 		/* The B-tree allocates when it first needs to, and keeps that */
-		index_rescan(reader->scan, reader->keys, reader->nkeys, NULL, 0);
-		found = index_getnext_slot(reader->scan, ForwardScanDirection,
-								   reader->slot);
+		MemoryContext caller = MemoryContextSwitchTo(fetch->scan->context);
+		bool found = look_up(reader, fetch->pointers[i]->entry);
+
 		MemoryContextSwitchTo(caller);
 		if (found)
-			gi_fetch_receive(fetch, convert(reader, fetch->attnums, row));
+			gi_fetch_receive_for(fetch, fetch->pointers[i],
+								 convert(reader, fetch->attnums, row));
+		CHECK_FOR_INTERRUPTS();
 	}
 }
 
@@ -187,21 +229,32 @@ static void
 fetch_by_scanning(GiFetch *fetch, Reader *reader, TupleTableSlot *row)
 {
 	const GiIndex *index = fetch->member->index;
-	Bitmapset *attnums = bms_copy(fetch->attnums);
+	ItemPointer tids = palloc0(fetch->npointers * sizeof(ItemPointerData));
+	Bitmapset *row_key = NULL;
 	TableScanDesc scan =
 		table_beginscan(reader->table, fetch->scan->route->snapshot, 0, NULL);
 
 	for (int i = index->row_key; i < index->ncolumns; i++)
-		attnums = bms_add_member(attnums, index->columns[i].attnum);
+		row_key = bms_add_member(row_key, index->columns[i].attnum);
 
 	while (table_scan_getnextslot(scan, ForwardScanDirection, reader->slot))
 	{
+		int n;
+		int first = gi_fetch_find(fetch, convert(reader, row_key, row), &n);
+
 		CHECK_FOR_INTERRUPTS();
-		if (gi_fetch_find(fetch, convert(reader, attnums, row)) != NULL)
-			gi_fetch_receive(fetch, row);
+		for (int i = first; i < first + n; i++)
+			if (!ItemPointerIsValid(&tids[i]) ||
+				has_same_author(reader, fetch->pointers[i]->entry))
+				tids[i] = reader->slot->tts_tid;
 	}
 	ExecClearTuple(reader->slot);
 	table_endscan(scan);
+
+	for (int i = 0; i < fetch->npointers; i++)
+		if (return_to(reader, &tids[i]))
+			gi_fetch_receive_for(fetch, fetch->pointers[i],
+								 convert(reader, fetch->attnums, row));
 }
 
 void

@@ -80,6 +80,24 @@ is_plain_value(Node *expr)
 	return !contain_subplans(expr) && !contain_volatile_functions(expr);
 }
 
+/*
+ * Can rows from shards be returned in order before all have been fetched?  Not
+ * if one may turn out to have another key than its entry, for its place could
+ * have been passed by then.  That takes a change that is not applied yet, or
+ * one that this transaction makes while the scan is open.
+ */
+static bool
+may_return_early(const PlannerInfo *root, const GiAccess *access)
+{
+	const GiIndex *index = access->index;
+
+	if (access->pathkeys == NIL || access->covering ||
+		index->table->nforeign == 0)
+		return true;
+	return !index->async && index->refuse_direct_writes &&
+		   !gi_planner_may_write_between(root);
+}
+
 static GiLimitKind
 limit_kind(PlannerInfo *root, const RelOptInfo *rel, const GiAccess *access)
 {
@@ -103,7 +121,8 @@ limit_kind(PlannerInfo *root, const RelOptInfo *rel, const GiAccess *access)
 		is_plain_value(query->limitOffset))
 		return GI_LIMIT_DIRECTLY;
 
-	return query->limitCount != NULL || root->tuple_fraction >= 1 ?
+	return (query->limitCount != NULL || root->tuple_fraction >= 1) &&
+				   may_return_early(root, access) ?
 			   GI_LIMIT_LIKELY :
 			   GI_LIMIT_NONE;
 }
@@ -135,7 +154,7 @@ make_access(PlannerInfo *root, RelOptInfo *rel, GiIndex *index, Relids outer)
 	access->match = gi_match(index, (int) rel->relid, early);
 	if (access->match == NULL)
 		return NULL;
-	access->covering = gi_access_covers(rel, access);
+	access->covering = gi_access_covers(root, rel, access);
 	return access;
 }
 
@@ -156,7 +175,7 @@ make_ordered(PlannerInfo *root, const RelOptInfo *rel, const GiAccess *access)
 	ordered->order = ordered->backward ? backward : forward;
 	ordered->pathkeys = list_truncate(list_copy(root->query_pathkeys),
 									  list_length(ordered->order));
-	ordered->covering = gi_access_covers(rel, ordered);
+	ordered->covering = gi_access_covers(root, rel, ordered);
 	return ordered;
 }
 

@@ -9,6 +9,7 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
+#include "optimizer/paramassign.h"
 #include "optimizer/restrictinfo.h"
 #include "parser/parsetree.h"
 #include "utils/lsyscache.h"
@@ -41,7 +42,8 @@ enum
 	NUMBER_BACKWARD,
 	NUMBER_LIMIT,
 	NUMBER_LIKELY_ROWS,
-	NUMBER_MAY_SKIP
+	NUMBER_MAY_SKIP,
+	NUMBER_POSITION_PARAM
 };
 
 /* custom_exprs, which core fixes up like any other expressions */
@@ -157,12 +159,14 @@ sort_expressions(const RelOptInfo *rel, const GiAccess *access)
 }
 
 bool
-gi_access_covers(const RelOptInfo *rel, const GiAccess *access)
+gi_access_covers(const PlannerInfo *root, const RelOptInfo *rel,
+				 const GiAccess *access)
 {
 	Coverage coverage = {access->index, (int) rel->relid, false};
 	List *positions;
 
-	return gi_forced_index(access->index->table) == NULL &&
+	return gi_forced_index(root, access->index->table) == NULL &&
+		   !gi_position_is_needed(root, access->index->table) &&
 		   !needs_base_row((Node *) rel->reltarget->exprs, &coverage) &&
 		   !needs_base_row((Node *) sort_expressions(rel, access),
 						   &coverage) &&
@@ -246,6 +250,8 @@ plan_access(PlannerInfo *root, const RelOptInfo *rel, const GiAccess *access,
 	plan->decisive = entries_decide(rel, access->index, clauses, &checkable);
 	plan_order(rel, access, plan);
 	plan_limit(root, access, plan);
+	if (gi_position_is_needed(root, access->index->table))
+		plan->position_param = assign_special_exec_param(root);
 
 	foreach (cell, clauses)
 		if (list_member_ptr(access->match->clauses,
@@ -276,9 +282,9 @@ encode(const GiScanPlan *plan, CustomScan *scan)
 	List *numbers = list_make5_oid(plan->index, plan->roleid, plan->decisive,
 								   plan->covering, plan->backward);
 
-	numbers =
-		list_concat(numbers, list_make3_oid(plan->limit, plan->likely_rows,
-											plan->may_skip));
+	numbers = list_concat(
+		numbers, list_make4_oid(plan->limit, plan->likely_rows, plan->may_skip,
+								plan->position_param));
 	scan->custom_private =
 		list_concat(list_make5(numbers, plan->program, plan->attnums,
 							   plan->index_quals, plan->entry_quals),
@@ -286,6 +292,13 @@ encode(const GiScanPlan *plan, CustomScan *scan)
 							   plan->sort_options));
 	scan->custom_exprs = list_make4(plan->values, plan->sort_exprs,
 									plan->limit_count, plan->limit_offset);
+}
+
+bool
+gi_plan_is_scan(const Plan *plan)
+{
+	return IsA(plan, CustomScan) &&
+		   ((const CustomScan *) plan)->methods == &scan_methods;
 }
 
 void
@@ -302,6 +315,7 @@ gi_plan_decode(const CustomScan *scan, GiScanPlan *plan)
 	plan->limit = (GiLimitKind) list_nth_oid(numbers, NUMBER_LIMIT);
 	plan->likely_rows = (int) list_nth_oid(numbers, NUMBER_LIKELY_ROWS);
 	plan->may_skip = list_nth_oid(numbers, NUMBER_MAY_SKIP) != 0;
+	plan->position_param = (int) list_nth_oid(numbers, NUMBER_POSITION_PARAM);
 
 	plan->program = list_nth(private, PRIVATE_PROGRAM);
 	plan->attnums = list_nth(private, PRIVATE_ATTNUMS);
@@ -324,7 +338,7 @@ create_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 	const GiAccess *access = ((ScanPath *) path)->access;
 	Oid relid = planner_rt_fetch(rel->relid, root)->relid;
 	CustomScan *scan = makeNode(CustomScan);
-	GiScanPlan plan = {.roleid = rel->userid};
+	GiScanPlan plan = {.roleid = rel->userid, .position_param = -1};
 	List *clauses = NIL;
 	ListCell *cell;
 
@@ -349,7 +363,7 @@ create_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 	if (access != NULL)
 		plan_access(root, rel, access, clauses, &plan);
 	else
-		gi_planner_missed(relid);
+		gi_planner_missed(root, relid);
 
 	/* The target list is not final yet, but it will use no other columns */
 	plan.attnums =
@@ -375,7 +389,8 @@ gi_make_path(RelOptInfo *rel, const GiAccess *access)
 	path->pathtype = T_CustomScan;
 	path->parent = rel;
 	path->pathtarget = rel->reltarget;
-	scan->base.flags = CUSTOMPATH_SUPPORT_PROJECTION;
+	scan->base.flags =
+		CUSTOMPATH_SUPPORT_PROJECTION | CUSTOMPATH_SUPPORT_BACKWARD_SCAN;
 	scan->base.methods = &path_methods;
 	scan->access = access;
 	if (access != NULL)

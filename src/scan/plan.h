@@ -60,14 +60,21 @@ typedef struct GiScanPlan
 	Node *limit_count; /* for GI_LIMIT_DIRECTLY; either may be NULL */
 	Node *limit_offset;
 	bool may_skip; /* the rows before the offset need not be real ones */
+
+	int position_param; /* leads position.c's nodes to the scan; or -1 */
 } GiScanPlan;
 
 /* planner.c */
 extern void gi_planner_init(void);
 /* The index that gi_scan_force() named, if it is one of this table's */
-extern GiIndex *gi_forced_index(const GiTable *table);
+extern GiIndex *gi_forced_index(const PlannerInfo *root, const GiTable *table);
+/* Is the statement that of a named cursor? */
+extern bool gi_planner_is_cursor(const PlannerInfo *root);
+/* Could the transaction write between one of the statement's rows and the
+ * next? */
+extern bool gi_planner_may_write_between(const PlannerInfo *root);
 /* The plan asks every partition of this table, which core does better */
-extern void gi_planner_missed(Oid relid);
+extern void gi_planner_missed(const PlannerInfo *root, Oid relid);
 
 /* paths.c.  Returns a list of GiAccess. */
 extern List *gi_find_accesses(PlannerInfo *root, RelOptInfo *rel,
@@ -85,10 +92,20 @@ extern int64 gi_pointer_budget(const GiTable *table);
 extern void gi_plan_init(void);
 /* Without an access, a path that asks every partition.  Not yet costed. */
 extern Path *gi_make_path(RelOptInfo *rel, const GiAccess *access);
+extern bool gi_plan_is_scan(const Plan *plan);
 extern void gi_plan_decode(const CustomScan *scan, GiScanPlan *plan);
-extern bool gi_access_covers(const RelOptInfo *rel, const GiAccess *access);
+extern bool gi_access_covers(const PlannerInfo *root, const RelOptInfo *rel,
+							 const GiAccess *access);
 /* Rows after which a query probably stops reading, if it stops early */
 extern int gi_likely_rows(const PlannerInfo *root);
+
+/* position.c */
+extern void gi_position_init(void);
+/* Might WHERE CURRENT OF ask a scan of this table for its row's TID? */
+extern bool gi_position_is_needed(const PlannerInfo *root,
+								  const GiTable *table);
+/* Complete the finished plan of a cursor; returns its new top */
+extern Plan *gi_position_attach(Plan *plan, List *rtable);
 
 /* exec.c */
 extern Node *gi_scan_create_state(CustomScan *scan);

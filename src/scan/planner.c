@@ -29,6 +29,10 @@
 /* A call of the planner that can be made again */
 typedef struct Attempt
 {
+	ParamListInfo mark; /* see gi_planning_mark() */
+	Query *query;		/* as it was given */
+	int options;
+	Oid forced_index;
 	List *exposed; /* OIDs of the tables whose partitions are not hidden */
 } Attempt;
 
@@ -44,8 +48,8 @@ static planner_hook_type next_planner;
 static get_relation_info_hook_type next_relation_info;
 static set_rel_pathlist_hook_type next_set_pathlist;
 
-static Attempt *attempt;
-static Oid forced_index;
+static Attempt *innermost_attempt;
+static Oid index_to_force;
 
 /* Its address, in rel->fdw_private, marks a table with hidden partitions */
 static char hidden_mark;
@@ -53,28 +57,72 @@ static char hidden_mark;
 Oid
 gi_scan_force(Oid indexoid)
 {
-	Oid previous = forced_index;
+	Oid previous = index_to_force;
 
-	forced_index = indexoid;
+	index_to_force = indexoid;
 	return previous;
 }
 
-GiIndex *
-gi_forced_index(const GiTable *table)
+/* NULL if this run of the planner is not one of ours */
+static Attempt *
+attempt_of(const PlannerInfo *root)
 {
+	return innermost_attempt != NULL &&
+				   innermost_attempt->mark == root->glob->boundParams ?
+			   innermost_attempt :
+			   NULL;
+}
+
+GiIndex *
+gi_forced_index(const PlannerInfo *root, const GiTable *table)
+{
+	const Attempt *attempt = attempt_of(root);
 	ListCell *cell;
 
-	foreach (cell, table->indexes)
-		if (((GiIndex *) lfirst(cell))->oid == forced_index)
+	foreach (cell, attempt != NULL ? table->indexes : NIL)
+		if (((GiIndex *) lfirst(cell))->oid == attempt->forced_index)
 			return lfirst(cell);
 	return NULL;
 }
 
-void
-gi_planner_missed(Oid relid)
+bool
+gi_planner_is_cursor(const PlannerInfo *root)
 {
-	if (attempt != NULL)
-		attempt->exposed = list_append_unique_oid(attempt->exposed, relid);
+	const Attempt *attempt = attempt_of(root);
+
+	return attempt != NULL && (attempt->options & CURSOR_OPT_FAST_PLAN) != 0;
+}
+
+static bool
+writes_or_locks(const PlannerInfo *root)
+{
+	for (; root != NULL; root = root->parent_root)
+		if (root->parse->commandType != CMD_SELECT ||
+			root->parse->hasModifyingCTE || root->parse->rowMarks != NIL)
+			return true;
+	return false;
+}
+
+/* A caller that fetches in pieces is known by not allowing a parallel plan */
+bool
+gi_planner_may_write_between(const PlannerInfo *root)
+{
+	const Attempt *attempt = attempt_of(root);
+
+	return attempt == NULL ||
+		   (attempt->options & CURSOR_OPT_PARALLEL_OK) == 0 ||
+		   writes_or_locks(root) ||
+		   contain_volatile_functions((Node *) attempt->query);
+}
+
+void
+gi_planner_missed(const PlannerInfo *root, Oid relid)
+{
+	Attempt *attempt = attempt_of(root);
+
+	/* Only a table that an attempt has hidden can be missed */
+	Assert(attempt != NULL);
+	attempt->exposed = list_append_unique_oid(attempt->exposed, relid);
 }
 
 /* The indexed table that the entry names with all its partitions, or NULL */
@@ -104,14 +152,10 @@ table_to_read(PlannerInfo *root, const RelOptInfo *rel)
 static List *
 usable_indexes(PlannerInfo *root, const GiTable *table)
 {
-	GiIndex *forced = gi_forced_index(table);
+	GiIndex *forced = gi_forced_index(root, table);
 	List *indexes = NIL;
-	bool writes = false;
+	bool writes = writes_or_locks(root);
 	ListCell *cell;
-
-	for (; root != NULL; root = root->parent_root)
-		writes |= root->parse->commandType != CMD_SELECT ||
-				  root->parse->hasModifyingCTE || root->parse->rowMarks != NIL;
 
 	foreach (cell, table->indexes)
 		if ((forced == NULL || forced == lfirst(cell)) &&
@@ -223,6 +267,7 @@ static void
 scan_relation_info(PlannerInfo *root, Oid relid, bool inhparent,
 				   RelOptInfo *rel)
 {
+	const Attempt *attempt = attempt_of(root);
 	GiTable *table;
 
 	if (next_relation_info != NULL)
@@ -232,7 +277,8 @@ scan_relation_info(PlannerInfo *root, Oid relid, bool inhparent,
 	if (attempt == NULL || rel->reloptkind != RELOPT_BASEREL ||
 		list_member_oid(attempt->exposed, relid) ||
 		(table = table_to_read(root, rel)) == NULL ||
-		(gi_forced_index(table) == NULL && !looks_routable(root, rel, table)))
+		(gi_forced_index(root, table) == NULL &&
+		 !looks_routable(root, rel, table)))
 		return;
 
 	rel->nparts = 0;
@@ -290,7 +336,7 @@ routed_paths(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 static void
 plan_hidden(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 {
-	bool forced = gi_forced_index(table) != NULL;
+	bool forced = gi_forced_index(root, table) != NULL;
 	bool estimated = false;
 	List *paths = NIL;
 	ListCell *cell;
@@ -435,19 +481,20 @@ reads_indexed_table(Node *node, void *context)
 static PlannedStmt *
 scan_planner(Query *query, const char *text, int options, ParamListInfo params)
 {
-	Attempt *outer = attempt;
-	Attempt this = {NIL};
+	Attempt *outer = innermost_attempt;
+	Attempt this = {
+		.query = query, .options = options, .forced_index = index_to_force};
 	PlannedStmt *volatile stmt = NULL;
+
+	/* The functions that the statement calls plan their own as they like */
+	index_to_force = InvalidOid;
 
 	if (!gi_enable_routing || !gi_catalog_exists() ||
 		!reads_indexed_table((Node *) query, NULL))
-	{
-		if (outer == NULL)
-			return next_planner(query, text, options, params);
-		attempt = NULL;
-	}
-	else
-		attempt = &this;
+		return next_planner(query, text, options, params);
+
+	this.mark = gi_planning_mark(params);
+	innermost_attempt = &this;
 
 	PG_TRY();
 	{
@@ -457,14 +504,17 @@ scan_planner(Query *query, const char *text, int options, ParamListInfo params)
 		do
 		{
 			nexposed = list_length(this.exposed);
-			stmt = next_planner(copyObject(query), text, options, params);
+			stmt = next_planner(copyObject(query), text, options, this.mark);
 		} while (list_length(this.exposed) > nexposed);
 	}
 	PG_FINALLY();
 	{
-		attempt = outer;
+		innermost_attempt = outer;
 	}
 	PG_END_TRY();
+
+	if ((options & CURSOR_OPT_FAST_PLAN) != 0)
+		stmt->planTree = gi_position_attach(stmt->planTree, stmt->rtable);
 
 	return stmt;
 }

@@ -17,7 +17,6 @@
 #include "access/htup_details.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
-#include "utils/tuplestore.h"
 
 #include "scan/exec.h"
 
@@ -53,11 +52,7 @@ struct GiProbe
 	int npointers;
 	int next;
 
-	/* The rows of earlier batches that were held back, and their partitions */
-	Tuplestorestate *held;
-	TupleTableSlot *held_slot;
-	List *held_relids;
-	int next_held;
+	GiRowBuffer *held; /* the rows of earlier batches that were held back */
 };
 
 static void
@@ -83,7 +78,8 @@ next_entry(GiProbe *probe)
 			continue;
 		if (probe->secured || gi_cover_passes(scan, entry))
 			return entry;
-		InstrCountFiltered1(scan, 1);
+		if (scan->report != NULL)
+			InstrCountFiltered1(scan, 1);
 	}
 	close_cursor(probe);
 	return NULL;
@@ -134,37 +130,36 @@ fetch_batch(GiProbe *probe, bool *own_connection)
 	return outdated;
 }
 
+static TupleTableSlot *
+store_row(HeapTuple row, TupleTableSlot *slot)
+{
+	ExecClearTuple(slot);
+	heap_deform_tuple(row, slot->tts_tupleDescriptor, slot->tts_values,
+					  slot->tts_isnull);
+	slot->tts_tableOid = row->t_tableOid;
+	slot->tts_tid = row->t_self;
+	return ExecStoreVirtualTuple(slot);
+}
+
 /* Move the batch's rows out of the way of the next */
 static void
 hold_batch(GiProbe *probe)
 {
-	if (probe->held == NULL)
-	{
-		probe->held = tuplestore_begin_heap(false, false, work_mem);
-		probe->held_slot = MakeSingleTupleTableSlot(probe->scan->table->desc,
-													&TTSOpsMinimalTuple);
-	}
-	for (int i = 0; i < probe->npointers; i++)
-	{
-		HeapTuple row = probe->batch[i].row;
+	TupleTableSlot *slot = probe->scan->fetched_slot;
 
-		if (row == NULL)
-			continue;
-		tuplestore_puttuple(probe->held, row);
-		probe->held_relids = lappend_oid(probe->held_relids, row->t_tableOid);
-	}
+	if (probe->held == NULL)
+		probe->held = gi_buffer_begin(slot->tts_tupleDescriptor, false);
+	for (int i = 0; i < probe->npointers; i++)
+		if (probe->batch[i].row != NULL)
+			gi_buffer_put(probe->held, store_row(probe->batch[i].row, slot));
 }
 
 static void
 drop_held(GiProbe *probe)
 {
-	if (probe->held == NULL)
-		return;
-	ExecDropSingleTupleTableSlot(probe->held_slot);
-	tuplestore_end(probe->held);
-	list_free(probe->held_relids);
+	if (probe->held != NULL)
+		gi_buffer_end(probe->held);
 	probe->held = NULL;
-	probe->held_relids = NIL;
 }
 
 static Bitmapset *
@@ -398,16 +393,19 @@ create_probe(GiScan *scan, List *ranges)
 	for (int i = list_length(ranges) - 1; plan->backward && i >= 0; i--)
 		probe->ranges = lappend(probe->ranges, list_nth(ranges, i));
 
+	probe->secured =
+		(plan->covering || plan->entry_quals != NIL || scan->offset > 0) &&
+		gi_route_is_secured(scan->index);
+	probe->covering = plan->covering && !probe->secured;
+
+	/* A plan that was to fetch no rows has not asked if it may return early */
 	probe->bounded = scan->count >= 0;
 	if (probe->bounded)
 		probe->wanted = Max(scan->offset + scan->count, 1);
-	else if (plan->limit == GI_LIMIT_LIKELY)
+	else if (plan->limit == GI_LIMIT_LIKELY &&
+			 (probe->covering == plan->covering || plan->sort_exprs == NIL))
 		probe->wanted = plan->likely_rows;
 
-	probe->secured =
-		(plan->covering || plan->entry_quals != NIL || scan->offset > 0) &&
-		gi_cover_is_barred(scan->index);
-	probe->covering = plan->covering && !probe->secured;
 	if (!probe->covering)
 		probe->batch_context =
 			AllocSetContextCreate(CurrentMemoryContext, "global_index batch",
@@ -461,24 +459,8 @@ next_covered(GiProbe *probe, TupleTableSlot *slot)
 		return false;
 	gi_cover_vet(probe->scan, probe->member->partition);
 	gi_cover_fill(probe->scan->index, entry, slot);
-	return true;
-}
-
-static bool
-next_held(GiProbe *probe, TupleTableSlot *slot)
-{
-	TupleTableSlot *held = probe->held_slot;
-	int natts = slot->tts_tupleDescriptor->natts;
-
-	if (!tuplestore_gettupleslot(probe->held, true, false, held))
-	{
-		drop_held(probe);
-		return false;
-	}
-	slot_getallattrs(held);
-	memcpy(slot->tts_values, held->tts_values, natts * sizeof(Datum));
-	memcpy(slot->tts_isnull, held->tts_isnull, natts * sizeof(bool));
-	slot->tts_tableOid = list_nth_oid(probe->held_relids, probe->next_held++);
+	slot->tts_tableOid = probe->member->partition->relid;
+	ExecStoreVirtualTuple(slot);
 	return true;
 }
 
@@ -495,20 +477,25 @@ next_fetched(GiProbe *probe, TupleTableSlot *slot)
 
 			if (row == NULL)
 				continue;
-			heap_deform_tuple(row, slot->tts_tupleDescriptor, slot->tts_values,
-							  slot->tts_isnull);
-			slot->tts_tableOid = row->t_tableOid;
+			store_row(row, slot);
 			return true;
 		}
 		if (probe->cursor == NULL)
 			return false;
 
-		/*
-		 * It is too late to start over.  A row that is not where its entry
-		 * says has a change waiting to be applied, and is left out.
-		 */
+		/* It is too late to start over; see may_return_early() in paths.c */
 		read_batch(probe);
-		fetch_batch(probe, &own_connection);
+		if (!bms_is_empty(fetch_batch(probe, &own_connection)))
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				 errmsg(
+					 "could not serialize access due to a changed key in global index \"%s\"",
+					 probe->scan->index->name),
+				 errdetail(
+					 "A row no longer agrees with its entry, and the scan has returned rows already."),
+				 errhint(
+					 "Retry the transaction. If it fails again, check the index with global_index.verify().")));
 	}
 }
 
@@ -516,14 +503,12 @@ bool
 gi_probe_next(GiProbe *probe, TupleTableSlot *slot)
 {
 	ExecClearTuple(slot);
-	if (probe->covering ? next_covered(probe, slot) :
-						  (probe->held != NULL && next_held(probe, slot)) ||
-							  next_fetched(probe, slot))
-	{
-		ExecStoreVirtualTuple(slot);
+	if (probe->covering)
+		return next_covered(probe, slot);
+	if (probe->held != NULL && gi_buffer_get(probe->held, true, slot))
 		return true;
-	}
-	return false;
+	drop_held(probe);
+	return next_fetched(probe, slot);
 }
 
 void

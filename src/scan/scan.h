@@ -12,8 +12,8 @@
 extern void gi_scan_init(void);
 
 /*
- * Make the planner read this index's table through this index whatever the
- * cost, and never from the entries alone; InvalidOid ends that.  Returns the
+ * Make the next statement that is planned read this index's table through this
+ * index whatever the cost, and never from the entries alone.  Returns the
  * previous choice, which the caller must restore, also after an error.
  */
 extern Oid gi_scan_force(Oid indexoid);

@@ -1,0 +1,215 @@
+/*
+ * position.c
+ *	  Letting WHERE CURRENT OF find the row that a routed cursor is on.
+ *
+ * For each partition, core searches the cursor's plan for a scan of it, and
+ * takes the TID from that scan's slot.  A routed scan is one of the root
+ *table. So in a cursor it is put under an Append, beside a node for each local
+ * partition.  Those return no rows; the routed scan keeps their slots current.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "commands/explain.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "parser/parsetree.h"
+#include "utils/rel.h"
+
+#include "scan/exec.h"
+
+#define POSITION_NAME "Global Index Position"
+
+#if PG_VERSION_NUM >= 180000
+#define gi_append_prunes_nothing(append) ((append)->part_prune_index = -1)
+#else
+#define gi_append_prunes_nothing(append) ((append)->part_prune_info = NULL)
+#endif
+
+/* custom_private */
+enum
+{
+	PRIVATE_PARTITION,
+	PRIVATE_PARAM /* has the routed scan, which is begun first */
+};
+
+static void
+position_begin(CustomScanState *node, EState *estate, int eflags)
+{
+	List *private = castNode(CustomScan, node->ss.ps.plan)->custom_private;
+	Oid param = list_nth_oid(private, PRIVATE_PARAM);
+	GiScan *scan =
+		(GiScan *) DatumGetPointer(estate->es_param_exec_vals[param].value);
+
+	Assert(scan != NULL);
+	node->ss.ss_currentRelation =
+		table_open(list_nth_oid(private, PRIVATE_PARTITION), AccessShareLock);
+	node->ss.ss_ScanTupleSlot->tts_tableOid =
+		RelationGetRelid(node->ss.ss_currentRelation);
+	scan->positions = lappend(scan->positions, node->ss.ss_ScanTupleSlot);
+}
+
+static TupleTableSlot *
+position_exec(CustomScanState *node)
+{
+	return NULL;
+}
+
+static void
+position_rescan(CustomScanState *node)
+{
+	ExecClearTuple(node->ss.ss_ScanTupleSlot);
+}
+
+static void
+position_end(CustomScanState *node)
+{
+	table_close(node->ss.ss_currentRelation, NoLock);
+}
+
+static void
+position_explain(CustomScanState *node, List *ancestors, ExplainState *es)
+{
+	ExplainPropertyText(
+		"Partition", RelationGetRelationName(node->ss.ss_currentRelation), es);
+}
+
+static const CustomExecMethods exec_methods = {
+	.CustomName = POSITION_NAME,
+	.BeginCustomScan = position_begin,
+	.ExecCustomScan = position_exec,
+	.ReScanCustomScan = position_rescan,
+	.EndCustomScan = position_end,
+	.ExplainCustomScan = position_explain,
+};
+
+static Node *
+position_create_state(CustomScan *plan)
+{
+	CustomScanState *state = makeNode(CustomScanState);
+
+	state->methods = &exec_methods;
+	return (Node *) state;
+}
+
+static const CustomScanMethods plan_methods = {
+	.CustomName = POSITION_NAME,
+	.CreateCustomScanState = position_create_state,
+};
+
+void
+gi_position_set(GiScan *scan, const TupleTableSlot *row)
+{
+	ListCell *cell;
+
+	if (scan->position != NULL)
+		ExecClearTuple(scan->position);
+	if (row == NULL)
+		return;
+
+	if (scan->position == NULL ||
+		scan->position->tts_tableOid != row->tts_tableOid)
+	{
+		scan->position = NULL;
+		foreach (cell, scan->positions)
+			if (((TupleTableSlot *) lfirst(cell))->tts_tableOid ==
+				row->tts_tableOid)
+				scan->position = lfirst(cell);
+	}
+	if (scan->position != NULL)
+	{
+		Assert(ItemPointerIsValid(&row->tts_tid));
+		ExecStoreVirtualTuple(scan->position)->tts_tid = row->tts_tid;
+	}
+}
+
+bool
+gi_position_is_needed(const PlannerInfo *root, const GiTable *table)
+{
+	const Query *query = root->parse;
+
+	return gi_planner_is_cursor(root) &&
+		   table->nforeign < table->npartitions &&
+		   bms_membership(root->all_baserels) == BMS_SINGLETON &&
+		   !query->hasAggs && !query->hasWindowFuncs &&
+		   query->groupClause == NIL && query->distinctClause == NIL;
+}
+
+static Plan *
+append_positions(Plan *scan, const GiTable *table, int param)
+{
+	Append *append = makeNode(Append);
+	Plan *plan = &append->plan;
+	ListCell *cell;
+
+	append->appendplans = list_make1(scan);
+	for (int i = 0; i < table->npartitions; i++)
+	{
+		CustomScan *position;
+
+		if (table->partitions[i].is_foreign)
+			continue;
+		position = makeNode(CustomScan);
+		position->methods = &plan_methods;
+		position->flags = CUSTOMPATH_SUPPORT_BACKWARD_SCAN;
+		position->custom_private =
+			list_make2_oid(table->partitions[i].relid, param);
+		append->appendplans = lappend(append->appendplans, position);
+	}
+	append->first_partial_plan = list_length(append->appendplans);
+	gi_append_prunes_nothing(append);
+
+	foreach (cell, scan->targetlist)
+	{
+		TargetEntry *column = flatCopyTargetEntry(lfirst(cell));
+
+		column->expr = (Expr *) makeVarFromTargetEntry(OUTER_VAR, column);
+		plan->targetlist = lappend(plan->targetlist, column);
+	}
+	plan->startup_cost = scan->startup_cost;
+	plan->total_cost = scan->total_cost;
+	plan->plan_rows = scan->plan_rows;
+	plan->plan_width = scan->plan_width;
+	plan->extParam = plan->allParam = scan->extParam;
+	return plan;
+}
+
+/* This goes through the same nodes as core's search_plan_tree() */
+Plan *
+gi_position_attach(Plan *plan, List *rtable)
+{
+	ListCell *cell;
+
+	check_stack_depth();
+	if (plan == NULL)
+		return NULL;
+
+	if (IsA(plan, Limit) || IsA(plan, Result))
+		outerPlan(plan) = gi_position_attach(outerPlan(plan), rtable);
+	else if (IsA(plan, SubqueryScan))
+		((SubqueryScan *) plan)->subplan =
+			gi_position_attach(((SubqueryScan *) plan)->subplan, rtable);
+	else if (IsA(plan, Append))
+	{
+		foreach (cell, ((Append *) plan)->appendplans)
+			lfirst(cell) = gi_position_attach(lfirst(cell), rtable);
+	}
+	else if (gi_plan_is_scan(plan))
+	{
+		Oid relid = rt_fetch(((Scan *) plan)->scanrelid, rtable)->relid;
+		GiTable *table = gi_table_of(relid);
+		GiScanPlan scan;
+
+		gi_plan_decode((CustomScan *) plan, &scan);
+		if (scan.position_param >= 0 && table != NULL)
+			return append_positions(plan, table, scan.position_param);
+	}
+	return plan;
+}
+
+void
+gi_position_init(void)
+{
+	RegisterCustomScanMethods(&plan_methods);
+}
