@@ -12,6 +12,14 @@ use Test::More;
 my $old_bindir = $ENV{GLOBAL_INDEX_OLD_BINDIR};
 my $cluster = specimen(install_path => $old_bindir && dirname($old_bindir));
 my $old = $cluster->coordinator;
+
+# Here the index has had to make a B-tree for its row key.
+$old->sql(<<'SQL');
+CREATE TABLE keyless (id int NOT NULL, s int) PARTITION BY LIST (s);
+CREATE TABLE keyless1 PARTITION OF keyless DEFAULT;
+CREATE UNIQUE INDEX keyless_id ON keyless USING global (id);
+SQL
+
 my $original = definitions($old);
 my $members = 'SELECT indexrelid::regclass, id, partition::regclass, epoch, signature
 			   FROM global_index.member ORDER BY id';
@@ -49,6 +57,9 @@ REINDEX INDEX g;
 SQL
 $cluster->wait_applied;
 is($cluster->faults, '', 'writes and builds leave no faults');
+
+my $btrees = q{SELECT count(*) FROM pg_index WHERE indrelid = 'keyless1'::regclass};
+is($new->sql("$btrees; DROP INDEX keyless_id; $btrees"), "1\n0", "a row key's B-tree still belongs to its index");
 
 $new->command_checks_all(
 	[qw(pg_dump --schema-only postgres)],

@@ -14,6 +14,7 @@ use Test::More;
 
 my $FOLDER = File::Spec->rel2abs(dirname(__FILE__) . '/../release');
 
+# The tables in which k is unique
 my @TABLES = qw(l m f r o w);
 my @SERVERS = qw(shard2 shard3 ix);
 
@@ -44,6 +45,7 @@ sub new
 
 	$self->add_server($_)->sql('CREATE ROLE alice LOGIN; GRANT CREATE ON DATABASE postgres TO alice')
 	  for @SERVERS;
+	$self->server('ix')->sql('ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO PUBLIC');
 	$self->sql('CREATE ROLE alice LOGIN');
 
 	# Only shards are to be counted among those that a query contacts.
@@ -61,15 +63,17 @@ sub version
 	return $self->sql(q{SELECT extversion FROM pg_extension WHERE extname = 'global_index'});
 }
 
+# What a rebuild would change.  l_mood is left out: interim_ok() rebuilds it.
 sub _members
 {
 	my ($self) = @_;
+	my $files = q{SELECT relfilenode FROM pg_class WHERE relkind = 'r' AND relname ~ '^entries' ORDER BY 1};
 
-	return $self->sql(<<~'SQL');
+	return join "\n", (map { $self->server($_)->sql($files) } @SERVERS), $self->sql(<<~'SQL');
 		SELECT index_name, partition_name, id, owner_epoch
 		FROM global_index.watermarks w
 		JOIN global_index.member m ON (m.indexrelid, m.partition) = (w.indexrelid, w.partition_relid)
-		ORDER BY 1, 2
+		WHERE index_name <> 'l_mood' ORDER BY 1, 2
 		SQL
 }
 
@@ -139,7 +143,9 @@ sub answers_ok
 					"SELECT id FROM $_ WHERE k IN ($keys)",
 					"SELECT id FROM $_ WHERE n = 7",
 					"SELECT id FROM $_ WHERE n IN (101, 102, 104, 106, 172)")
-			} @TABLES),
+			} @TABLES, 'v'),
+		'SELECT k FROM v WHERE id IN (1, 2, 92, 93)',
+		q{SELECT count(*) FROM l WHERE mood = enum_last(NULL::mood)},
 		q{SELECT id FROM m WHERE lower(k) COLLATE "C" IN ('k1', 'k2', 'k4', 'k6', 'moved')},
 		'SELECT id, note FROM m WHERE live AND n > 100 ORDER BY n DESC NULLS LAST, id LIMIT 40');
 }
@@ -149,6 +155,8 @@ sub answers_ok
 sub interim_ok
 {
 	my ($self) = @_;
+	my $refusal = qr/HINT: .*ALTER EXTENSION global_index UPDATE/;
+	my $direct = 'UPDATE m SET n = 7 WHERE id = 18';
 
 	is($self->version, '1.0', 'the extension is not updated yet');
 	$self->answers_ok('reads are right before the update');
@@ -161,14 +169,35 @@ sub interim_ok
 		{
 			my (undef, undef, $error) = $self->coordinator->psql('postgres', $write,
 				timeout => $PostgreSQL::Test::Utils::timeout_default);
-			my $refusal = qr/HINT: .*ALTER EXTENSION global_index UPDATE/;
 
 			like($error, $write =~ /'K1'/ ? qr/duplicate key|$refusal/ : qr/\A\z|$refusal/,
 				"before the update: $write");
 			$self->sql("SET search_path = twin; $write") if $error !~ /ERROR/;
 		}
 	}
-	return $self->answers_ok('and after those writes');
+	is($self->shard(2)->outcome($direct), '', 'a direct write is still accepted');
+	$self->sql("SET search_path = twin; $direct");
+
+	is($self->outcome(q{ALTER TYPE mood RENAME VALUE 'glad' TO 'merry'; REINDEX INDEX l_mood}),
+		'', 'a split key can be renamed, and its index rebuilt');
+	like(($self->coordinator->psql('postgres', q{SELECT global_index.split_key('l_n', '[101]', 2)}))[2],
+		$refusal, 'no further key can be split');
+	$self->wait_applied;
+	$self->_splits_ok;
+	return $self->answers_ok('reads are right after all that');
+}
+
+sub _splits_ok
+{
+	my ($self) = @_;
+
+	return is(
+		$self->sql(
+			join ';',
+			map { "SELECT count(DISTINCT index_partition) FROM global_index.locate($_)" } q{'l_n', 7},
+			q{'f_n', 7}, q{'l_mood', enum_last(NULL::mood)}),
+		"2\n3\n4",
+		'split keys stay split');
 }
 
 sub _entries
@@ -192,19 +221,16 @@ sub whole_ok
 	}
 	is($self->contacted("SELECT * FROM $_ WHERE k = 'K6'"), '{shard2}', "reads of $_ are routed")
 	  for qw(m r o);
-	is( $self->sql(
-			q{SELECT count(DISTINCT index_partition) FROM global_index.locate('l_n', 7);
-			  SELECT count(DISTINCT index_partition) FROM global_index.locate('f_n', 7)}),
-		"2\n3",
-		'split keys stay split');
+	$self->_splits_ok;
 
 	$self->_agree_ok('keys stay taken', qr/^error 23505$/,
 		(map { ("INSERT INTO $_ VALUES (2, 90, 'K1')", "UPDATE $_ SET k = 'K6' WHERE id = 1") } @TABLES),
 		"INSERT INTO r VALUES (3, 91, 'half')",
 		"INSERT INTO o VALUES (3, 91, 'direct')");
 	$self->_agree_ok('and so do row keys that no B-tree guards', qr/^error 23505$/,
-		"INSERT INTO w VALUES (1, 1, 'other')", "INSERT INTO w VALUES (2, 6, 'other')");
+		map { ("INSERT INTO $_ VALUES (1, 1, 'other')", "INSERT INTO $_ VALUES (2, 6, 'other')") } qw(v w));
 	$self->_agree_ok('writes work', qr/^changed 1$/,
+		'INSERT INTO v VALUES (1, 93)', 'INSERT INTO v VALUES (2, 92)',
 		map {
 			(   "INSERT INTO $_ VALUES (2, 92, 'late', 7)",
 				"UPDATE $_ SET n = 7 WHERE k = 'K12'",
@@ -225,7 +251,18 @@ sub whole_ok
 sub nothing_rebuilt_ok
 {
 	my ($self) = @_;
-	return is($self->_members, $self->{members}, 'members and owner epochs are those of 1.0');
+	return is($self->_members, $self->{members}, 'members, owner epochs and entry tables are those of 1.0');
+}
+
+sub gets_btree_ok
+{
+	my ($self) = @_;
+	my $btrees = q{SELECT count(*) FROM pg_index WHERE indrelid = 'v1'::regclass AND indisunique};
+
+	is($self->sql($btrees), 0, 'a row key has no B-tree unasked');
+	like(($self->coordinator->psql('postgres', 'REINDEX INDEX v_id'))[2],
+		qr/\A\S* WARNING: .*CREATE UNIQUE INDEX/s, 'REINDEX says how to make that of a shard');
+	return is($self->sql($btrees), 1, 'and makes that of a local partition');
 }
 
 # The argument is the outcome of a direct write under an index with no option.
@@ -261,7 +298,7 @@ sub keeps_accepting_ok
 {
 	my ($self) = @_;
 
-	is($self->indexes_with('accept'), 'Odd; m, f_k, f_n, l_k, l_n, m_k, m_lower, o_k, o_n, w_k',
+	is($self->indexes_with('accept'), 'Odd; m, f_k, f_n, l_k, l_mood, l_n, m_k, m_lower, o_k, o_n, v_id, v_k, w_k',
 		'the indexes say that they accept direct writes');
 	is($self->indexes_with('refuse'), 'r_k', 'but for the one that did not');
 	return $self->direct_writes_ok('');
@@ -342,7 +379,7 @@ sub equals_fresh_ok
 	$self->_becomes_empty_ok('^global_index', 'dropping the indexes leaves nothing');
 	$self->wait_until($is_settled);
 	$self->sql('DROP EXTENSION global_index; CREATE EXTENSION global_index');
-	$self->shard(2)->sql('CREATE UNIQUE INDEX IF NOT EXISTS w_id ON w (id)');
+	$self->shard(2)->sql('CREATE UNIQUE INDEX ON v (id); CREATE UNIQUE INDEX ON w (id)');
 	$self->sql(_script('indexes'));
 	$self->sql(qq{ALTER INDEX "$_" SET (direct_writes = accept)}) for split /, /, $accepting;
 	$self->wait_applied;

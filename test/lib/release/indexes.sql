@@ -1,5 +1,5 @@
 -- An index of every kind, on the tables of tables.sql.  Every release from 1.0
--- on has to understand this, given a unique B-tree on each partition of w.
+-- on has to understand this, given unique B-trees on the shard's v and w.
 
 -- In 1.0 the first role to come owns a server's schema: alice that of shard3.
 CREATE UNIQUE INDEX w_k ON w USING global (k) WITH (row_key = 'id');
@@ -7,8 +7,12 @@ SET ROLE alice;
 CREATE UNIQUE INDEX o_k ON o USING global (k);
 RESET ROLE;
 
+CREATE UNIQUE INDEX v_id ON v USING global (id) WITH (row_key = 'id');
+CREATE INDEX v_k ON v USING global (k) WITH (row_key = 'id');
+
 CREATE UNIQUE INDEX l_k ON l USING global (k) NULLS NOT DISTINCT WITH (index_partitions = 3);
 CREATE INDEX l_n ON l USING global (n) WITH (index_partitions = 3);
+CREATE INDEX l_mood ON l USING global (mood) WITH (index_partitions = 4);
 
 CREATE UNIQUE INDEX m_k ON m USING global (k);
 CREATE INDEX m_lower ON m USING global (lower(k) COLLATE "C") WITH (row_key = 's, id');
@@ -28,3 +32,4 @@ RESET ROLE;
 CALL wait_ready();
 SELECT global_index.split_key('l_n', '[7]', 2);
 SELECT global_index.split_key('f_n', '[7]', 3);
+SELECT global_index.split_key('l_mood', jsonb_build_array(enum_last(NULL::mood)), 4);

@@ -3,7 +3,7 @@
 --
 --   l  local      m  local and foreign      f, r  foreign
 --   o  foreign, and owned by alice, who is no superuser
---   w  local and foreign, with no B-tree anywhere
+--   v, w  local and foreign, with no B-tree anywhere
 
 CREATE SCHEMA twin;
 
@@ -40,8 +40,13 @@ CALL make_table('m', '{1}', '{2,3}', ', PRIMARY KEY (s, id)');
 CALL make_table('f', '{}', '{2,3}', ', PRIMARY KEY (s, id)');
 CALL make_table('r', '{}', '{2,3}', ', PRIMARY KEY (s, id)');
 CALL make_table('o', '{}', '{2,3}', ', PRIMARY KEY (s, id)', 'alice');
+CALL make_table('v', '{1}', '{2}', '');
 CALL make_table('w', '{1}', '{2}', '');
 DROP PROCEDURE make_table;
+
+CREATE TYPE mood AS ENUM ('sad', 'glad');
+ALTER TABLE l ADD mood mood DEFAULT 'glad';
+ALTER TABLE twin.l ADD mood mood DEFAULT 'glad';
 
 CREATE UNIQUE INDEX ON twin.l (k);
 CREATE UNIQUE INDEX ON twin.m (k);
