@@ -189,12 +189,7 @@ create_index(GiCommand *command, IndexStmt *stmt, Oid relid)
 		return;
 	gi_adopt_index(indexoid, origin, true);
 	if (origin == GI_ORIGIN_CONCURRENT)
-	{
-		gi_lock_for_session(relid, true);
-		gi_btrees_update_concurrently(indexoid, relid);
 		gi_build_concurrently(indexoid, relid);
-		gi_lock_for_session(relid, false);
-	}
 }
 
 void

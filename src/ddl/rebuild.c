@@ -154,6 +154,7 @@ gi_build_concurrently(Oid indexoid, Oid relid)
 
 	MemoryContextSwitchTo(caller);
 	gi_lock_for_session(relid, true);
+	gi_btrees_update_concurrently(indexoid, relid);
 	do
 		ids = rebuild_members(indexoid, leaves);
 	while (!refuse_duplicates(indexoid, ids));

@@ -14,6 +14,7 @@
 
 #include "catalog/owner.h"
 #include "reconcile/reconcile.h"
+#include "reconcile/row_key.h"
 
 /* Rows that are looked at, or repaired, together */
 #define GI_BATCH_ROWS 1000
@@ -87,13 +88,6 @@ extern void gi_remote_table_missing(const GiPartition *partition);
 
 /* Another coordinator owns the member's shard: record that, and say so */
 extern void gi_member_passivate(const GiMember *member, int64 epoch);
-
-/* row_key.c */
-
-/* Does a unique index prove the row key unique?  conn is NULL if it is local. */
-extern bool gi_row_key_is_proven(const GiMember *member, GiConn *conn);
-/* Raise the error for a row key that two rows have */
-extern void gi_row_key_repeated(const GiMember *member, const GiEntry *row);
 
 /* look.c: the latest state of some rows and of their entries */
 
