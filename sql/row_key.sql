@@ -44,7 +44,8 @@ ALTER TABLE u31 DROP CONSTRAINT u31_pkey, ADD UNIQUE (id);
 ALTER TABLE u2 ADD PRIMARY KEY (id);
 CREATE UNIQUE INDEX u30_id ON u30 (id DESC);
 DROP INDEX CONCURRENTLY u30_g_row_key;
-DROP TABLE u4;
+TABLE btrees;
+DROP TABLE u2, u3, u4;
 
 -- Ours stay ours through a rebuild
 REINDEX INDEX CONCURRENTLY u1_g_row_key;
@@ -53,7 +54,6 @@ REINDEX INDEX g;
 TABLE btrees;
 
 -- Other indexes share them, and the last to go takes them along
-DROP TABLE u2, u3;
 CREATE INDEX by_k ON u USING global (k);
 CREATE UNIQUE INDEX CONCURRENTLY by_ref ON u USING global (ref);
 SELECT row_key_of('g') AS g, row_key_of('by_k') AS by_k, row_key_of('by_ref') AS by_ref;
