@@ -93,6 +93,15 @@ TABLE btrees;
 DROP INDEX g;
 TABLE btrees;
 
+-- Or is replaced by a second attempt
+SELECT (outcome('CREATE UNIQUE INDEX g ON u USING global (id)')).result;
+CREATE UNIQUE INDEX CONCURRENTLY g ON u USING global (id);
+DELETE FROM u WHERE ref = 'b';
+REINDEX INDEX CONCURRENTLY g;
+TABLE btrees;
+DROP INDEX CONCURRENTLY g;
+INSERT INTO u VALUES (1, 11, 'b', 'bee');
+
 -- A dump of version 1.0 has no B-tree.  Then the entries keep the row key unique.
 SET check_function_bodies = off;
 SELECT set_config('search_path', '', false);
