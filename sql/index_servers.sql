@@ -168,7 +168,7 @@ SELECT faults();
 -- Nothing stays behind after a rollback, a rebuild or a drop
 CREATE VIEW objects AS
 SELECT ask_shard('ix', $$SELECT count(*) FROM pg_depend
-						 WHERE refobjid = to_regnamespace('global_index_shard')$$)::int AS n;
+						 WHERE refobjid IN (SELECT oid FROM pg_namespace WHERE nspname ~ '^global_index')$$)::int AS n;
 CALL wait_until('NOT EXISTS (TABLE global_index.leftover)');
 TABLE objects;
 BEGIN;
@@ -180,4 +180,4 @@ TABLE objects;
 SELECT routed($$SELECT id FROM t WHERE k = 'cat'$$);
 DROP INDEX g, g2, g3, g4;
 CALL wait_until('NOT EXISTS (TABLE global_index.leftover)');
-SELECT ask_shard('ix', $$SELECT to_regnamespace('global_index_shard') IS NULL$$) AS gone;
+SELECT ask_shard('ix', $$SELECT count(*) = 0 FROM pg_namespace WHERE nspname ~ '^global_index'$$) AS gone;

@@ -78,6 +78,7 @@ typedef struct GiMember
 	bool moved;			 /* the partition's source, or the remote name of a
 						  * column in use, is not what was recorded */
 	char *signature;	 /* of the shard's capture; NULL if none is known */
+	bool row_security;	 /* the signature says that the shard's table has it */
 } GiMember;
 
 /*

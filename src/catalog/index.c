@@ -11,6 +11,7 @@
 #include "access/sysattr.h"
 #include "catalog/pg_index.h"
 #include "catalog/pg_type.h"
+#include "common/string.h"
 #include "foreign/foreign.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -253,6 +254,8 @@ set_member(GiMember *member, const GiMemberRow *row, MemoryContext context)
 	member->xmin = row->xmin;
 	member->signature =
 		row->signature ? MemoryContextStrdup(context, row->signature) : NULL;
+	member->row_security =
+		row->signature != NULL && pg_str_endswith(row->signature, "r");
 	member->moved = source != NULL &&
 					(row->source == NULL || strcmp(source, row->source) != 0);
 

@@ -45,7 +45,7 @@ extern bool gi_entry_identical(const GiIndex *index, const GiEntry *a,
 							   const GiEntry *b);
 /* Is the index unique, and the key one that no other row may have? */
 extern bool gi_entry_claims_key(const GiIndex *index, const GiEntry *entry);
-/* "(a, b)=(1, 2)", or NULL if the current user may not see the key */
+/* "(a, b)=(1, 2)", or NULL if gi_calling_role() may not see the key */
 extern char *gi_describe_key(const GiIndex *index, const GiEntry *entry);
 
 /*
@@ -66,8 +66,8 @@ extern void gi_deriver_free(GiDeriver *deriver);
 /*
  * The entry of a row of the root table, or NULL if the predicate excludes it.
  * Only index->attnums are read.  Values are detoasted and live in the current
- * memory context or in the slot.  Expressions run as the table's owner.  A
- * null in the row key is an error.
+ * memory context or in the slot.  Call it, and gi_deriver_create(), within
+ * gi_become_owner().  A null in the row key is an error.
  */
 extern GiEntry *gi_derive(GiDeriver *deriver, int32 member, int64 version,
 						  TupleTableSlot *row);
@@ -111,7 +111,7 @@ extern void gi_store_create(GiIndex *index, bool passive);
 extern void gi_store_drop(int32 store);
 /*
  * Drop from a server the tables of ours that no index uses; returns how many.
- * The schema stays, for gi_sweep_server() to remove.
+ * Their schemas go with them.
  */
 extern int gi_store_sweep_server(Oid serverid, Oid roleid);
 /* The position in index->servers of an index partition's server */

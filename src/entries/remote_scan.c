@@ -198,7 +198,8 @@ gi_remote_streams(const GiRequest *request, List **streams)
 		*streams = lappend(*streams, prepare_stream(request, i, &exchange));
 	gi_formats_unpin(level);
 
-	answered = gi_exchange_try(&exchange);
+	answered =
+		gi_server_without_seal(&exchange) < 0 && gi_exchange_try(&exchange);
 	foreach (cell, *streams)
 	{
 		RemoteStream *remote = lfirst(cell);

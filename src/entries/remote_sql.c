@@ -58,11 +58,15 @@ gi_remote_owner_tag(void)
 	return pnstrdup(gi_identity()->coordinator, TAG_LENGTH);
 }
 
-/* A qualified name, which needs no quotes.  sweep.sql knows its form. */
+/*
+ * A qualified name, which needs no quotes.  The number is an index
+ * partition's, or a server's.  sweep.sql knows its form.
+ */
 char *
 gi_remote_name(const GiIndex *index, const char *kind, int number)
 {
-	return psprintf("%s.%s_%s_%d_%d", GI_REMOTE_SCHEMA, kind,
+	return psprintf("%s.%s_%s_%d_%d",
+					gi_schema_name(index, gi_server_of(index, number)), kind,
 					gi_remote_owner_tag(), index->store, number);
 }
 

@@ -14,6 +14,9 @@
 static const char *const table_sql =
 #include "entries/table.sql.inc"
 	;
+static const char *const function_sql =
+#include "entries/function.sql.inc"
+	;
 static const char *const apply_sql =
 #include "entries/apply.sql.inc"
 	;
@@ -56,23 +59,37 @@ creation_sql(const GiIndex *index, int partition, char **types)
 {
 	char *table = gi_remote_name(index, "entries", partition);
 	char *keys = gi_order_sql(index, 0, index->nkeys, false);
-	char *body =
-		gi_expand(apply_sql, "table", table, "same_row",
-				  gi_same_row_sql(index), "assignments", assignments(index),
-				  "same_key", gi_same_key_sql(index), NULL);
 	char *sql = gi_expand(
 		table_sql, "table", table, "columns", column_list(index, 0, types),
 		"row_key", column_list(index, index->row_key, NULL), "always",
 		GI_IN_ORDER, "key_order", keys, "row_order",
-		gi_order_sql(index, index->row_key, index->ncolumns, false),
-		"function", gi_remote_name(index, "apply", partition), "body",
-		quote_literal_cstr(body), NULL);
+		gi_order_sql(index, index->row_key, index->ncolumns, false), NULL);
 
 	if (!index->unique)
 		return sql;
 	return psprintf(
 		"%s CREATE UNIQUE INDEX ON %s (%s, rival) NULLS NOT DISTINCT WHERE rival IS NOT NULL;",
 		sql, table, keys);
+}
+
+void
+gi_remote_functions_create(const GiIndex *index, int server)
+{
+	for (int i = server; i < index->nindex_partitions;
+		 i += list_length(index->servers))
+	{
+		char *table = gi_remote_name(index, "entries", i);
+		char *body = gi_expand(apply_sql, "table", table, "same_row",
+							   gi_same_row_sql(index), "assignments",
+							   assignments(index), "same_key",
+							   gi_same_key_sql(index), NULL);
+
+		gi_server_script(index, server,
+						 gi_expand(function_sql, "function",
+								   gi_remote_name(index, "apply", i), "table",
+								   table, "body", quote_literal_cstr(body),
+								   NULL));
+	}
 }
 
 /* Held until the transaction ends, by whoever makes or drops a store's tables */
@@ -90,23 +107,17 @@ lock_store(int32 store, bool wait)
 void
 gi_remote_tables_create(const GiIndex *index, int server)
 {
-	Oid serverid = list_nth_oid(index->servers, server);
 	char **types;
-	LOCKTAG tag;
 
-	GI_SET_LOCKTAG(tag, GI_LOCK_SERVER, serverid, 0);
-	(void) LockAcquire(&tag, ShareLock, false, false);
 	lock_store(index->store, true);
-	gi_leftover_add(serverid, index->table->owner);
+	gi_leftover_add(list_nth_oid(index->servers, server), index->table->owner);
 
-	/* An uncommitted schema would hold up a capture in the same database */
-	gi_clear(gi_server_query(index, server, GI_USE_QUERY, gi_remote_schema_sql,
-							 NIL));
-
+	gi_schema_ensure(index, server);
 	types = gi_remote_column_types(index, server);
 	for (int i = server; i < index->nindex_partitions;
 		 i += list_length(index->servers))
 		gi_server_script(index, server, creation_sql(index, i, types));
+	gi_remote_functions_create(index, server);
 
 	/* After a crash, writers can wait for a seal, but not for a table */
 	gi_server_script(index, server, "SET LOCAL synchronous_commit = local");
@@ -162,12 +173,22 @@ is_abandoned(int32 store)
 	return !is_in_use(store) && lock_store(store, false) && !is_in_use(store);
 }
 
+/* Of a kind that sweep.sql returns */
+static const char *
+object_type(const char *kind)
+{
+	if (strcmp(kind, "global_index_shard") == 0)
+		return "SCHEMA";
+	return strcmp(kind, "order") == 0 ? "COLLATION" : "TABLE";
+}
+
 int
 gi_store_sweep_server(Oid serverid, Oid roleid)
 {
 	GiConn *conn = gi_connect(serverid, roleid, GI_CHANNEL_SHARD);
-	const char *params[] = {GI_REMOTE_SCHEMA, gi_remote_owner_tag()};
-	PGresult *objects = gi_query(conn, sweep_sql, lengthof(params), params);
+	PGresult *objects =
+		gi_query(conn, gi_expand(sweep_sql, "is_ours", GI_IS_OURS, NULL), 1,
+				 (const char *[]){gi_remote_owner_tag()});
 	List *kept = NIL;
 	StringInfoData sql;
 	int ntables = 0;
@@ -187,8 +208,7 @@ gi_store_sweep_server(Oid serverid, Oid roleid)
 			continue;
 		}
 		appendStringInfo(&sql, "DROP %s IF EXISTS %s CASCADE;",
-						 strcmp(kind, "order") == 0 ? "COLLATION" : "TABLE",
-						 name);
+						 object_type(kind), name);
 		ntables += strcmp(kind, "entries") == 0;
 	}
 	gi_clear(objects);

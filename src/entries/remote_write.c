@@ -43,7 +43,7 @@ report_unsealed(const GiIndex *index, int server)
 			 GetForeignServer(list_nth_oid(index->servers, server))->servername,
 			 index->name),
 		 errdetail(
-			 "It has not been checked for lost entries since it restarted, or a copy of this coordinator uses it."),
+			 "It has not been checked for lost entries since it restarted or the extension's library was upgraded, or a copy of this coordinator uses it."),
 		 errhint(
 			 "The view global_index.watermarks shows the index's state and last error.")));
 }
@@ -59,10 +59,10 @@ run(GiStore *store, GiExchange *exchange)
 	exchange->sealed = exchange->may_wait = true;
 	for (int tries = 1; exchange->calls != NIL; tries++)
 	{
-		int unsound = 0;
+		int unsound;
 
 		exchange->index = store->index;
-		if (store->index->seals != NULL &&
+		if ((unsound = gi_server_without_seal(exchange)) < 0 &&
 			(unsound = gi_exchange_run(exchange)) < 0)
 			return;
 		if (tries == (AmBackgroundWorkerProcess() ? 2 : SEAL_TRIES))

@@ -29,6 +29,9 @@
 /* index->seals has so many characters for each server */
 #define SEAL_LENGTH 16
 
+/* A seal begins with this, unless it is blank or was made by version 1.0 */
+#define SEAL_MARK 's'
+
 /* Conditions on a seal's row; $1 is this coordinator */
 #define IS_CURRENT "home = tableoid AND started = pg_postmaster_start_time()"
 #define IS_FREE "(holder = $1 OR renewed < now() - interval '5s')"
@@ -50,6 +53,14 @@ typedef enum Finding
 	FOUND_LOSS,
 	FOUND_NO_TABLES
 } Finding;
+
+/* What storage.sql says */
+typedef struct Storage
+{
+	bool has_seal;
+	char *description; /* NULL if a table is missing */
+	bool has_row_security;
+} Storage;
 
 typedef struct Inspection
 {
@@ -95,7 +106,38 @@ draw_seal(void)
 	if (!pg_strong_random(bytes, sizeof(bytes)))
 		elog(ERROR, "could not generate a random seal");
 	hex_encode(bytes, sizeof(bytes), seal);
+	seal[0] = SEAL_MARK;
 	return seal;
+}
+
+static bool
+has_seal(const GiIndex *index, int server)
+{
+	return index->seals != NULL &&
+		   seal_of(index->seals, server)[0] == SEAL_MARK;
+}
+
+static bool
+has_old_seal(const GiIndex *index, int server)
+{
+	return index->seals != NULL &&
+		   isxdigit((unsigned char) seal_of(index->seals, server)[0]);
+}
+
+/* A server of the exchange that the janitor has yet to set up, or -1 */
+int
+gi_server_without_seal(const GiExchange *exchange)
+{
+	ListCell *cell;
+
+	foreach (cell, exchange->calls)
+	{
+		int server = ((GiCall *) lfirst(cell))->server;
+
+		if (!has_seal(exchange->index, server))
+			return server;
+	}
+	return -1;
 }
 
 static void
@@ -127,9 +169,11 @@ gi_seal_check(const GiIndex *index, int server, bool writes, bool locks)
 bool
 gi_seal_matches(const GiIndex *index, int server, const PGresult *result)
 {
-	return index->seals != NULL && PQntuples(result) == 1 &&
-		   strcmp(PQgetvalue(result, 0, 0), seal_of(index->seals, server)) ==
-			   0;
+	if (index->seals == NULL || PQntuples(result) != 1 ||
+		strcmp(PQgetvalue(result, 0, 0), seal_of(index->seals, server)) != 0)
+		return false;
+	gi_schema_passed(index, server);
+	return true;
 }
 
 bool
@@ -150,18 +194,18 @@ is_true(const PGresult *result, int field)
 	return PQgetvalue(result, 0, field)[0] == 't';
 }
 
-/* Describe the server's storage, or return NULL if a table is missing */
-static char *
-describe_storage(const GiIndex *index, int server, bool *has_seal)
+static Storage
+describe_storage(const GiIndex *index, int server)
 {
 	PGresult *result =
 		gi_server_query(index, server, GI_USE_QUERY, storage_sql,
 						list_make2(seal_table(index, server),
 								   gi_remote_tables_literal(index, server)));
-	char *storage =
-		PQgetisnull(result, 0, 1) ? NULL : pstrdup(PQgetvalue(result, 0, 1));
+	Storage storage = {
+		is_true(result, 0),
+		PQgetisnull(result, 0, 1) ? NULL : pstrdup(PQgetvalue(result, 0, 1)),
+		is_true(result, 2)};
 
-	*has_seal = is_true(result, 0);
 	gi_clear(result);
 	return storage;
 }
@@ -176,15 +220,16 @@ renew_lease(const GiIndex *index, int server)
 		list_make1(holder())));
 }
 
+/* The schema has to exist, and to have been found ours */
 static Finding
-examine(const GiIndex *index, int server)
+examine(const GiIndex *index, int server, Storage *storage)
 {
-	bool has_seal;
-	char *storage = describe_storage(index, server, &has_seal);
-	Finding finding = storage != NULL ? FOUND_LOSS : FOUND_NO_TABLES;
+	Finding finding;
 	PGresult *row;
 
-	if (!has_seal)
+	*storage = describe_storage(index, server);
+	finding = storage->description != NULL ? FOUND_LOSS : FOUND_NO_TABLES;
+	if (!storage->has_seal)
 		return finding;
 	row = gi_server_query(
 		index, server, GI_USE_QUERY,
@@ -192,16 +237,33 @@ examine(const GiIndex *index, int server)
 				 ", storage = $2 AND home = tableoid, " IS_CURRENT ", " IS_DUE
 				 " FROM %s",
 				 seal_table(index, server)),
-		list_make2(holder(), storage));
+		list_make2(holder(), storage->description));
 
 	if (PQntuples(row) == 1 && !is_true(row, 1))
 		finding = FOUND_HELD;
 	else if (gi_seal_matches(index, server, row) && is_true(row, 2))
-		finding = is_true(row, 3) ? FOUND_SOUND : FOUND_RESTARTED;
+		finding = is_true(row, 3) && has_seal(index, server) ? FOUND_SOUND :
+															   FOUND_RESTARTED;
 	if (finding == FOUND_SOUND && is_true(row, 4))
 		renew_lease(index, server);
 	gi_clear(row);
 	return finding;
+}
+
+/* A server without the schema may have the store where version 1.0 kept it */
+static Finding
+move_and_examine(const GiIndex *index, int server, Storage *storage)
+{
+	GiMove move =
+		gi_old_schema_move(index, server, has_old_seal(index, server));
+	Finding finding;
+
+	if (move != GI_MOVE_DONE)
+		return move == GI_MOVE_HELD ? FOUND_HELD : FOUND_NO_TABLES;
+	finding = examine(index, server, storage);
+	if (storage->description != NULL)
+		gi_remote_functions_create(index, server);
+	return finding == FOUND_SOUND ? FOUND_RESTARTED : finding;
 }
 
 /* Give the server its tables and a new seal, if it needs them */
@@ -212,21 +274,33 @@ inspect(void *arg)
 	const GiIndex *index = inspection->index;
 	int server = inspection->server;
 	char *seal = draw_seal();
-	bool has_seal;
+	Storage storage = {0};
 
-	inspection->finding = examine(index, server);
+	inspection->finding = gi_schema_exists(index, server) ?
+							  examine(index, server, &storage) :
+							  move_and_examine(index, server, &storage);
 	gi_server_set_silent(list_nth_oid(index->servers, server), false);
-	if (inspection->finding == FOUND_SOUND ||
-		inspection->finding == FOUND_HELD)
+	if (inspection->finding == FOUND_HELD)
 		return;
 	if (inspection->finding == FOUND_NO_TABLES)
+	{
 		gi_remote_tables_create(index, server);
+		storage = describe_storage(index, server);
+	}
+
+	/* This can fail for want of a lock, which must not hold up a new seal */
+	if ((inspection->finding == FOUND_SOUND ||
+		 inspection->finding == FOUND_NO_TABLES) &&
+		!storage.has_row_security && gi_row_security_needed(index, false))
+		gi_row_security_enable(index, server);
+	if (inspection->finding == FOUND_SOUND)
+		return;
 	gi_server_script(index, server,
 					 gi_expand(seal_sql, "seal", seal_table(index, server),
 							   "value", quote_literal_cstr(seal), "storage",
-							   quote_literal_cstr(
-								   describe_storage(index, server, &has_seal)),
+							   quote_literal_cstr(storage.description),
 							   "holder", quote_literal_cstr(holder()), NULL));
+	gi_schema_revoke(index, server);
 	put_seal(inspection->seals, server, seal);
 }
 
@@ -240,22 +314,27 @@ void
 gi_remote_create(GiIndex *index)
 {
 	Inspection inspection = {.index = index, .seals = copy_seals(index)};
+	bool hidden = gi_row_security_needed(index, true);
 
 	for (; inspection.server < list_length(index->servers);
 		 inspection.server++)
 	{
 		int server = inspection.server;
+		Storage storage;
 
 		/*
 		 * Tables of that name are left by a coordinator that went back in time
 		 */
-		if (examine(index, server) == FOUND_HELD)
+		if (gi_schema_exists(index, server) &&
+			examine(index, server, &storage) == FOUND_HELD)
 			ereport(ERROR,
 					(errcode(ERRCODE_OBJECT_IN_USE),
 					 errmsg("a copy of this coordinator uses server \"%s\"",
 							server_name(index, server)),
 					 errhint("Stop one of the two coordinators.")));
 		gi_remote_tables_create(index, server);
+		if (hidden)
+			gi_row_security_enable(index, server);
 		inspect(&inspection);
 	}
 	gi_index_set_seals(index, inspection.seals);
@@ -270,12 +349,16 @@ gi_seals_renew(const GiIndex *index)
 	for (int server = 0; server < list_length(index->servers); server++)
 	{
 		char *seal = draw_seal();
-		PGresult *result = gi_server_query(
-			index, server, GI_USE_WRITE,
-			psprintf("UPDATE %s SET seal = $3 WHERE seal = $2 AND " IS_FREE
-					 " AND " IS_CURRENT " RETURNING seal",
-					 seal_table(index, server)),
-			list_make3(holder(), seal_of(seals, server), seal));
+		PGresult *result =
+			!gi_schema_exists(index, server) ?
+				NULL :
+				gi_server_query(
+					index, server, GI_USE_WRITE,
+					psprintf(
+						"UPDATE %s SET seal = $3 WHERE seal = $2 AND " IS_FREE
+						" AND " IS_CURRENT " RETURNING seal",
+						seal_table(index, server)),
+					list_make3(holder(), seal_of(seals, server), seal));
 
 		if (PQntuples(result) != 1)
 			ereport(
@@ -381,6 +464,9 @@ static void
 seize_lease(void *arg)
 {
 	const Inspection *inspection = arg;
+
+	if (!gi_schema_exists(inspection->index, inspection->server))
+		return;
 
 	gi_clear(gi_server_query(
 		inspection->index, inspection->server, GI_USE_QUERY,

@@ -114,8 +114,42 @@ extern char *gi_same_key_sql(const GiIndex *index);
 /* remote_types.c: making a server order values as the coordinator does */
 extern char **gi_remote_column_types(const GiIndex *index, int server);
 
+/* schema.c */
+
+/*
+ * A condition on a role, "owner".  It is not enough to have its privileges:
+ * its code must gain none by running as the present role.
+ */
+#define GI_IS_OURS                                                            \
+	"(pg_has_role(owner, 'USAGE') AND pg_has_role(owner, current_user, 'USAGE'))"
+
+extern char *gi_schema_name(const GiIndex *index, int server);
+extern bool gi_schema_exists(const GiIndex *index, int server);
+extern void gi_schema_ensure(const GiIndex *index, int server);
+extern void gi_schema_revoke(const GiIndex *index, int server);
+extern List *gi_schema_guard(const GiIndex *index, int server,
+							 const GiLink *link);
+extern void gi_schema_passed(const GiIndex *index, int server);
+
+/* old_schema.c */
+
+typedef enum GiMove
+{
+	GI_MOVE_NOTHING,
+	GI_MOVE_HELD, /* by another coordinator, and so left alone */
+	GI_MOVE_DONE
+} GiMove;
+
+extern GiMove gi_old_schema_move(const GiIndex *index, int server,
+								 bool expected);
+
+/* row_security.c */
+extern bool gi_row_security_needed(const GiIndex *index, bool ask);
+extern void gi_row_security_enable(const GiIndex *index, int server);
+
 /* remote_tables.c */
 extern void gi_remote_tables_create(const GiIndex *index, int server);
+extern void gi_remote_functions_create(const GiIndex *index, int server);
 extern char *gi_remote_tables_literal(const GiIndex *index, int server);
 extern int64 gi_remote_size(const GiIndex *index, int partition);
 
@@ -125,6 +159,7 @@ extern GiCall *gi_seal_check(const GiIndex *index, int server, bool writes,
 							 bool locks);
 extern bool gi_seal_matches(const GiIndex *index, int server,
 							const PGresult *result);
+extern int gi_server_without_seal(const GiExchange *exchange);
 extern bool gi_seal_is_free(GiConn *conn, const char *name);
 extern void gi_seals_renew(const GiIndex *index);
 

@@ -1,10 +1,19 @@
--- The objects of one coordinator's stores that the present role may drop: the
--- store's number, the kind and the name.  Seals come first, collations last.
-SELECT parts[2]::integer, parts[1], schema || '.' || name
-FROM (SELECT relname, relnamespace, relowner FROM pg_class WHERE relkind = 'r'
+-- What the present role has of the stores of coordinator $1: the store's number,
+-- the kind and the name.  Seals come first, and schemas last.  Version 1.0 had
+-- its objects in one shared schema.
+WITH home AS (
+    SELECT oid AS namespace, nspname AS schema, nspowner
+    FROM pg_namespace
+    WHERE nspname COLLATE "C" ~ ('^global_index_shard(_' || $1::text || '_[0-9]+_[0-9]+)?$'))
+SELECT parts[2]::integer, parts[1], name
+FROM (SELECT relname, schema || '.' || relname, relowner
+      FROM pg_class JOIN home ON namespace = relnamespace WHERE relkind = 'r'
       UNION ALL
-      SELECT collname, collnamespace, collowner FROM pg_collation) AS object(name, namespace, owner)
-     JOIN (SELECT oid, nspname FROM pg_namespace WHERE nspname = $1) AS home(namespace, schema) USING (namespace),
-     regexp_match(name COLLATE "C", '^(seal|entries|order)_' || $2 || '_([0-9]+)_[0-9_]+$') AS parts
-WHERE parts IS NOT NULL AND pg_has_role(owner, 'USAGE')
-ORDER BY array_position(ARRAY['seal', 'entries', 'order'], parts[1])
+      SELECT collname, schema || '.' || collname, collowner
+      FROM pg_collation JOIN home ON namespace = collnamespace
+      UNION ALL
+      SELECT schema, schema, nspowner FROM home) AS object(bare_name, name, owner),
+     regexp_match(bare_name COLLATE "C",
+                  '^(seal|entries|order|global_index_shard)_' || $1 || '_([0-9]+)_[0-9_]+$') AS parts
+WHERE parts IS NOT NULL AND {is_ours}
+ORDER BY array_position(ARRAY['seal', 'entries', 'order', 'global_index_shard'], parts[1])

@@ -13,7 +13,3 @@ CREATE TABLE {table} (
 );
 
 CREATE INDEX ON {table} ({key_order}, {row_order}, member) WHERE {always};
-
-CREATE FUNCTION {function}(removals {table}[], additions {table}[], probe boolean, claim boolean)
-    RETURNS TABLE (item integer, place tid, writer xid, entry {table})
-    LANGUAGE plpgsql AS {body};

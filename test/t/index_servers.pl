@@ -162,7 +162,8 @@ is($stage->session->ask(q{INSERT INTO t VALUES (3, 25, 'mole')}), '', 'a new ind
 is_repaired($epoch, 'crash after a build');
 
 $epoch = epoch();
-$ix->sql('DROP SCHEMA global_index_shard CASCADE');
+$ix->sql("DROP SCHEMA $_ CASCADE")
+  for split /\n/, $ix->sql(q{SELECT nspname FROM pg_namespace WHERE nspname ~ '^global_index'});
 is(ids_of('bee'), '2', 'a server without its tables is not believed');
 is_repaired($epoch, 'dropped tables');
 

@@ -1,0 +1,139 @@
+/*
+ * schema.c
+ *	  The schema that holds one server's share of a store.
+ *
+ * It belongs to the remote role, and no other role has any right on it or on
+ * what is in it.  Its name can be foreseen, though, and whoever made it first
+ * could have code run as that role.  So nothing in it is used before its owner
+ * has been checked.
+ */
+#include "postgres.h"
+
+#include "foreign/foreign.h"
+#include "utils/hsearch.h"
+
+#include "entries/servers.h"
+
+static const char *const guard_sql =
+#include "entries/guard.sql.inc"
+	;
+static const char *const revoke_sql =
+#include "entries/revoke.sql.inc"
+	;
+
+/* The connection on which a schema was last guarded */
+typedef struct Guarded
+{
+	char schema[NAMEDATALEN];
+	const GiLink *link;
+	uint64 generation;
+	bool passed;
+} Guarded;
+
+static HTAB *guarded;
+
+/* It needs no quotes.  sweep.sql knows its form. */
+char *
+gi_schema_name(const GiIndex *index, int server)
+{
+	return psprintf("global_index_shard_%s_%d_%d", gi_remote_owner_tag(),
+					index->store, server);
+}
+
+/* Raises an error if another role has it */
+bool
+gi_schema_exists(const GiIndex *index, int server)
+{
+	char *name = gi_schema_name(index, server);
+	PGresult *result = gi_server_query(
+		index, server, GI_USE_QUERY,
+		"SELECT pg_get_userbyid(owner), current_user, " GI_IS_OURS
+		" FROM (SELECT nspowner FROM pg_namespace WHERE nspname = $1) AS schema(owner)",
+		list_make1(name));
+	bool exists = PQntuples(result) > 0;
+
+	if (exists && PQgetvalue(result, 0, 2)[0] != 't')
+	{
+		char *owner = pstrdup(PQgetvalue(result, 0, 0));
+		char *role = pstrdup(PQgetvalue(result, 0, 1));
+
+		gi_clear(result);
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			 errmsg("schema \"%s\" on server \"%s\" belongs to role \"%s\"",
+					name,
+					GetForeignServer(list_nth_oid(index->servers, server))
+						->servername,
+					owner),
+			 errdetail(
+				 "Global index \"%s\" keeps its entries there, as role \"%s\".",
+				 index->name, role),
+			 errhint("Drop the schema on that server, with CASCADE.")));
+	}
+	gi_clear(result);
+	return exists;
+}
+
+void
+gi_schema_ensure(const GiIndex *index, int server)
+{
+	if (!gi_schema_exists(index, server))
+		gi_server_script(
+			index, server,
+			psprintf("CREATE SCHEMA %s", gi_schema_name(index, server)));
+}
+
+/* Call it before new objects are committed */
+void
+gi_schema_revoke(const GiIndex *index, int server)
+{
+	gi_server_script(
+		index, server,
+		gi_expand(revoke_sql, "schema", gi_schema_name(index, server), NULL));
+}
+
+static Guarded *
+find_guarded(const char *schema)
+{
+	Guarded *entry;
+	bool found;
+
+	if (guarded == NULL)
+		guarded = hash_create(
+			"global_index schemas", 16,
+			&(HASHCTL){.keysize = NAMEDATALEN, .entrysize = sizeof(Guarded)},
+			HASH_ELEM | HASH_STRINGS);
+	entry = hash_search(guarded, schema, HASH_ENTER, &found);
+	if (!found)
+		entry->link = NULL;
+	return entry;
+}
+
+/*
+ * The commands to send ahead of those that use the schema.  They fail unless
+ * it is ours, which saves a round trip.  Once is enough for a connection: no
+ * other role can replace the schema, but a restore of the server can.
+ */
+List *
+gi_schema_guard(const GiIndex *index, int server, const GiLink *link)
+{
+	char *name = gi_schema_name(index, server);
+	Guarded *entry = find_guarded(name);
+
+	if (entry->link == link && entry->generation == link->generation &&
+		entry->passed)
+		return NIL;
+	entry->link = link;
+	entry->generation = link->generation;
+	entry->passed = false;
+	return list_make1(
+		gi_expand(guard_sql, "schema", name, "is_ours", GI_IS_OURS, NULL));
+}
+
+/* What was sent after the guard has been answered */
+void
+gi_schema_passed(const GiIndex *index, int server)
+{
+	find_guarded(gi_schema_name(index, server))->passed = true;
+}
