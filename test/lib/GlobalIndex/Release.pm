@@ -9,6 +9,7 @@ use parent 'GlobalIndex::Cluster';
 use File::Basename qw(dirname);
 use File::Spec;
 use GlobalIndex::Session;
+use List::Util qw(head);
 use PostgreSQL::Test::Utils;
 use Test::More;
 
@@ -347,7 +348,7 @@ sub migrated_ok
 }
 
 # How often each fact of schema.sql holds on a node.  What is drawn at random or
-# counted up is left out of names and definitions.
+# counted up is left out, and so is the memory of a former owner.
 sub _schema
 {
 	my ($node) = @_;
@@ -356,6 +357,7 @@ sub _schema
 	for (split /\n/, $node->sql(_script('schema')))
 	{
 		s/[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32,}/RANDOM/g;
+		s/"fenced": "RANDOM"/"fenced": null/g;
 		s/\b(entries|apply|seal)_\w+/$1_ID/g;
 		s/(GlobalIndex_[a-z_]+)\d+/$1OID/g;
 		$facts{$_}++;
@@ -394,7 +396,8 @@ sub equals_fresh_ok
 			$surplus > 0 ? "only updated: $_" : $surplus < 0 ? "only fresh:   $_" : ()
 		} sort keys %all;
 
-		ok(%$fresh && !@differences, "the schema on $name equals a fresh one") or diag join "\n", @differences;
+		ok(%$fresh && !@differences, "the schema on $name equals a fresh one")
+		  or diag join "\n", head(6, @differences), scalar(@differences) . ' differences in all';
 	}
 	return;
 }
