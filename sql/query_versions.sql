@@ -36,6 +36,9 @@ SELECT agree(statement) FROM reads;
 -- A row that this transaction has changed can have an older entry
 UPDATE t SET n = 31 WHERE id = 3;
 SELECT agree($$SELECT n FROM t WHERE k = 'cat'$$);
+-- Without a B-tree to find the rows
+UPDATE pg_index SET indisvalid = false WHERE indrelid IN ('t1'::regclass, 't2'::regclass);
+SELECT agree(statement) FROM reads;
 ROLLBACK;
 
 CALL make_t('foreign');

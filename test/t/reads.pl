@@ -151,17 +151,25 @@ subtest 'a row key changes after the entries were judged' => sub {
 };
 
 subtest 'a key changes after the first rows were returned' => sub {
+	my $holder = GlobalIndex::Session->new($coordinator);
 	my $reader = GlobalIndex::Session->new($coordinator);
 
-	is( $reader->sql(<<'SQL'), '1', 'the first row');
-		BEGIN;
-		DECLARE c CURSOR FOR
-		SELECT id FROM t, LATERAL (SELECT WHERE note = 'x' AND id IN (1, 15, 25) OFFSET 0) wanted
-		WHERE n > 0 ORDER BY n LIMIT 3;
-		FETCH 1 FROM c
+	# Only then are rows returned before all are fetched.
+	$cluster->sql(<<'SQL');
+		ALTER INDEX by_n SET (direct_writes = refuse);
+		CREATE FUNCTION pause(id int) RETURNS int STABLE LANGUAGE plpgsql
+		AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN id; END'
+SQL
+	$cluster->wait_applied;
+
+	$holder->sql('SELECT pg_advisory_lock(1)');
+	ok($reader->start_blocked(<<'SQL'), 'waits with the first row');
+		SELECT pause(id) FROM t, LATERAL (SELECT WHERE note = 'x' AND id IN (1, 15, 25) OFFSET 0) wanted
+		WHERE n > 0 ORDER BY n LIMIT 3
 SQL
 	$cluster->sql('UPDATE t3 SET n = 1 WHERE id = 25');
-	is($reader->sql('FETCH ALL FROM c; COMMIT'), "15\n25", 'the row keeps its place');
+	$holder->sql('SELECT pg_advisory_unlock_all()');
+	is($reader->finish, "1\n15\n25", 'the row keeps its place');
 };
 
 # Every row matches throughout.  A wrong answer divides by zero.
