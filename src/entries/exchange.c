@@ -144,6 +144,10 @@ send_leg(const GiExchange *exchange, Leg *leg)
 	bool early = wants_early_answer(exchange, patience);
 	ListCell *cell;
 
+	if (exchange->sealed)
+		prologue =
+			list_concat(prologue, gi_schema_guard(exchange->index, leg->server,
+												  leg->link));
 	leg->timeout = timeout_of_calls(exchange, patience);
 	conn->timeout = early ? patience : leg->timeout;
 

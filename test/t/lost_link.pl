@@ -27,7 +27,7 @@ $on_ix->sql($_) for q{ALTER SYSTEM SET log_statement = 'all'}, 'SELECT pg_reload
 $on_ix->wait_until(q{current_setting('log_statement') = 'all'});
 $one->sql("INSERT INTO t VALUES (1, $_, 'k$_')") for 100 .. 119;
 my $log = slurp_file($ix->logfile);
-is(scalar(() = $log =~ /: INSERT INTO global_index_shard.entries/g), 20, 'each insert claims its key');
+is(scalar(() = $log =~ /: INSERT INTO global_index_shard_\w+\.entries/g), 20, 'each insert claims its key');
 cmp_ok(scalar(() = $log =~ /: SELECT pg_advisory_xact_lock_shared\(/g), '<', 20, 'and need not confirm that');
 
 # A writer whose connection is cut has lost its claim, and must not commit
