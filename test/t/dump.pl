@@ -31,6 +31,8 @@ $owner->command_ok([ qw(pg_dump --no-sync --username=analyst), "--file=$folder/a
 	'pg_read_all_data is enough for a dump');
 unlike(slurp_file("$folder/analyst"), qr/^public\.r\tr_issuer/m, 'which has no split keys');
 like(slurp_file("$folder/plain"), qr/^public\.r\tr_issuer\t.*Hot/m, 'unlike that of the owner');
+$owner->command_like([qw(pg_dump --no-sync --inserts --schema=public --extension=global_index postgres)],
+	qr/^INSERT INTO global_index.dumped_splits .*Hot/m, 'also as statements, and of one schema');
 
 # The arguments after the expected messages are commands that each restore a part.
 sub restore
