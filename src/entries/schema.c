@@ -25,8 +25,7 @@ static const char *const revoke_sql =
 typedef struct Guarded
 {
 	char schema[NAMEDATALEN];
-	const GiLink *link;
-	uint64 generation;
+	uint64 generation; /* which no other connection has */
 	bool passed;
 } Guarded;
 
@@ -106,7 +105,10 @@ find_guarded(const char *schema)
 			HASH_ELEM | HASH_STRINGS);
 	entry = hash_search(guarded, schema, HASH_ENTER, &found);
 	if (!found)
-		entry->link = NULL;
+	{
+		entry->generation = 0;
+		entry->passed = false;
+	}
 	return entry;
 }
 
@@ -121,10 +123,8 @@ gi_schema_guard(const GiIndex *index, int server, const GiLink *link)
 	char *name = gi_schema_name(index, server);
 	Guarded *entry = find_guarded(name);
 
-	if (entry->link == link && entry->generation == link->generation &&
-		entry->passed)
+	if (entry->passed && entry->generation == link->generation)
 		return NIL;
-	entry->link = link;
 	entry->generation = link->generation;
 	entry->passed = false;
 	return list_make1(
