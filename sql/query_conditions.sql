@@ -109,7 +109,3 @@ SELECT try($$SELECT v FROM u WHERE v LIKE 'x%'$$);
 SELECT try($$SELECT v FROM u WHERE c = 'ab  '$$);
 SELECT try($$SELECT v FROM u WHERE c LIKE 'ab %'$$);
 SELECT try($$SELECT v FROM u WHERE d > timestamp '2020-01-02 12:00' OR d = date '2020-01-01'$$);
-
--- A row is found without the index that proved its row key, too
-ALTER TABLE u2 DROP CONSTRAINT u2_pkey;
-SELECT try($$SELECT c FROM u WHERE v > 'x'$$);

@@ -222,6 +222,7 @@ sub whole_ok
 	}
 	is($self->contacted("SELECT * FROM $_ WHERE k = 'K6'"), '{shard2}', "reads of $_ are routed")
 	  for qw(m r o);
+	is($self->contacted(q{SELECT * FROM w WHERE k = 'K1'}), '{}', 'also to a partition with no B-tree');
 	$self->_splits_ok;
 
 	$self->_agree_ok('keys stay taken', qr/^error 23505$/,
