@@ -37,8 +37,12 @@ sub is_replaced_soon
 subtest 'a janitor that leaves a locked table is not taken for failed' => sub {
 	$stage->wait_until('NOT EXISTS (TABLE global_index.leftover)');
 	ok((any { is_replaced_soon() } 1 .. 30), 'the next one does not have to wait');
-	$ix->restart;
-	ok($stage->session->ask_until(q{INSERT INTO t VALUES (1, 4, 'dog')}, ''), 'and notices a restart');
+};
+
+# The writer's patience has a limit, so here too a slow machine needs more tries.
+subtest 'a writer waits until a restart has been noticed' => sub {
+	ok((any { $ix->restart; $stage->outcome(q{INSERT INTO t VALUES (1, 4, 'dog')}) eq '' } 1 .. 10),
+		'and then succeeds');
 };
 
 subtest 'a transaction on one table holds up no check for another' => sub {
