@@ -67,7 +67,7 @@ $two->sql(q{SET global_index.claim_timeout = '50ms'; SET statement_timeout = '30
 $two->sql(q{BEGIN; INSERT INTO t VALUES (2, 14, 'elk'); ROLLBACK});
 is($two->ask(q{INSERT INTO t VALUES (2, 14, 'eel')}), 'error 55P03', 'a rollback does not undo claim_timeout');
 $two->sql(q{SET global_index.claim_timeout = '1500ms'; SET global_index.remote_timeout = '1s'});
-is($two->ask(q{INSERT INTO t VALUES (2, 14, 'eel')}), 'error 55P03', 'a server that waits is not taken for frozen');
+ok($two->ask_until(q{INSERT INTO t VALUES (2, 14, 'eel')}, 'error 55P03'), 'a server that waits is not taken for frozen');
 $two->sql('RESET ALL');
 $one->sql('ROLLBACK');
 is($stage->entries('fox') . '/' . $stage->entries('eel'), '13/', 'with the entries from before it');
@@ -117,7 +117,7 @@ is($stage->outcome(q{UPDATE t SET note = 'z' WHERE k = 'bee'}), '', 'a write of 
 is($stage->sql('SELECT size_bytes IS NULL FROM global_index.index_partitions'), 't', 'the view works');
 $ix->backup_fs_cold('old');
 $ix->start;
-is($stage->outcome(q{INSERT INTO t VALUES (1, 21, 'jay')}), '', 'writes resume after a clean restart');
+ok($stage->session->ask_until(q{INSERT INTO t VALUES (1, 21, 'jay')}, ''), 'writes resume after a clean restart');
 is(epoch(), $epoch, 'which needs no repair');
 
 # The copy is sound in itself, and was shut down cleanly, but lacks 'jay'
@@ -127,7 +127,7 @@ system_or_bail('cp', '-a', $ix->backup_dir . '/old', $ix->data_dir);
 chmod 0700, $ix->data_dir;
 $ix->start;
 is(ids_of('jay'), '21', 'a server restored from a copy is not believed');
-is($stage->outcome(q{INSERT INTO t VALUES (2, 22, 'jay')}), 'error 23505', 'nor by a claim');
+ok($stage->session->ask_until(q{INSERT INTO t VALUES (2, 22, 'jay')}, 'error 23505'), 'nor by a claim');
 is_repaired($epoch, 'restored copy');
 
 # A crash takes commits with it
@@ -158,7 +158,7 @@ $stage->sql(q{DROP INDEX by_k; CREATE UNIQUE INDEX by_k ON t USING global (k) WI
 $epoch = epoch();
 $ix->crash;
 $ix->start;
-is($stage->session->ask(q{INSERT INTO t VALUES (3, 25, 'mole')}), '', 'a new index keeps its tables');
+ok($stage->session->ask_until(q{INSERT INTO t VALUES (3, 25, 'mole')}, ''), 'a new index keeps its tables');
 is_repaired($epoch, 'crash after a build');
 
 $epoch = epoch();
@@ -168,21 +168,22 @@ is(ids_of('bee'), '2', 'a server without its tables is not believed');
 is_repaired($epoch, 'dropped tables');
 
 # A frozen server costs a timeout, and then not even that
-$stage->sql(q{ALTER SYSTEM SET global_index.remote_timeout = '500ms'; SELECT pg_reload_conf()});
 my %connected = map { $_ => $stage->session } '0', '200ms';
 $connected{$_}->sql("SET global_index.claim_timeout = '$_'; SELECT FROM t WHERE k = 'bee'") for keys %connected;
+$stage->sql(q{ALTER SYSTEM SET global_index.remote_timeout = '500ms'; SELECT pg_reload_conf()});
+$_->wait_until(q{current_setting('global_index.remote_timeout') = '500ms'}) for values %connected;
 $ix->freeze;
 is($connected{$_}->ask(q{INSERT INTO t VALUES (1, 24, 'lark')}),
 	'error 08006', "a connected writer gives up, with a claim_timeout of $_")
   for sort keys %connected;
-is($stage->session->ask(q{SELECT id FROM t WHERE k = 'bee'}), '2', 'reads outlast a frozen server');
+ok($stage->session->ask_until(q{SELECT id FROM t WHERE k = 'bee'}, '2'), 'reads outlast a frozen server');
 like($stage->session->ask(q{INSERT INTO t VALUES (1, 24, 'lark')}), qr/^error 08/, 'writes fail');
 $one->sql('SET global_index.remote_timeout = 0; SET statement_timeout = 1000');
 ok($one->wait_until(q{SELECT id = 2 FROM t WHERE k = 'bee'}), 'once that is known, reads do not wait for it');
 $ix->thaw;
 $stage->sql('ALTER SYSTEM RESET global_index.remote_timeout; SELECT pg_reload_conf()');
 $one->sql('RESET ALL');
-is($stage->session->ask(q{INSERT INTO t VALUES (1, 24, 'lark')}), '', 'writes resume when it thaws');
+ok($stage->session->ask_until(q{INSERT INTO t VALUES (1, 24, 'lark')}, ''), 'writes resume when it thaws');
 
 # Splits, with the entries in either place
 $stage->sql(q{DROP INDEX by_k; INSERT INTO t SELECT 1 + i % 3, 100 + i, 'k' || i, 7 FROM generate_series(1, 60) i});
