@@ -26,9 +26,11 @@ WITH schemas AS (SELECT * FROM pg_namespace WHERE starts_with(nspname, 'global_i
 		SELECT concat_ws(' ', 'extension', extname, extversion, extconfig::regclass[], extcondition)
 		FROM pg_extension WHERE extname = 'global_index'
 		UNION ALL
+		-- Whether a table's row type is a member too depends on the server, and on pg_upgrade.
 		SELECT 'member ' || pg_describe_object(classid, objid, 0)
 		FROM pg_depend JOIN pg_extension e ON refclassid = e.tableoid AND refobjid = e.oid
 		WHERE extname = 'global_index' AND deptype = 'e'
+		  AND (classid, objid) NOT IN (SELECT classid, objid FROM pg_depend WHERE deptype = 'i' AND classid = 'pg_type'::regclass)
 		UNION ALL
 		SELECT pg_get_functiondef(oid) FROM functions
 		UNION ALL
