@@ -47,7 +47,7 @@ build_cassert_server() (
 	unset COPT MAKEFLAGS MAKELEVEL PG_CONFIG
 	if ! {
 		./configure --prefix="$2" --enable-cassert --with-icu --without-readline --without-zlib CFLAGS='-O0 -g1' &&
-			make -s -j"$(nproc)" install-world-bin DESTDIR="$scratch/root"
+			nice make -s -j"$(nproc)" install-world-bin DESTDIR="$scratch/root"
 	} >build.log 2>&1; then
 		tail -n 30 build.log >&2
 		die "could not build PostgreSQL $1"
