@@ -7,7 +7,7 @@ CALL make_t('mixed');
 CREATE FUNCTION traces(shard text) RETURNS bool
 RETURN (SELECT ask_shard(shard, $$
 	SELECT EXISTS (TABLE pg_trigger)
-		OR EXISTS (SELECT FROM pg_namespace WHERE nspname = 'global_index_shard')$$)::bool);
+		OR EXISTS (SELECT FROM pg_namespace WHERE nspname ~ '^global_index_shard')$$)::bool);
 CREATE VIEW traces AS SELECT name, traces(name) FROM shards ORDER BY name;
 CREATE PROCEDURE wait_swept() LANGUAGE plpgsql AS $$
 BEGIN
@@ -16,7 +16,7 @@ END $$;
 
 -- The last index takes the captures with it
 CREATE UNIQUE INDEX g ON t USING global (k);
-CREATE INDEX g2 ON t USING global (n);
+CREATE INDEX g2 ON t USING global (n) WITH (direct_writes = accept);
 DROP INDEX g;
 CALL wait_swept();
 TABLE traces;
@@ -111,8 +111,8 @@ INSERT INTO t VALUES (2, 5, 'bee');
 SELECT partition_name, row_key FROM global_index.locate('g', 'bee') ORDER BY 1, 2;
 
 -- A shard that is cleared while in use is set up again
-SELECT on_shard('shard2', $$DROP SCHEMA global_index_shard CASCADE;
-							INSERT INTO t VALUES (2, 6, 'eel')$$);
+SELECT on_shard('shard2', format($$DROP SCHEMA %s CASCADE; INSERT INTO t VALUES (2, 6, 'eel')$$,
+								 capture_schema('shard2', 't')));
 CALL wait_until($$EXISTS (SELECT FROM global_index.locate('g', 'eel'))$$);
 CALL wait_applied();
 SELECT faults();

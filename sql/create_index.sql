@@ -148,7 +148,7 @@ SELECT count(*) FROM pg_trigger WHERE tgname LIKE 'GlobalIndex%';
 SELECT count(*) FROM pg_class WHERE relname LIKE 'entries\_%';
 CALL wait_until($$NOT EXISTS (SELECT FROM shards, ask_shard(name,
 	'SELECT tgname FROM pg_trigger UNION ALL
-	 SELECT nspname FROM pg_namespace WHERE nspname = ''global_index_shard'''))$$);
+	 SELECT nspname FROM pg_namespace WHERE nspname ~ ''^global_index_shard'''))$$);
 
 -- What pg_dump writes gives a valid index that leaves the shards alone
 CREATE INDEX g ON ONLY public.t USING global (k) WITH ("unique" = 'true', row_key = 's, id');

@@ -4,7 +4,7 @@
 
 CALL make_t('mixed');
 INSERT INTO t VALUES (3, 4, 'ant', 20), (2, 5, NULL, 20);
-CREATE UNIQUE INDEX g ON t USING global (n, k);
+CREATE UNIQUE INDEX g ON t USING global (n, k) WITH (direct_writes = accept);
 CREATE INDEX later ON t USING global (k) WITH (mode = 'async');
 CALL wait_applied();
 

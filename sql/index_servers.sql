@@ -6,9 +6,9 @@ CALL make_t('foreign');
 SELECT same($$INSERT INTO t SELECT i % 3 + 1, 10 + i, 'k' || i, nullif(i % 50, 1), 'x' || i
 			  FROM generate_series(1, 3000) i$$);
 
-SELECT same($$CREATE UNIQUE INDEX g ON t USING global (k) WITH (servers = 'ix, shard1')$$);
+SELECT same($$CREATE UNIQUE INDEX g ON t USING global (k) WITH (direct_writes = accept, servers = 'ix, shard1')$$);
 SELECT same($$CREATE INDEX g2 ON t USING global (n DESC NULLS LAST, k) INCLUDE (note)
-			  WITH (servers = 'ix, shard1', index_partitions = 3, hash_columns = 'n')$$);
+			  WITH (direct_writes = accept, servers = 'ix, shard1', index_partitions = 3, hash_columns = 'n')$$);
 CALL wait_ready();
 SELECT index_name, index_partition, server_name, size_bytes > 0 AS has_size,
 	   ask_shard(server_name, 'SELECT count(*) FROM ' || entry_table) AS entries

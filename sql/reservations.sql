@@ -23,7 +23,7 @@ SELECT same($$INSERT INTO reservation
 ANALYZE reservation;
 CREATE INDEX reservation_open ON reservation USING global (issuer_id, status)
 	INCLUDE (desk_id, notional)
-	WITH (servers = 'ix0, ix1', hash_columns = 'issuer_id')
+	WITH (servers = 'ix0, ix1', hash_columns = 'issuer_id', direct_writes = accept)
 	WHERE status = 'open';
 CALL wait_ready();
 

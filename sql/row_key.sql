@@ -150,14 +150,12 @@ BEGIN
 	DELETE FROM u WHERE id = 3;
 END $$;
 SELECT on_shard('shard1', 'DROP INDEX backing');
-\c
 CALL try_duplicates();
 SELECT on_shard('shard1', 'CREATE UNIQUE INDEX backing ON u ("Id")');
 CREATE INDEX g2 ON u USING global (k) WITH (servers = 'shard2, shard3', index_partitions = 4, direct_writes = accept);
 DROP INDEX g;
 CALL wait_ready();
 SELECT on_shard('shard1', 'DROP INDEX backing');
-\c
 CALL try_duplicates();
 
 -- The entry of a row that a direct write has deleted is in nobody's way

@@ -1,6 +1,6 @@
 -- Shards move, and columns, tables, servers and owners change their names.
 CALL make_t('mixed');
-CREATE UNIQUE INDEX g ON t USING global (k) WITH (index_partitions = 2, hash_columns = 'k');
+CREATE UNIQUE INDEX g ON t USING global (k) WITH (direct_writes = accept, index_partitions = 2, hash_columns = 'k');
 CREATE VIEW members AS
 SELECT partition_name, server_name, state, owner_epoch
 FROM global_index.watermarks WHERE index_name = 'g' ORDER BY 1;

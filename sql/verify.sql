@@ -17,7 +17,7 @@ $$;
 
 CALL make_t('mixed');
 INSERT INTO t SELECT i % 3 + 1, i, 'k' || i, i FROM generate_series(10, 39) i;
-CREATE UNIQUE INDEX g ON t USING global (k) INCLUDE (n);
+CREATE UNIQUE INDEX g ON t USING global (k) INCLUDE (n) WITH (direct_writes = accept);
 CALL wait_applied();
 SELECT * FROM global_index.verify('g');
 CREATE TABLE before AS TABLE t;
@@ -121,7 +121,7 @@ DROP INDEX g;
 
 -- More faults than a batch holds, and than fit in memory
 INSERT INTO t SELECT i % 2 + 1, i, md5(i::text), i FROM generate_series(100, 5099) i;
-CREATE UNIQUE INDEX g ON t USING global (k);
+CREATE UNIQUE INDEX g ON t USING global (k) WITH (direct_writes = accept);
 CALL wait_applied();
 CALL plant('g', $$DELETE FROM %1$s WHERE row2 >= 2600; UPDATE %1$s SET key1 = key1 || '!' WHERE row2 >= 100$$);
 SET work_mem = '64kB';

@@ -185,6 +185,17 @@ gi_limit_waits(int timeout)
 	return level;
 }
 
+DefElem *
+gi_find_option(List *options, const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, options)
+		if (strcmp(lfirst_node(DefElem, cell)->defname, name) == 0)
+			return lfirst(cell);
+	return NULL;
+}
+
 char *
 gi_digest(const char *string)
 {

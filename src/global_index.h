@@ -9,6 +9,8 @@
 
 #include "compat.h"
 
+#include "nodes/parsenodes.h"
+
 /* The extension's name, which is also the name of its schema */
 #define GI_EXTENSION "global_index"
 
@@ -59,6 +61,9 @@ extern ErrorData *gi_attempt(void (*function)(void *), void *arg);
 
 /* Lower lock_timeout until AtEOXact_GUC() is given the level returned */
 extern int gi_limit_waits(int timeout);
+
+/* The DefElem of this name in a list, or NULL */
+extern DefElem *gi_find_option(List *options, const char *name);
 
 /* SHA-256, in hexadecimal */
 extern char *gi_digest(const char *string);

@@ -16,13 +16,26 @@
 /* Milliseconds for which a shard stays with an owner that it has not heard of */
 #define GI_LEASE 5000
 
+/* Each capture has a schema on its shard, whose name is this and its id */
+#define GI_CAPTURE_SCHEMA "global_index_shard_"
+
 /* install.c */
+
+typedef enum GiOwnership
+{
+	GI_OWNER_US = 'u',
+	GI_OWNER_TWIN =
+		't', /* a physical copy of this coordinator, with a lease */
+	GI_OWNER_LAPSED = 'l', /* such a copy, whose lease has run out */
+	GI_OWNER_OTHER = 'o'
+} GiOwnership;
 
 typedef enum GiInstallMode
 {
-	GI_INSTALL_EXTEND,	 /* keep what is captured already, and add to it */
-	GI_INSTALL_EXACT,	 /* capture just what the committed indexes need */
-	GI_INSTALL_TAKE_OVER /* as EXTEND, and fence any other coordinator */
+	GI_INSTALL_EXTEND,	  /* keep what is captured already, and add to it */
+	GI_INSTALL_EXACT,	  /* capture just what the committed indexes need */
+	GI_INSTALL_TAKE_OVER, /* as EXTEND, and fence any other coordinator */
+	GI_INSTALL_MIGRATE	  /* only bring an older format up to date */
 } GiInstallMode;
 
 typedef enum GiInstallResult
@@ -49,6 +62,13 @@ extern GiInstallResult gi_capture_install(GiConn *conn,
 extern GiInstallResult gi_capture_adjust(GiConn *conn,
 										 const GiPartition *partition,
 										 GiInstallMode mode);
+
+/*
+ * Bring a capture of an older format up to date, keeping its records and its
+ * signature.  Returns false if there is none, or if *ownership is not ours.
+ */
+extern bool gi_capture_migrate(GiConn *conn, const GiPartition *partition,
+							   GiOwnership *ownership);
 
 /* Is a member of the partition passive? */
 extern bool gi_capture_is_passive(const GiPartition *partition);
@@ -101,10 +121,8 @@ extern char *gi_capture_next_version(const GiPartition *partition);
 
 typedef enum GiRecordKind
 {
-	GI_RECORD_ROW = 'r',	  /* a row was inserted, updated or deleted */
-	GI_RECORD_TRUNCATE = 't', /* the table was emptied */
-	GI_RECORD_MORE = 'm',	  /* ends a take that has to be repeated */
-	GI_RECORD_FENCED = 'f'	  /* instead of a take: the shard is not ours */
+	GI_RECORD_ROW = 'r',	 /* a row was inserted, updated or deleted */
+	GI_RECORD_TRUNCATE = 't' /* the table was emptied */
 } GiRecordKind;
 
 typedef struct GiRecord
@@ -141,11 +159,53 @@ extern bool gi_remote_table_exists(GiConn *conn, const GiPartition *partition);
 extern bool gi_log_exists(GiConn *conn, const GiPartition *partition);
 /* The capture's signature as this connection sees it, or NULL */
 extern char *gi_log_signature(GiConn *conn, const GiPartition *partition);
+/* Are the triggers in order, by what is committed on the shard now? */
+extern bool gi_log_is_intact(const GiPartition *partition);
+
+/* take.c: a writer's exchange with a shard, over a borrowed connection */
+
+/* How a take has ended */
+typedef enum GiTakeStatus
+{
+	GI_TAKE_DONE = 'e',
+	GI_TAKE_MORE = 'm',	  /* it has to be repeated */
+	GI_TAKE_FENCED = 'f', /* there are records, but the shard is not ours */
+	GI_TAKE_UNSURE = 'u'  /* the trigger may have missed changes */
+} GiTakeStatus;
+
+/* How a shard names a capture, and what it was installed for */
+typedef struct GiCaptureLabel
+{
+	const char *id;
+	Oid relid;
+	Oid serverid;
+} GiCaptureLabel;
+
+extern GiCaptureLabel gi_label_of(const GiPartition *partition);
+
 /*
  * Ask for this transaction's new records, stamping them as applied to the sync
- * indexes
+ * indexes.  They are all rows of the result but the last.
  */
-extern void gi_log_send_take(GiConn *conn, const GiPartition *partition);
+extern void gi_take_send(GiConn *conn, const GiPartition *partition);
+extern GiTakeStatus gi_take_status(const PGresult *result);
+/* If there were records, a text that changes with the table's unique indexes */
+extern const char *gi_take_btrees(const PGresult *result);
+
+/* Take them only so that the shard does not refuse the commit */
+extern GiTakeStatus gi_take_discard(GiConn *conn, const GiCaptureLabel *label);
+
+/*
+ * The labels of the captures in which the transaction has records that were
+ * not taken, from the result of a take or of this query.  Any role on the
+ * shard can make them up.
+ */
+extern const char *const gi_untaken_sql;
+extern List *gi_untaken_labels(const PGresult *result);
+
+/* A query for the users' deferrable triggers, as SET CONSTRAINTS takes them */
+extern const char *const gi_deferred_sql;
+
 /*
  * Some of the records above a version that this transaction has taken; none at
  * the end
@@ -174,27 +234,23 @@ typedef struct GiPollRequest
 {
 	int64 after;		/* return records with a higher version */
 	char *acknowledged; /* array of versions to delete first, or NULL */
-	char *signature;	/* under which those were read */
+	char *receipt;		/* of the poll that returned those */
 	int64 batches;		/* the count of batches, once they are deleted */
 	bool find_orphans;
 	TransactionId xmin; /* set by sending: all before it had ended by then */
 } GiPollRequest;
 
-typedef enum GiOwnership
-{
-	GI_OWNER_US = 'u',
-	GI_OWNER_TWIN =
-		't', /* a physical copy of this coordinator, with a lease */
-	GI_OWNER_LAPSED = 'l', /* such a copy, whose lease has run out */
-	GI_OWNER_OTHER = 'o'
-} GiOwnership;
-
 typedef struct GiPollReply
 {
 	GiOwnership ownership; /* the rest is set only if the shard is ours */
-	char *signature;	   /* NULL if the capture is damaged */
-	bool as_wanted;		   /* captures what the indexes need, and no more */
-	bool no_orphans;	   /* they were looked for, and there were none */
+	char *signature; /* NULL if the capture is damaged, and then so is the rest
+					  */
+	char *
+		receipt; /* holds for as long as the shard cannot have lost a change */
+	char *grants;	 /* for gi_poll_publish() */
+	bool defers;	 /* the database has triggers that can run at a commit */
+	bool as_wanted;	 /* captures what the indexes need, and no more */
+	bool no_orphans; /* they were looked for, and there were none */
 	int64 batches;
 	int64 last_version; /* the highest in the log, or 0 */
 	int nrecords;		/* the result's first rows, in order of version */
@@ -213,6 +269,9 @@ extern void gi_poll_send(GiConn *conn, const GiPartition *partition,
 						 GiPollRequest *request);
 extern void gi_poll_reply(const PGresult *result, const GiPollRequest *request,
 						  GiPollReply *reply);
+/* Let backends know what the reply says about the member's shard */
+extern void gi_poll_publish(const GiPollReply *reply, const GiMember *member);
+
 /* The stamps of all the reply's records */
 extern GiStamp *gi_poll_stamps(const PGresult *result);
 extern int64 gi_poll_version(const PGresult *result, int row);

@@ -3,59 +3,229 @@
  *	  What a shard lets the remote roles of other user mappings read.
  *
  * Entries are made as the table's owner, and must not show a role what its own
- * query on the shard could not.  So each poll asks about every remote role.
+ * query on the shard could not.  So each poll asks about the remote roles of
+ * all the server's mappings, and leaves the answers in shared memory.
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/reloptions.h"
+#include "access/table.h"
+#include "catalog/pg_foreign_server.h"
 #include "catalog/pg_user_mapping.h"
 #include "commands/defrem.h"
-#include "foreign/foreign.h"
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/inval.h"
+#include "utils/json.h"
+#include "utils/memutils.h"
 #include "utils/syscache.h"
 
 #include "capture/internal.h"
+#include "compat.h"
+#include "trust/trust.h"
 
-/* The name that a mapping logs in with; "" if that is left to libpq */
-static const char *
-remote_role_of(HeapTuple mapping)
+/* The remote roles of one server's mappings, as members of a JSON object */
+typedef struct Readers
+{
+	Oid serverid;
+	StringInfoData json;
+} Readers;
+
+static MemoryContext readers_context;
+static List *all_readers;
+static uint64 invalidations = 1;
+static uint64 loaded_after; /* that many of them */
+
+static List *
+options_of(HeapTuple mapping)
 {
 	bool isnull;
 	Datum options = SysCacheGetAttr(USERMAPPINGOID, mapping,
 									Anum_pg_user_mapping_umoptions, &isnull);
-	ListCell *cell;
 
-	foreach (cell, isnull ? NIL : untransformRelOptions(options))
-		if (strcmp(lfirst_node(DefElem, cell)->defname, "user") == 0)
-			return defGetString(lfirst(cell));
-	return "";
+	return isnull ? NIL : untransformRelOptions(options);
 }
 
-/* NULL if the role has no mapping */
-static const char *
-remote_role(Oid serverid, Oid roleid)
+static uint64
+tag_of(const char *name)
+{
+	return hash_bytes_extended((const unsigned char *) name,
+							   (int) strlen(name), 0);
+}
+
+static Readers *
+enter_readers(Oid serverid)
+{
+	MemoryContext caller;
+	Readers *readers;
+	ListCell *cell;
+
+	foreach (cell, all_readers)
+		if (((Readers *) lfirst(cell))->serverid == serverid)
+			return lfirst(cell);
+
+	caller = MemoryContextSwitchTo(readers_context);
+	readers = palloc(sizeof(Readers));
+	readers->serverid = serverid;
+	initStringInfo(&readers->json);
+	all_readers = lappend(all_readers, readers);
+	MemoryContextSwitchTo(caller);
+	return readers;
+}
+
+static void
+load_readers(void)
+{
+	Relation catalog = table_open(UserMappingRelationId, AccessShareLock);
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	MemoryContextReset(readers_context);
+	all_readers = NIL;
+	scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		DefElem *user = gi_find_option(options_of(tuple), "user");
+		StringInfo json =
+			&enter_readers(((Form_pg_user_mapping) GETSTRUCT(tuple))->umserver)
+				 ->json;
+
+		if (user == NULL)
+			continue;
+		appendStringInfo(
+			json, "%s\"" UINT64_FORMAT "\": ", json->len > 0 ? ", " : "",
+			tag_of(defGetString(user)));
+		escape_json(json, defGetString(user));
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+}
+
+static void
+forget_readers(Datum arg, int cacheid, uint32 hash)
+{
+	invalidations++;
+}
+
+const char *
+gi_readers_of(Oid serverid)
+{
+	if (readers_context == NULL)
+	{
+		readers_context = AllocSetContextCreate(
+			CacheMemoryContext, "global_index readers", ALLOCSET_SMALL_SIZES);
+		CacheRegisterSyscacheCallback(USERMAPPINGOID, forget_readers, 0);
+	}
+	while (loaded_after != invalidations)
+	{
+		uint64 before = invalidations;
+
+		load_readers();
+		loaded_after = before;
+	}
+	return psprintf("{%s}", enter_readers(serverid)->json.data);
+}
+
+/* A column's bit in a GiGrant, or 0 if it has none */
+static uint64
+column_bit(const GiIndex *index, int attnum)
+{
+	int position = attnum > 0 ? bms_member_index(index->attnums, attnum) : -1;
+
+	return position >= 0 && position < 64 ? UINT64CONST(1) << position : 0;
+}
+
+/* The grants are written as a tag and an array of columns for each role */
+void
+gi_poll_publish(const GiPollReply *reply, const GiMember *member)
+{
+	GiShardFacts facts = {.commits_quietly = !reply->defers};
+	char *text = reply->grants;
+
+	while (*text != '\0' && facts.ngrants < GI_MAX_GRANTS)
+	{
+		GiGrant *grant = &facts.grants[facts.ngrants++];
+
+		grant->tag = strtou64(text, &text, 10);
+		while (*text == '{' || *text == ',')
+			grant->columns |=
+				column_bit(member->index, (int) strtol(text + 1, &text, 10));
+		text += *text == '}';
+	}
+	gi_trust_set_facts(member, &facts);
+}
+
+static bool
+is_granted(const GiMember *member, const char *name, const Bitmapset *attnums)
+{
+	GiShardFacts facts;
+	uint64 columns = 0;
+	int attnum = -1;
+
+	gi_trust_facts(member->index->oid, member->id, &facts);
+	for (int i = 0; i < facts.ngrants; i++)
+		if (facts.grants[i].tag == tag_of(name))
+			columns = facts.grants[i].columns;
+	while ((attnum = bms_next_member(attnums, attnum)) >= 0)
+		if ((columns & column_bit(member->index, attnum)) == 0)
+			return false;
+	return columns != 0;
+}
+
+/* A copy of the mapping that a role would use, or NULL */
+static HeapTuple
+mapping_of(Oid serverid, Oid roleid)
 {
 	HeapTuple mapping =
-		SearchSysCache2(USERMAPPINGUSERSERVER, ObjectIdGetDatum(roleid),
-						ObjectIdGetDatum(serverid));
-	const char *name;
+		SearchSysCacheCopy2(USERMAPPINGUSERSERVER, ObjectIdGetDatum(roleid),
+							ObjectIdGetDatum(serverid));
 
-	if (!HeapTupleIsValid(mapping))
-		return OidIsValid(roleid) ? remote_role(serverid, InvalidOid) : NULL;
-	name = remote_role_of(mapping);
-	ReleaseSysCache(mapping);
-	return name;
+	return mapping == NULL && OidIsValid(roleid) ?
+			   mapping_of(serverid, InvalidOid) :
+			   mapping;
+}
+
+/* Would postgres_fdw try this mapping for a role that is not a superuser? */
+static bool
+has_credentials(List *options)
+{
+	DefElem *required = gi_find_option(options, "password_required");
+
+	return gi_find_option(options, "password") != NULL ||
+		   (required != NULL && !defGetBoolean(required));
 }
 
 bool
 gi_shard_grants(const GiMember *member, Oid roleid, const Bitmapset *attnums)
 {
 	const GiPartition *partition = member->partition;
-	const char *name;
-	const char *owner;
+	HeapTuple mapping;
+	HeapTuple owners;
+	List *options;
+	DefElem *user;
 
 	if (!partition->is_foreign || roleid == partition->table->owner)
 		return true;
-	name = remote_role(partition->serverid, roleid);
-	owner = remote_role(partition->serverid, partition->table->owner);
-	return name != NULL && owner != NULL && strcmp(name, owner) == 0;
+
+	mapping = mapping_of(partition->serverid, roleid);
+	owners = mapping_of(partition->serverid, partition->table->owner);
+	if (mapping == NULL || owners == NULL)
+		return false;
+	options = options_of(mapping);
+	if (!superuser_arg(roleid) && !has_credentials(options))
+		return false;
+	if (equal(options, options_of(owners)))
+		return true;
+
+	/* A role that may edit its own mapping can give any name without proof. */
+	if (OidIsValid(((Form_pg_user_mapping) GETSTRUCT(mapping))->umuser) &&
+		!superuser_arg(roleid) &&
+		gi_server_aclcheck(partition->serverid, roleid, ACL_USAGE) ==
+			ACLCHECK_OK)
+		return false;
+
+	user = gi_find_option(options, "user");
+	return user != NULL && is_granted(member, defGetString(user), attnums);
 }

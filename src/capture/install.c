@@ -13,9 +13,10 @@
 #include "utils/timestamp.h"
 
 #include "capture/internal.h"
+#include "wake/wake.h"
 
 /* The version of the objects on a shard */
-#define FORMAT "1.0"
+#define FORMAT "1.1"
 
 /* Milliseconds to wait for a lock on a shard, unless lock_timeout is set */
 #define DEFAULT_LOCK_TIMEOUT 5000
@@ -34,7 +35,16 @@ static const char tables_template[] =
 static const char functions_template[] =
 #include "capture/trigger.sql.inc"
 #include "capture/take.sql.inc"
+#include "capture/signature.sql.inc"
 #include "capture/poll.sql.inc"
+	;
+
+static const char privileges_template[] =
+#include "capture/privileges.sql.inc"
+	;
+
+const char *const gi_migration_template =
+#include "capture/migrate.sql.inc"
 	;
 
 /* The fields of install.sql's result */
@@ -54,25 +64,18 @@ gi_shard_lock_timeout(void)
 }
 
 bool
-gi_capture_refuses(const GiTable *table)
-{
-	ListCell *cell;
-
-	foreach (cell, table->indexes)
-		if (((GiIndex *) lfirst(cell))->refuse_direct_writes)
-			return true;
-	return false;
-}
-
-bool
 gi_capture_is_taken(const GiTable *table)
 {
 	ListCell *cell;
 
 	foreach (cell, table->indexes)
-		if (!((GiIndex *) lfirst(cell))->async)
+	{
+		const GiIndex *index = lfirst(cell);
+
+		if (!index->async || index->refuse_direct_writes)
 			return true;
-	return gi_capture_refuses(table);
+	}
+	return false;
 }
 
 bool
@@ -139,13 +142,18 @@ make_request(const GiPartition *partition, GiInstallMode mode, Oid evict)
 	appendStringInfoChar(&json, '{');
 	add_string(&json, "format", FORMAT);
 	add_string(&json, "id", partition->capture_id);
+	add_string(&json, "schema",
+			   psprintf(GI_CAPTURE_SCHEMA "%s", partition->capture_id));
 	add_string(&json, "table", partition->remote_table);
 	add_string(&json, "coordinator", gi_identity()->coordinator);
 	add_string(&json, "owner", gi_identity()->owner);
 	add_string(&json, "lease", CppAsString2(GI_LEASE) " ms");
 	add_number(&json, "partition", partition->relid);
 	add_string(&json, "source", partition->source);
-	add_bool(&json, "refuse", gi_capture_refuses(table));
+	add_string(&json, "label", gi_capture_label(partition));
+	add_string(&json, "key", gi_capture_key(partition));
+	add_string(&json, "guarded", gi_guarded_numbers(table));
+	add_bool(&json, "only_migrate", mode == GI_INSTALL_MIGRATE);
 
 	add_bool(&json, "exact", mode == GI_INSTALL_EXACT);
 	add_bool(&json, "take_over", mode == GI_INSTALL_TAKE_OVER);
@@ -155,7 +163,9 @@ make_request(const GiPartition *partition, GiInstallMode mode, Oid evict)
 			   gi_capture_lock_class(partition->capture_id));
 	add_number(&json, "lock_timeout", gi_shard_lock_timeout());
 
-	add_string(&json, "schema", gi_remote_schema_sql);
+	add_string(&json, "migration", gi_migration_template);
+	add_string(&json, "privileges", privileges_template);
+	add_string(&json, "deferred", gi_deferred_sql);
 	add_string(&json, "tables", tables_template);
 	add_string(&json, "functions", functions_template);
 	add_string(&json, "writers", gi_writers_query(partition));
@@ -184,12 +194,12 @@ send_request(GiConn *conn, const char *request)
 	if (timeout > 0)
 		conn->timeout =
 			(int) Min((int64) timeout + gi_shard_lock_timeout(), PG_INT32_MAX);
-	result =
-		gi_query(conn,
-				 psprintf("SELECT pg_catalog.set_config('" GI_REMOTE_SCHEMA
-						  ".request', %s, true) IS NULL;\n%s",
-						  quote_literal_cstr(request), install_sql),
-				 0, NULL);
+	result = gi_query(
+		conn,
+		psprintf(
+			"SELECT pg_catalog.set_config('global_index_shard.request', %s, true) IS NULL;\n%s",
+			quote_literal_cstr(request), install_sql),
+		0, NULL);
 	conn->timeout = timeout;
 	return result;
 }
@@ -234,7 +244,15 @@ install(GiConn *conn, const GiPartition *partition, GiInstallMode mode,
 			return GI_INSTALLED;
 		if (strcmp(outcome, "missing") == 0)
 			return GI_INSTALL_NO_TABLE;
-		if (strcmp(outcome, "shared") == 0)
+		if (strcmp(outcome, "migrated") == 0)
+		{
+			/* The janitor removes the schema that the capture was in. */
+			gi_leftover_add(partition->serverid, partition->table->owner);
+			gi_worker_wake_at_end();
+			if (mode == GI_INSTALL_MIGRATE)
+				return GI_INSTALLED;
+		}
+		else if (strcmp(outcome, "shared") == 0)
 		{
 			evict = atooid(PQgetvalue(*result, 0, OUTCOME_PARTITION));
 			refuse_if_in_use(partition, evict,
@@ -263,6 +281,24 @@ gi_capture_adjust(GiConn *conn, const GiPartition *partition,
 	return outcome;
 }
 
+bool
+gi_capture_migrate(GiConn *conn, const GiPartition *partition,
+				   GiOwnership *ownership)
+{
+	PGresult *result;
+	GiInstallResult outcome =
+		install(conn, partition, GI_INSTALL_MIGRATE, 0, &result);
+
+	if (outcome != GI_INSTALL_NOT_OURS)
+		*ownership = GI_OWNER_US;
+	else if (strcmp(PQgetvalue(result, 0, OUTCOME_WORD), "twin") == 0)
+		*ownership = GI_OWNER_TWIN;
+	else
+		*ownership = GI_OWNER_OTHER;
+	gi_clear(result);
+	return outcome == GI_INSTALLED;
+}
+
 static bool
 has_member_with(const GiPartition *partition, const char *signature)
 {
@@ -284,21 +320,12 @@ GiInstallResult
 gi_capture_install(GiConn *conn, const GiPartition *partition,
 				   GiInstallMode mode, char **signature)
 {
-	bool borrowed = PQtransactionStatus(conn->pg) != PQTRANS_IDLE;
 	GiInstallResult outcome;
 	PGresult *result;
-	LOCKTAG tag;
-
-	GI_SET_LOCKTAG(tag, GI_LOCK_SERVER, partition->serverid, 0);
-	(void) LockAcquire(&tag, ShareLock, false, false);
 	gi_capture_pin(partition->relid);
 
 	/* If this transaction fails, the capture is there all the same. */
 	gi_leftover_add(partition->serverid, partition->table->owner);
-
-	/* Other partitions of that server could not see an uncommitted schema. */
-	if (borrowed)
-		gi_command(gi_connect_owner(partition), gi_remote_schema_sql);
 
 	*signature = NULL;
 	outcome =

@@ -25,7 +25,10 @@ enum
 	FIELD_AS_WANTED,
 	FIELD_WRITERS,
 	FIELD_BATCHES,
-	FIELD_LAST_VERSION
+	FIELD_LAST_VERSION,
+	FIELD_RECEIPT,
+	FIELD_GRANTS,
+	FIELD_DEFERS
 };
 
 /* log.c */
@@ -35,10 +38,24 @@ extern int32 gi_capture_lock_class(const char *id);
 /* The numbers of the columns that the table's indexes need, as an array */
 extern char *gi_wanted_numbers(const GiTable *table);
 
+/* The same for the indexes that have direct_writes = refuse */
+extern char *gi_guarded_numbers(const GiTable *table);
+
+/* take.c */
+
+/* A partition's label as the shard keeps it, and the digest of its secret */
+extern char *gi_capture_label(const GiPartition *partition);
+extern char *gi_capture_key(const GiPartition *partition);
+
+/* grants.c */
+
+/* The remote roles to ask a shard about, as a JSON object by their tags */
+extern const char *gi_readers_of(Oid serverid);
+
 /* install.c */
 
-/* Does an index of the table have direct_writes = refuse? */
-extern bool gi_capture_refuses(const GiTable *table);
+/* The template that moves a capture of format 1.0 */
+extern const char *const gi_migration_template;
 /* Milliseconds that DDL on a shard may wait for a lock */
 extern int gi_shard_lock_timeout(void);
 

@@ -19,7 +19,6 @@
 #include "utils/lsyscache.h"
 
 #include "capture/internal.h"
-#include "trust/trust.h"
 
 /* With more records than this waiting, any row counts as pending */
 #define MAX_PENDING 50000
@@ -58,22 +57,45 @@ gi_capture_lock_class(const char *id)
 char *
 gi_capture_next_version(const GiPartition *partition)
 {
-	return psprintf("pg_catalog.nextval('" GI_REMOTE_SCHEMA
-					".log_%s_version_seq')",
+	return psprintf("pg_catalog.nextval('" GI_CAPTURE_SCHEMA
+					"%s.log_version_seq')",
 					partition->capture_id);
 }
 
-char *
-gi_wanted_numbers(const GiTable *table)
+static char *
+format_numbers(const Bitmapset *attnums)
 {
 	StringInfoData array;
 	int attnum = -1;
 
 	initStringInfo(&array);
-	while ((attnum = bms_next_member(table->attnums, attnum)) >= 0)
-		appendStringInfo(&array, "%c%d", array.len == 0 ? '{' : ',', attnum);
+	appendStringInfoChar(&array, '{');
+	while ((attnum = bms_next_member(attnums, attnum)) >= 0)
+		appendStringInfo(&array, "%s%d", array.len > 1 ? "," : "", attnum);
 	appendStringInfoChar(&array, '}');
 	return array.data;
+}
+
+char *
+gi_wanted_numbers(const GiTable *table)
+{
+	return format_numbers(table->attnums);
+}
+
+char *
+gi_guarded_numbers(const GiTable *table)
+{
+	Bitmapset *attnums = NULL;
+	ListCell *cell;
+
+	foreach (cell, table->indexes)
+	{
+		const GiIndex *index = lfirst(cell);
+
+		if (index->refuse_direct_writes)
+			attnums = bms_add_members(attnums, index->attnums);
+	}
+	return format_numbers(attnums);
 }
 
 Bitmapset *
@@ -258,7 +280,7 @@ bool
 gi_log_exists(GiConn *conn, const GiPartition *partition)
 {
 	return query_value(conn, "SELECT pg_catalog.to_regproc($1)",
-					   psprintf(GI_REMOTE_SCHEMA ".take_%s",
+					   psprintf(GI_CAPTURE_SCHEMA "%s.take",
 								partition->capture_id)) != NULL;
 }
 
@@ -266,64 +288,19 @@ char *
 gi_log_signature(GiConn *conn, const GiPartition *partition)
 {
 	return query_value(conn,
-					   psprintf("SELECT " GI_REMOTE_SCHEMA ".signature_%s($1)",
+					   psprintf("SELECT " GI_CAPTURE_SCHEMA
+								"%s.signature($1::pg_catalog.int4[])",
 								partition->capture_id),
 					   gi_wanted_numbers(partition->table));
 }
 
-/* Fill in the first three parameters of take() and taken() */
-static void
-identify_writer(const char **params)
+bool
+gi_log_is_intact(const GiPartition *partition)
 {
-	params[0] = gi_identity()->secret;
-	params[1] = psprintf(INT64_FORMAT, gi_run());
-	params[2] = psprintf(UINT64_FORMAT,
-						 U64FromFullTransactionId(GetTopFullTransactionId()));
-}
+	GiConn *conn = gi_connect_owner(partition);
 
-void
-gi_log_send_take(GiConn *conn, const GiPartition *partition)
-{
-	const char *params[5];
-	StringInfoData members;
-	ListCell *cell;
-
-	initStringInfo(&members);
-	appendStringInfoChar(&members, '{');
-	foreach (cell, partition->table->indexes)
-	{
-		const GiIndex *index = lfirst(cell);
-
-		if (!index->async)
-			appendStringInfo(&members, "%s%d", members.len > 1 ? "," : "",
-							 index->members[partition->position].id);
-	}
-	appendStringInfoChar(&members, '}');
-
-	identify_writer(params);
-	params[3] = members.data;
-	params[4] = psprintf("%d", gi_writer_key(GetTopTransactionId()));
-	gi_send_recurring(conn,
-					  psprintf("SELECT * FROM " GI_REMOTE_SCHEMA
-							   ".take_%1$s($1, $2, $3, $4, $5, "
-							   "nullif(current_setting('" GI_REMOTE_SCHEMA
-							   ".head_%1$s', true), '')::pg_catalog.tid)",
-							   partition->capture_id),
-					  lengthof(params), params);
-}
-
-PGresult *
-gi_log_taken(GiConn *conn, const GiPartition *partition, int64 after)
-{
-	const char *params[4];
-
-	identify_writer(params);
-	params[3] = psprintf(INT64_FORMAT, after);
-	return gi_query(conn,
-					psprintf("SELECT * FROM " GI_REMOTE_SCHEMA
-							 ".taken_%s($1, $2, $3, $4)",
-							 partition->capture_id),
-					lengthof(params), params);
+	return gi_log_exists(conn, partition) &&
+		   gi_log_signature(conn, partition) != NULL;
 }
 
 static List *
@@ -344,8 +321,8 @@ gi_log_pending_rows(GiConn *conn, const GiMember *member, bool *everything)
 	PGresult *result = gi_query(
 		conn,
 		psprintf(
-			"SELECT kind, version, layout, old_row, new_row FROM " GI_REMOTE_SCHEMA
-			".log_%s LIMIT %d",
+			"SELECT kind, version, layout, old_row, new_row FROM " GI_CAPTURE_SCHEMA
+			"%s.log LIMIT %d",
 			member->partition->capture_id, MAX_PENDING),
 		0, NULL);
 	List *rows = NIL;

@@ -19,21 +19,25 @@ gi_poll_send(GiConn *conn, const GiPartition *partition,
 		gi_identity()->coordinator,
 		gi_identity()->owner,
 		gi_wanted_numbers(partition->table),
-		gi_capture_refuses(partition->table) ? "t" : "f",
+		gi_guarded_numbers(partition->table),
 		request->acknowledged,
-		request->signature,
+		request->receipt,
 		psprintf(INT64_FORMAT, request->batches),
 		psprintf(INT64_FORMAT, request->after),
 		request->find_orphans ? "t" : "f",
+		gi_readers_of(partition->serverid),
 	};
 
 	if (request->find_orphans)
 		request->xmin = gi_writers_xmin();
-	gi_send(conn,
-			psprintf("SELECT * FROM " GI_REMOTE_SCHEMA
-					 ".poll_%s($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-					 partition->capture_id),
-			lengthof(params), params);
+	gi_send_recurring(
+		conn,
+		psprintf(
+			"SELECT * FROM " GI_CAPTURE_SCHEMA
+			"%s.poll($1::text, $2::text, $3::int[], $4::int[], $5::bigint[], "
+			"$6::text, $7::bigint, $8::bigint, $9::boolean, $10::jsonb)",
+			partition->capture_id),
+		lengthof(params), params);
 }
 
 static int64
@@ -48,17 +52,20 @@ gi_poll_reply(const PGresult *result, const GiPollRequest *request,
 {
 	int last = PQntuples(result) - 1;
 
-	if (last < 0 || PQnfields(result) <= FIELD_LAST_VERSION)
+	if (last < 0 || PQnfields(result) <= FIELD_DEFERS)
 		elog(ERROR, "unexpected reply to a poll");
 
 	*reply = (GiPollReply){.nrecords = last};
 	reply->ownership =
 		(GiOwnership) PQgetvalue(result, last, FIELD_OWNERSHIP)[0];
-	if (reply->ownership != GI_OWNER_US)
+	if (reply->ownership != GI_OWNER_US ||
+		PQgetisnull(result, last, FIELD_SIGNATURE))
 		return;
 
-	if (!PQgetisnull(result, last, FIELD_SIGNATURE))
-		reply->signature = PQgetvalue(result, last, FIELD_SIGNATURE);
+	reply->signature = PQgetvalue(result, last, FIELD_SIGNATURE);
+	reply->receipt = PQgetvalue(result, last, FIELD_RECEIPT);
+	reply->grants = PQgetvalue(result, last, FIELD_GRANTS);
+	reply->defers = PQgetvalue(result, last, FIELD_DEFERS)[0] == 't';
 	reply->as_wanted = PQgetvalue(result, last, FIELD_AS_WANTED)[0] == 't';
 	reply->no_orphans =
 		request->find_orphans &&

@@ -1,4 +1,4 @@
--- Removes the extension's schema, if it is empty and ours to remove
+-- Removes the schema that format 1.0 shared, if it is empty and ours to remove
 DO $$
 BEGIN
 	SET LOCAL lock_timeout = 200;

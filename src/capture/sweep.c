@@ -1,6 +1,10 @@
 /*
  * sweep.c
  *	  Clearing a server of what no index uses any more.
+ *
+ * Until a server is swept, a capture there may guard against direct writes
+ * although no index says so.  Writers know that from the server's leftover,
+ * and take their records all the same.
  */
 #include "postgres.h"
 
@@ -10,8 +14,22 @@
 
 #include "capture/internal.h"
 
+/* The fields of captures.sql's result */
+enum
+{
+	CAPTURE_ID,
+	CAPTURE_PARTITION,
+	CAPTURE_SOURCE,
+	CAPTURE_GUARDS,
+	CAPTURE_IS_OLD
+};
+
 static const char captures_sql[] =
 #include "capture/captures.sql.inc"
+	;
+
+static const char retire_template[] =
+#include "capture/retire.sql.inc"
 	;
 
 static const char remove_template[] =
@@ -22,68 +40,90 @@ static const char remove_schema_sql[] =
 #include "capture/remove_schema.sql.inc"
 	;
 
-static bool
-is_in_use(Oid relid, const char *source)
+/* The partition that uses a capture, or NULL */
+static GiPartition *
+user_of(Oid relid, const char *source)
 {
 	GiTable *table = gi_table_of(relid);
 	GiPartition *partition = table ? gi_partition_get(table, relid) : NULL;
 
 	return partition != NULL && partition->is_foreign &&
-		   strcmp(partition->source, source) == 0;
+				   strcmp(partition->source, source) == 0 ?
+			   partition :
+			   NULL;
 }
 
-/* A build that is under way has noted a leftover of its own, in case it fails */
-static bool
-may_remove(Oid relid, const char *source)
+/* Run a step in a transaction of its own, under install.sql's lock */
+static void
+run_step(GiConn *conn, const char *id, const char *sql)
 {
-	if (is_in_use(relid, source) || !gi_capture_try_lock(relid))
+	/* An abort then closes the connection, whatever state it is in. */
+	gi_begin(
+		conn,
+		psprintf(
+			"BEGIN; SET LOCAL lock_timeout = %d; SELECT pg_advisory_xact_lock(%d);\n%s; COMMIT",
+			gi_shard_lock_timeout(), gi_capture_lock_class(id), sql));
+}
+
+static void
+remove_capture(GiConn *conn, const char *id, Oid relid, const char *source,
+			   bool is_old)
+{
+	const char *own_schema = psprintf(GI_CAPTURE_SCHEMA "%s", id);
+	const char *schema = is_old ? "global_index_shard" : own_schema;
+	const char *suffix = is_old ? psprintf("_%s", id) : "";
+
+	gi_test_point("before_capture_removal");
+	run_step(
+		conn, id,
+		psprintf(retire_template, schema, suffix, relid, gi_digest(source)));
+	run_step(
+		conn, id,
+		psprintf(remove_template, schema, suffix,
+				 is_old ? psprintf(gi_migration_template, own_schema, id) : "",
+				 own_schema));
+}
+
+/* Returns whether the capture was removed */
+static bool
+sweep_capture(GiConn *conn, const PGresult *captures, int row)
+{
+	Oid relid = atooid(PQgetvalue(captures, row, CAPTURE_PARTITION));
+	const char *source = PQgetvalue(captures, row, CAPTURE_SOURCE);
+	bool guards = PQgetvalue(captures, row, CAPTURE_GUARDS)[0] == 't';
+	const GiPartition *partition = user_of(relid, source);
+
+	if (partition != NULL &&
+		(!guards || gi_capture_is_taken(partition->table)))
+		return false;
+
+	/* A build that is under way has a leftover of its own, in case it fails. */
+	if (!gi_capture_try_lock(relid))
 		return false;
 
 	/* One may have committed just before we got the lock. */
 	AcceptInvalidationMessages();
-	return !is_in_use(relid, source);
-}
-
-static int
-sweep_captures(Oid serverid, Oid roleid)
-{
-	GiConn *conn = gi_connect(serverid, roleid, GI_CHANNEL_SHARD);
-	const char *owner = gi_identity()->owner;
-	PGresult *captures = gi_query(conn, captures_sql, 1, &owner);
-	int nremoved = 0;
-	LOCKTAG tag;
-
-	for (int i = 0; i < PQntuples(captures); i++)
-	{
-		const char *id = PQgetvalue(captures, i, 0);
-		Oid relid = atooid(PQgetvalue(captures, i, 1));
-		const char *source = PQgetvalue(captures, i, 2);
-
-		if (!may_remove(relid, source))
-			continue;
-
-		gi_test_point("before_capture_removal");
-
-		/* An abort then closes the connection, whatever state it is in. */
-		gi_begin(conn, psprintf(remove_template, id, gi_shard_lock_timeout(),
-								gi_capture_lock_class(id), relid,
-								gi_digest(source)));
-		nremoved++;
-	}
-
-	GI_SET_LOCKTAG(tag, GI_LOCK_SERVER, serverid, 0);
-	if (nremoved == PQntuples(captures) &&
-		LockAcquire(&tag, ExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL)
-		gi_command(conn, remove_schema_sql);
-	gi_clear(captures);
-	return nremoved;
+	partition = user_of(relid, source);
+	if (partition != NULL)
+		gi_capture_adjust(conn, partition, GI_INSTALL_EXTEND);
+	else
+		remove_capture(conn, PQgetvalue(captures, row, CAPTURE_ID), relid,
+					   source,
+					   PQgetvalue(captures, row, CAPTURE_IS_OLD)[0] == 't');
+	return partition == NULL;
 }
 
 int
 gi_sweep_server(Oid serverid, Oid roleid)
 {
-	/* The tables go first, so that the schema can go with the last capture. */
-	int ntables = gi_store_sweep_server(serverid, roleid);
+	int nremoved = gi_store_sweep_server(serverid, roleid);
+	GiConn *conn = gi_connect(serverid, roleid, GI_CHANNEL_SHARD);
+	const char *owner = gi_identity()->owner;
+	PGresult *captures = gi_query(conn, captures_sql, 1, &owner);
 
-	return ntables + sweep_captures(serverid, roleid);
+	for (int i = 0; i < PQntuples(captures); i++)
+		nremoved += sweep_capture(conn, captures, i);
+	gi_clear(captures);
+	gi_command(conn, remove_schema_sql);
+	return nremoved;
 }

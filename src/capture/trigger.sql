@@ -1,17 +1,26 @@
 -- The trigger functions of one capture.  A template for format(); install.sql
--- lists the arguments.
+-- lists the arguments.  In a copy of the shard's schema they do nothing.
 
 -- A transaction's records that were not yet taken form a chain, whose head is
 -- a setting.  So it follows savepoints, and walking it reads no other
--- transaction's rows, which SERIALIZABLE would count as a conflict.
-CREATE OR REPLACE FUNCTION global_index_shard.capture_%1$s() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp %7$s AS $body$
+-- transaction's rows, which SERIALIZABLE would count as a conflict.  Another
+-- setting lists the captures that have such a chain, since a write to one
+-- table can change others.
+CREATE OR REPLACE FUNCTION %1$s.capture() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp %7$s
+SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $body$
 DECLARE
 	numbers text; -- NULL if the images have all the columns
 	old_image text COLLATE "C";
 	new_image text COLLATE "C";
-	head text;
+	is_guarded boolean := %2$L::jsonb->>'guarded' <> '{}';
+	head tid := nullif(current_setting('%1$s.head', true), '');
+	ignored text;
 BEGIN
+	IF NOT (%9$s) THEN
+		RETURN NULL;
+	END IF;
+
 	-- Each expression that is reached costs a set-up in each transaction.
 	BEGIN
 		IF TG_OP = 'INSERT' THEN
@@ -20,8 +29,10 @@ BEGIN
 			old_image := ROW(%5$s)::text;
 			new_image := ROW(%6$s)::text;
 			IF old_image = new_image THEN
+				ignored := set_config('%1$s.fired', 'on', true);
 				RETURN NULL;
 			END IF;
+			is_guarded := %10$s;
 		ELSIF TG_OP = 'DELETE' THEN
 			old_image := ROW(%5$s)::text;
 		END IF;
@@ -44,26 +55,35 @@ BEGIN
 		END;
 	END;
 
-	INSERT INTO global_index_shard.log_%1$s (previous, kind, layout, old_row, new_row)
-	VALUES (nullif(current_setting('global_index_shard.head_%1$s', true), '')::tid,
-			CASE WHEN TG_LEVEL = 'ROW' THEN 'r'::"char" ELSE 't' END,
-			coalesce(numbers, %4$L), old_image, new_image)
-	RETURNING set_config('global_index_shard.head_%1$s', ctid::text, true) INTO head;
+	IF head IS NULL THEN
+		ignored := set_config('global_index_shard.untaken',
+							  concat(current_setting('global_index_shard.untaken', true), %2$L::jsonb->>'label'), true);
+	END IF;
+
+	-- Anybody can set or reset the head.  So only the record that it names can
+	-- spare this one its check at commit, by being due for a check itself.
+	INSERT INTO %1$s.log (previous, kind, layout, old_row, new_row, origin, guarded, checked)
+	VALUES (head, CASE WHEN TG_LEVEL = 'ROW' THEN 'r'::"char" ELSE 't' END,
+			coalesce(numbers, %4$L), old_image, new_image, pg_current_xact_id(), is_guarded,
+			is_guarded AND NOT EXISTS (
+				SELECT FROM %1$s.log l
+				WHERE l.ctid = head AND l.origin = pg_current_xact_id() AND l.guarded AND l.run IS NULL))
+	RETURNING set_config('%1$s.head', ctid::text, true) INTO ignored;
 	RETURN NULL;
 END $body$;
 
 -- For direct_writes = refuse.  It fires at commit, by when the coordinator has
--- taken all that it wrote.
-CREATE OR REPLACE FUNCTION global_index_shard.refuse_%1$s() RETURNS trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $body$
+-- taken all that it wrote.  Taking updates a record, so this version is gone.
+CREATE OR REPLACE FUNCTION %1$s.refuse() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $body$
 BEGIN
-	IF current_setting('global_index_shard.head_%1$s', true) <> '' THEN
+	IF %9$s AND EXISTS (SELECT FROM %1$s.log l WHERE l.ctid = NEW.ctid) THEN
 		RAISE object_not_in_prerequisite_state USING
 			MESSAGE = 'indexed data of table ' || (%2$L::jsonb->>'table') || ' can be changed only through its coordinator',
 			DETAIL = 'A global index on the table has direct_writes = refuse.',
-			HINT = 'Make the change on the coordinator, or set direct_writes = accept there.';
+			HINT = 'Make the change on the coordinator, or set direct_writes = accept there. '
+				   'If the coordinator is gone for good, run DROP SCHEMA %1$s CASCADE here.';
 	END IF;
 	RETURN NULL;
 END $body$;
-
-REVOKE ALL ON FUNCTION global_index_shard.capture_%1$s, global_index_shard.refuse_%1$s FROM PUBLIC;

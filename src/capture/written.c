@@ -63,5 +63,5 @@ gi_capture_connection(const GiPartition *partition)
 	List *writers = gi_capture_writers(partition);
 
 	return writers == NIL ? gi_connect_owner(partition) :
-							gi_borrow(partition, linitial_oid(writers));
+							gi_borrow(partition->relid, linitial_oid(writers));
 }

@@ -101,6 +101,7 @@ relation_changed(Datum arg, Oid relid)
 	TableEntry *table;
 
 	invalidations++;
+	gi_shards_invalidate();
 	if (gi_relations_invalidate(relid))
 	{
 		invalidate_everything();
@@ -119,6 +120,7 @@ relation_changed(Datum arg, Oid relid)
 static void
 address_changed(Datum arg, int cacheid, uint32 hash)
 {
+	gi_shards_invalidate();
 	invalidate_tables();
 }
 

@@ -49,6 +49,9 @@ typedef enum GiMemberState
 	GI_MEMBER_PASSIVE = 'p'	  /* the shard is not this coordinator's */
 } GiMemberState;
 
+/* Hexadecimal digits in a capture's id */
+#define GI_CAPTURE_ID_LENGTH 16
+
 /* A leaf of the table */
 typedef struct GiPartition
 {
@@ -263,6 +266,20 @@ extern void gi_batches_set(const GiPartition *partition, int64 batches);
 /* Random; kept by pg_upgrade and a base backup, not by a dump or a template */
 extern const char *gi_coordinator_identity(void);
 
+/* A database that holds the table of at least one indexed partition */
+typedef struct GiShard
+{
+	char *address;
+	Oid only_partition; /* InvalidOid if there are several */
+	Oid indexoid;		/* one of the members that are there */
+	int32 member;
+} GiShard;
+
+/* NULL if there is none.  Locks no table; valid until the next call. */
+extern const GiShard *gi_shard_of(Oid serverid);
+/* Do two foreign servers have one address?  They need not exist. */
+extern bool gi_same_database(Oid serverid, Oid other);
+
 /* A server that may hold objects which no index uses any more */
 typedef struct GiLeftover
 {
@@ -274,6 +291,8 @@ typedef struct GiLeftover
 extern void gi_leftover_add(Oid serverid, Oid roleid);
 /* Omits those of other running transactions, and dropped servers and roles */
 extern List *gi_leftovers(void);
+/* Has the server's database one, of any transaction? */
+extern bool gi_has_leftover(Oid serverid);
 /* Forgets only what this process's last call of gi_leftovers() saw */
 extern void gi_leftover_forget(Oid serverid, Oid roleid);
 /* Until the transaction ends; a janitor's sweep holds RowExclusiveLock */

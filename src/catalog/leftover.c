@@ -132,6 +132,21 @@ gi_leftovers(void)
 	return result;
 }
 
+bool
+gi_has_leftover(Oid serverid)
+{
+	bool found = false;
+	GiRows rows;
+
+	if (!gi_catalog_exists())
+		return false;
+	gi_rows_begin(&rows, GI_REL_LEFTOVER, InvalidOid, AccessShareLock);
+	while (!found && gi_rows_next(&rows))
+		found = gi_same_database(leftover_of(&rows).serverid, serverid);
+	gi_rows_end(&rows);
+	return found;
+}
+
 /* Also takes the chance to forget the servers and roles that were dropped */
 void
 gi_leftover_forget(Oid serverid, Oid roleid)

@@ -282,9 +282,7 @@ build_raw(Datum reloptions, bool validate)
 static bool
 refuses_by_default(bool async)
 {
-	if (async || !gi_catalog_has(GI_VERSION_1_1))
-		return false;
-	return false;
+	return !async && gi_catalog_has(GI_VERSION_1_1);
 }
 
 /* Raises an error for anything that build_reloptions() cannot check */

@@ -9,6 +9,9 @@
 #include "access/htup.h"
 #include "utils/relcache.h"
 
+#include "foreign/foreign.h"
+#include "lib/stringinfo.h"
+
 #include "catalog/gi_catalog.h"
 
 /* The extension's own relations */
@@ -74,6 +77,12 @@ extern char *gi_member_source(const GiMember *member);
 /* splits.c: as an index is registered, and unregistered */
 extern void gi_splits_adopt(Oid indexoid, Oid relid);
 extern void gi_splits_forget(void);
+
+/* Append the options of a server that say which database it is */
+extern void gi_append_address(StringInfo address, const ForeignServer *server);
+
+/* shards.c */
+extern void gi_shards_invalidate(void);
 
 /* options.c */
 extern void gi_options_init(void);

@@ -27,9 +27,6 @@
 
 #include "catalog/private.h"
 
-/* Hexadecimal digits in a capture's id */
-#define CAPTURE_ID_LENGTH 16
-
 /* The options of a foreign server that say which database it is */
 static const char *const address_options[] = {"service", "host", "hostaddr",
 											  "port", "dbname"};
@@ -69,12 +66,9 @@ gi_parent_of(Oid relid)
 static char *
 option_value(List *options, const char *name, char *otherwise)
 {
-	ListCell *cell;
+	DefElem *option = gi_find_option(options, name);
 
-	foreach (cell, options)
-		if (strcmp(lfirst_node(DefElem, cell)->defname, name) == 0)
-			return defGetString(lfirst(cell));
-	return otherwise;
+	return option != NULL ? defGetString(option) : otherwise;
 }
 
 static List *
@@ -172,6 +166,14 @@ gi_remote_table(Oid relid)
 	return quote_qualified_identifier(schema, name);
 }
 
+void
+gi_append_address(StringInfo address, const ForeignServer *server)
+{
+	for (size_t i = 0; i < lengthof(address_options); i++)
+		append_part(address,
+					option_value(server->options, address_options[i], ""));
+}
+
 /* Fill in where a foreign partition points */
 static bool
 load_foreign(GiPartition *partition, MemoryContext context)
@@ -189,12 +191,10 @@ load_foreign(GiPartition *partition, MemoryContext context)
 		MemoryContextStrdup(context, quote_qualified_identifier(schema, name));
 	partition->capture_id =
 		MemoryContextStrdup(context, gi_digest(partition->remote_table));
-	partition->capture_id[CAPTURE_ID_LENGTH] = '\0';
+	partition->capture_id[GI_CAPTURE_ID_LENGTH] = '\0';
 
 	initStringInfo(&address);
-	for (size_t i = 0; i < lengthof(address_options); i++)
-		append_part(&address,
-					option_value(server->options, address_options[i], ""));
+	gi_append_address(&address, server);
 	append_part(&address, schema);
 	append_part(&address, name);
 	partition->source = MemoryContextStrdup(context, digest(&address));

@@ -127,10 +127,14 @@ alter_index(GiCommand *command, AlterTableStmt *stmt, Oid indexoid)
 
 	after = gi_index_get(indexoid, false);
 	gi_follow_tablespace(after);
-	if (before->refuse_direct_writes != after->refuse_direct_writes)
-		reinstall_captures(after);
+	/* In this order, so that our own writers are waited for here, not there */
 	if (before->async && !after->async)
 		become_synchronous(after);
+	if (before->refuse_direct_writes != after->refuse_direct_writes)
+	{
+		reinstall_captures(after);
+		gi_announce_refusal(after);
+	}
 	gi_worker_wake_at_end();
 }
 

@@ -152,6 +152,19 @@ follow_address_change(void)
 	}
 }
 
+void
+gi_add_leftovers(List *leftovers)
+{
+	ListCell *cell;
+
+	foreach (cell, leftovers)
+	{
+		GiLeftover *leftover = lfirst(cell);
+
+		gi_leftover_add(leftover->serverid, leftover->roleid);
+	}
+}
+
 static void
 converge(GiCommand *command)
 {
@@ -175,12 +188,7 @@ converge(GiCommand *command)
 	if (command->changed_address)
 		follow_address_change();
 
-	foreach (cell, command->leftovers)
-	{
-		GiLeftover *leftover = lfirst(cell);
-
-		gi_leftover_add(leftover->serverid, leftover->roleid);
-	}
+	gi_add_leftovers(command->leftovers);
 }
 
 /* Act on what has been noted in the command so far, and forget it */

@@ -150,6 +150,21 @@ upgrade_index(GiCommand *command, IndexStmt *stmt, Oid relid)
 	gi_mark_valid(indexoid);
 }
 
+/* Nobody asked for it, and programs that write to the shards will notice */
+void
+gi_announce_refusal(const GiIndex *index)
+{
+	if (index->table->nforeign > 0 && index->refuse_direct_writes &&
+		!gi_options_of(index->oid)->direct_writes_given)
+		ereport(
+			NOTICE,
+			(errmsg(
+				 "global index \"%s\" makes shards refuse direct writes to its columns",
+				 index->name),
+			 errhint(
+				 "To allow writes that bypass the coordinator, set direct_writes = accept.")));
+}
+
 static void
 create_index(GiCommand *command, IndexStmt *stmt, Oid relid)
 {
@@ -188,6 +203,7 @@ create_index(GiCommand *command, IndexStmt *stmt, Oid relid)
 	if (!OidIsValid(indexoid))
 		return;
 	gi_adopt_index(indexoid, origin, true);
+	gi_announce_refusal(gi_index_get(indexoid, false));
 	if (origin == GI_ORIGIN_CONCURRENT)
 		gi_build_concurrently(indexoid, relid);
 }

@@ -55,6 +55,9 @@ drop_concurrently(GiCommand *command, Oid indexoid)
 
 	gi_lock_for_session(relid, true);
 	publish_state(indexoid, relid, INDEX_DROP_CLEAR_VALID);
+	/* The shards go on guarding, so writers have to go on taking. */
+	gi_note_leftovers(command, relid, relid);
+	gi_add_leftovers(command->leftovers);
 	publish_state(indexoid, relid, INDEX_DROP_SET_DEAD);
 	gi_btrees_update_concurrently(indexoid, relid);
 
@@ -166,8 +169,8 @@ prepare_extension_drop(GiCommand *command, const DropStmt *stmt)
 					 GetForeignServer(leftover->serverid)->servername),
 				 errdetail_internal("%s", error->message),
 				 errhint(
-					 "Once no coordinator uses them, drop schema %s there, with CASCADE.",
-					 GI_REMOTE_SCHEMA)));
+					 "Once no coordinator uses them, drop the schemas there whose names begin with %s, with CASCADE.",
+					 GI_CAPTURE_SCHEMA)));
 	}
 }
 

@@ -311,7 +311,7 @@ was_refilled(const GiPartition *partition)
 		return false;
 
 	result = gi_query(
-		gi_borrow(partition, GetUserId()),
+		gi_borrow(partition->relid, GetUserId()),
 		psprintf("SELECT FROM %s LIMIT 1", partition->remote_table), 0, NULL);
 	has_rows = PQntuples(result) > 0;
 	gi_clear(result);
@@ -337,6 +337,9 @@ gi_truncate_partitions(List *relids)
 		if (!CheckRelationOidLockedByMe(relid, AccessExclusiveLock, false))
 			continue;
 
+		if (get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE)
+			gi_write_note_foreign(relid, GetUserId());
+
 		/* Looking the table up for each partition would load it each time */
 		if (table == NULL || gi_partition_get(table, relid) == NULL)
 			table = gi_table_of(relid);
@@ -349,6 +352,8 @@ gi_truncate_partitions(List *relids)
 		if (was_refilled(partition))
 			refilled = lappend_oid(refilled, relid);
 	}
+
+	gi_write_flush_cascades();
 
 	/* Only now, when no old entry can be taken for a duplicate */
 	foreach (cell, refilled)

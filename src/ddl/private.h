@@ -64,7 +64,6 @@ typedef enum GiOrigin
 /* utility.c */
 extern void gi_run_in_core(GiCommand *command, Node *statement);
 extern void gi_prevent_if_read_only(const char *name);
-extern DefElem *gi_find_option(List *options, const char *name);
 
 /* observe.c.  Changes are noted in gi_observed, unless it is NULL. */
 extern GiCommand *gi_observed;
@@ -74,6 +73,7 @@ extern void gi_note_leftover(GiCommand *command, Oid serverid, Oid roleid);
 extern void gi_note_leftovers(GiCommand *command, Oid relid, Oid root);
 
 /* converge.c */
+extern void gi_add_leftovers(List *leftovers);
 extern void gi_converge(GiCommand *command);
 
 /* members.c */
@@ -131,6 +131,7 @@ extern void gi_triggers_protect(Oid triggeroid);
 
 /* create.c */
 extern void gi_create_index(GiCommand *command, IndexStmt *stmt);
+extern void gi_announce_refusal(const GiIndex *index);
 extern void gi_record_dependencies(Oid indexoid);
 
 /* alter.c */

@@ -63,19 +63,6 @@ copy(GiCommand *command, const CopyStmt *stmt)
 	gi_write_end_copy(relid);
 }
 
-DefElem *
-gi_find_option(List *options, const char *name)
-{
-	ListCell *cell;
-
-	foreach (cell, options)
-	{
-		if (strcmp(lfirst_node(DefElem, cell)->defname, name) == 0)
-			return lfirst(cell);
-	}
-	return NULL;
-}
-
 /*
  * Core refuses some commands on a database that anybody is connected to.  Only
  * a role that may run the command gets to stop the database's worker.

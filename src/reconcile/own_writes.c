@@ -39,8 +39,8 @@ gi_writing_connections(const GiPartition *partition)
 	ListCell *cell;
 
 	foreach (cell, gi_capture_writers(partition))
-		conns = list_append_unique_ptr(conns,
-									   gi_borrow(partition, lfirst_oid(cell)));
+		conns = list_append_unique_ptr(
+			conns, gi_borrow(partition->relid, lfirst_oid(cell)));
 	return conns;
 }
 

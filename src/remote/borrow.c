@@ -136,9 +136,9 @@ adopt(PGconn *pg, Oid serverid)
 }
 
 GiConn *
-gi_borrow(const GiPartition *partition, Oid roleid)
+gi_borrow(Oid relid, Oid roleid)
 {
-	Relation rel = table_open(partition->relid, AccessShareLock);
+	Relation rel = table_open(relid, AccessShareLock);
 	MemoryContext scratch = AllocSetContextCreate(
 		CurrentMemoryContext, "global_index borrow", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
@@ -146,7 +146,7 @@ gi_borrow(const GiPartition *partition, Oid roleid)
 	GiConn *conn = PQinstanceData(pg, on_event);
 
 	if (conn == NULL)
-		conn = adopt(pg, partition->serverid);
+		conn = adopt(pg, GetForeignServerIdByRelId(relid));
 	conn->timeout = 0;
 
 	MemoryContextSwitchTo(caller);

@@ -40,10 +40,6 @@ typedef struct CachedConn
 	bool outdated; /* make it again once it is idle */
 } CachedConn;
 
-const char *const gi_remote_schema_sql =
-#include "remote/schema.sql.inc"
-	;
-
 int gi_remote_timeout = 10000;
 
 static HTAB *cache;

@@ -15,12 +15,6 @@
 
 #include "catalog/gi_catalog.h"
 
-/* The schema that holds what the extension puts on other servers */
-#define GI_REMOTE_SCHEMA "global_index_shard"
-
-/* One command that makes it, unless it exists */
-extern const char *const gi_remote_schema_sql;
-
 /* A backend keeps one connection for each user mapping and purpose */
 typedef enum GiChannel
 {
@@ -102,7 +96,7 @@ extern void gi_greeting_read(GiConn *conn, const PGresult *result);
  * use pipeline mode.  Partitions on one user mapping share the GiConn, which
  * has no timeout.
  */
-extern GiConn *gi_borrow(const GiPartition *partition, Oid roleid);
+extern GiConn *gi_borrow(Oid relid, Oid roleid);
 /* Called after each borrow, so once postgres_fdw has registered its callbacks */
 extern void (*gi_borrow_hook)(void);
 

@@ -22,7 +22,7 @@ run_borrowed(GiShardQuery *queries, int n, Oid roleid)
 
 	/* Borrowing talks to the shard, so nothing may be under way yet */
 	for (int i = 0; i < n; i++)
-		queries[i].conn = gi_borrow(queries[i].partition, roleid);
+		queries[i].conn = gi_borrow(queries[i].partition->relid, roleid);
 
 	while (ndone < n)
 	{

@@ -325,7 +325,7 @@ at_transaction_end(XactEvent event, void *arg)
 		LWLockAcquire(gi_slots_lock, LW_EXCLUSIVE);
 		now = gi_clock();
 		foreach (cell, all_changes)
-			conclude(lfirst(cell), event == XACT_EVENT_COMMIT, now);
+			conclude(lfirst(cell), event != XACT_EVENT_ABORT, now);
 		LWLockRelease(gi_slots_lock);
 	}
 	all_changes = NIL;

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
+
 #include "access/xact.h"
 #include "mb/pg_wchar.h"
 #include "utils/snapmgr.h"
@@ -293,6 +295,28 @@ gi_trust_set_backlog(const GiMember *member, int64 backlog)
 
 	if (slot != NULL)
 		slot->backlog = backlog;
+	LWLockRelease(gi_slots_lock);
+}
+
+void
+gi_trust_facts(Oid indexoid, int32 member, GiShardFacts *facts)
+{
+	GiSlotKey key = {MyDatabaseId, indexoid, member};
+	const GiSlot *slot;
+
+	LWLockAcquire(gi_slots_lock, LW_SHARED);
+	slot = gi_slot_find(&key);
+	*facts = slot != NULL ? slot->facts : (GiShardFacts){0};
+	LWLockRelease(gi_slots_lock);
+}
+
+void
+gi_trust_set_facts(const GiMember *member, const GiShardFacts *facts)
+{
+	GiSlot *slot = lock_to_change(member);
+
+	if (slot != NULL)
+		slot->facts = *facts;
 	LWLockRelease(gi_slots_lock);
 }
 

@@ -86,6 +86,7 @@ typedef struct GiSlot
 	uint64 nwatermarks;
 	TransactionId applier; /* the last transaction to apply records */
 
+	GiShardFacts facts;
 	int64 backlog;
 	char last_error[GI_ERROR_LENGTH];
 } GiSlot;

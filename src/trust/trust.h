@@ -62,6 +62,23 @@ typedef enum GiCounter
 	GI_NUM_COUNTERS
 } GiCounter;
 
+/* A remote role, and the columns of an index that it may read on a shard */
+typedef struct GiGrant
+{
+	uint64 tag;		/* a hash of its name */
+	uint64 columns; /* a bit for each of index->attnums, in order */
+} GiGrant;
+
+#define GI_MAX_GRANTS 32
+
+/* What the last poll told about a member's shard, beside its records */
+typedef struct GiShardFacts
+{
+	bool commits_quietly; /* no trigger in its database can run at a commit */
+	int ngrants;
+	GiGrant grants[GI_MAX_GRANTS];
+} GiShardFacts;
+
 extern void gi_trust_init(void);
 
 /*
@@ -147,6 +164,11 @@ extern void gi_trust_acknowledge(const GiMember *member, int64 nrecords);
 
 extern int64 gi_trust_backlog(const GiMember *member);
 extern void gi_trust_set_backlog(const GiMember *member, int64 backlog);
+/* Until a poll has told, the facts are all zero */
+extern void gi_trust_facts(Oid indexoid, int32 member, GiShardFacts *facts);
+extern void gi_trust_set_facts(const GiMember *member,
+							   const GiShardFacts *facts);
+
 /* NULL clears the error.  Returns whether it differs from the one before. */
 extern bool gi_trust_set_error(const GiMember *member, const char *message);
 /* Free the slots of this database's members and indexes that no longer exist */

@@ -279,21 +279,6 @@ begin_pass(GiFeed *feed, const GiPartition *partition)
 }
 
 /*
- * The shard may have crashed and lost changes that were not yet on disk, but
- * that we saw when we read the rows.  So their records are applied again.
- */
-static void
-reconnect(GiWire *wire)
-{
-	ListCell *cell;
-
-	foreach (cell, feeds)
-		if (((GiFeed *) lfirst(cell))->wire == wire)
-			gi_feed_forget_acknowledgement(lfirst(cell));
-	gi_wire_connect(wire);
-}
-
-/*
  * Flush our commits, and so also those before them whose stamps we believed.
  * One flush serves all the feeds that are due together.
  */
@@ -325,7 +310,7 @@ send_poll(void *arg)
 	}
 	if (wire->state == GI_WIRE_DOWN)
 	{
-		reconnect(wire);
+		gi_wire_connect(wire);
 		return;
 	}
 

@@ -111,8 +111,8 @@ gi_feed_forget_acknowledgement(GiFeed *feed)
 	if (feed->request.acknowledged == NULL)
 		return;
 	pfree(feed->request.acknowledged);
-	pfree(feed->request.signature);
-	feed->request.acknowledged = feed->request.signature = NULL;
+	pfree(feed->request.receipt);
+	feed->request.acknowledged = feed->request.receipt = NULL;
 }
 
 /*
@@ -299,6 +299,10 @@ handle_page(Reply *reply)
 {
 	GiPage *page = &reply->page;
 	GiFeed *feed = page->feed;
+	ListCell *cell;
+
+	foreach (cell, page->members)
+		gi_poll_publish(&reply->poll, lfirst(cell));
 
 	if (feed->request.after == 0)
 	{
@@ -357,9 +361,7 @@ first_step(void *arg)
 
 	if (PQresultStatus(page->result) == PGRES_TUPLES_OK)
 		gi_poll_reply(page->result, &feed->request, &reply->poll);
-	else if (capture_is_gone(page->result))
-		reply->poll.ownership = GI_OWNER_US;
-	else
+	else if (!capture_is_gone(page->result))
 		gi_remote_error(&feed->wire->conn, page->result);
 	gi_feed_forget_acknowledgement(feed);
 
@@ -367,6 +369,15 @@ first_step(void *arg)
 	if (page->partition == NULL ||
 		(page->members = gi_followers(page->partition)) == NIL)
 		return;
+
+	/* An earlier release kept the capture under other names. */
+	if (PQresultStatus(page->result) != PGRES_TUPLES_OK &&
+		gi_capture_migrate(&feed->wire->conn, page->partition,
+						   &reply->poll.ownership))
+	{
+		reply->progress = GI_MORE_TO_DO;
+		return;
+	}
 
 	if (reply->poll.ownership != GI_OWNER_US)
 	{
@@ -435,8 +446,8 @@ gi_feed_reply(GiFeed *feed, const PGresult *result)
 	{
 		feed->request.acknowledged =
 			MemoryContextStrdup(feed->context, reply.acknowledged);
-		feed->request.signature =
-			MemoryContextStrdup(feed->context, reply.poll.signature);
+		feed->request.receipt =
+			MemoryContextStrdup(feed->context, reply.poll.receipt);
 		feed->request.batches = reply.poll.batches + 1;
 	}
 

@@ -6,22 +6,28 @@
 
 #include "access/sysattr.h"
 #include "access/xact.h"
+#include "foreign/fdwapi.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "trust/trust.h"
 #include "write/internal.h"
+#include "write/row_key.h"
 
 /* Milliseconds that a writer waits for each max_backlog records, and at most */
 #define THROTTLE_STEP 10
 #define MAX_THROTTLE 1000
+
+#define NOT_READY_HINT                                                        \
+	"Retry once the partition is ready. The view global_index.watermarks shows what keeps it from that."
 
 /* A partition that was written as some role, since the last flush */
 typedef struct Pending
 {
 	Oid root;
 	Oid relid;
+	Oid via; /* the foreign table whose connection has the records */
 	Oid roleid;
 	int level; /* the outermost that wrote */
 	bool inserts;
@@ -33,35 +39,42 @@ typedef struct Take
 {
 	const Pending *pending;
 	const GiPartition *partition;
+	bool unsure; /* of having all the records */
 	GiConn *conn;
 	PGresult *result;
 } Take;
 
 static List *all_pending; /* in TopTransactionContext */
 
-void
-gi_foreign_note(const GiTable *table, Oid relid, Oid roleid, bool inserts,
-				const Bitmapset *updated)
+bool
+gi_foreign_note(const GiTable *table, Oid relid, Oid via, Oid roleid,
+				bool inserts, const Bitmapset *updated)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	Pending *pending = NULL;
+	bool is_new;
 	ListCell *cell;
 
 	foreach (cell, all_pending)
-		if (((Pending *) lfirst(cell))->relid == relid &&
-			((Pending *) lfirst(cell))->roleid == roleid)
-			pending = lfirst(cell);
+	{
+		Pending *other = lfirst(cell);
 
-	if (pending == NULL)
+		if (other->relid == relid && other->via == via &&
+			other->roleid == roleid)
+			pending = other;
+	}
+	is_new = pending == NULL;
+	if (is_new)
 	{
 		pending = palloc(sizeof(Pending));
-		*pending = (Pending){table->relid, relid, roleid,
+		*pending = (Pending){table->relid, relid, via, roleid,
 							 GetCurrentTransactionNestLevel()};
 		all_pending = lappend(all_pending, pending);
 	}
 	pending->inserts |= inserts;
 	pending->updated = bms_add_members(pending->updated, updated);
 	MemoryContextSwitchTo(caller);
+	return is_new;
 }
 
 bool
@@ -189,8 +202,7 @@ refuse_unrecorded(const GiMember *member)
 				member->index->name, member->partition->name),
 		 errdetail("The shard did not record the indexed columns of table %s.",
 				   member->partition->remote_table),
-		 errhint(
-			 "Retry once the partition is ready. The view global_index.watermarks shows what keeps it from that.")));
+		 errhint(NOT_READY_HINT)));
 }
 
 /* The partition's rows have changed in ways that we cannot learn */
@@ -207,7 +219,7 @@ go_without_records(const Take *take, void (*refuse)(const GiMember *))
 		if (may_claim_keys(take->pending, index))
 			refuse(member);
 		if (!index->async && member->state == GI_MEMBER_BUILT)
-			gi_doubt_unapplied(member);
+			gi_note_unapplied(member);
 	}
 }
 
@@ -231,35 +243,46 @@ add_record(const Take *take, const GiRecord *record, List *deltas)
 		else if (enforces_uniqueness(index) && record->after != NULL)
 			refuse_unrecorded(member);
 		else
-			gi_doubt_unapplied(member);
+			gi_note_unapplied(member);
 	}
 }
 
-/* Returns whether the shard has more */
-static bool
+static void
 add_records(const Take *take, GiLogReader *reader, List *deltas)
 {
 	MemoryContext scratch = AllocSetContextCreate(
 		CurrentMemoryContext, "global_index record", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	bool more = false;
 
-	for (int i = 0; i < PQntuples(take->result); i++)
+	gi_note_shard_btrees(take->partition, gi_take_btrees(take->result));
+	for (int i = 0; i < PQntuples(take->result) - 1; i++)
 	{
-		const GiRecord *record = gi_log_read(reader, take->result, i, true);
-
-		if (record->kind == GI_RECORD_MORE)
-			more = true;
-		else if (record->kind == GI_RECORD_FENCED)
-			go_without_records(take, gi_refuse_passive);
-		else
-			add_record(take, record, deltas);
+		add_record(take, gi_log_read(reader, take->result, i, true), deltas);
 		MemoryContextReset(scratch);
 		CHECK_FOR_INTERRUPTS();
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
-	return more;
+}
+
+/*
+ * Returns whether the shard has more.  Our lock on its table keeps the trigger
+ * as it was, so a look over another connection can settle any doubt about it.
+ */
+static bool
+conclude_take(const Take *take)
+{
+	GiTakeStatus status = gi_take_status(take->result);
+
+	if (status == GI_TAKE_MORE)
+		return true;
+	if (status == GI_TAKE_FENCED)
+		go_without_records(take, gi_refuse_passive);
+	else if ((take->unsure || status == GI_TAKE_UNSURE) &&
+			 !gi_log_is_intact(take->partition))
+		go_without_records(take, refuse_unrecorded);
+	gi_cascade_follow(take->pending->via, take->pending->roleid, take->result);
+	return false;
 }
 
 /* Remove from the list and return one take for each server */
@@ -273,34 +296,51 @@ choose_round(List **takes)
 	foreach (cell, *takes)
 	{
 		Take *take = lfirst(cell);
+		Oid serverid = GetForeignServerIdByRelId(take->pending->via);
 
-		if (list_member_oid(servers, take->partition->serverid))
+		if (list_member_oid(servers, serverid))
 			continue;
-		servers = lappend_oid(servers, take->partition->serverid);
+		servers = lappend_oid(servers, serverid);
 		round = lappend(round, take);
 		*takes = foreach_delete_current(*takes, cell);
 	}
 	return round;
 }
 
+/* The capture was dropped, or the worker has yet to migrate it */
+static void
+explain_missing_capture(void *arg)
+{
+	if (geterrcode() != ERRCODE_UNDEFINED_SCHEMA &&
+		geterrcode() != ERRCODE_UNDEFINED_FUNCTION)
+		return;
+	errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE);
+	errdetail("The shard lacks the change log that a global index needs.");
+	errhint(NOT_READY_HINT);
+}
+
 /* Nothing else may run while postgres_fdw's connections are busy with this */
 static void
 exchange(List *round)
 {
+	ErrorContextCallback callback = {error_context_stack,
+									 explain_missing_capture};
 	ListCell *cell;
 
 	foreach (cell, round)
 	{
 		Take *take = lfirst(cell);
 
-		take->conn = gi_borrow(take->partition, take->pending->roleid);
+		take->conn = gi_borrow(take->pending->via, take->pending->roleid);
 	}
+	error_context_stack = &callback;
 	foreach (cell, round)
-		gi_log_send_take(((Take *) lfirst(cell))->conn,
-						 ((Take *) lfirst(cell))->partition);
+		gi_take_send(((Take *) lfirst(cell))->conn,
+					 ((Take *) lfirst(cell))->partition);
 	foreach (cell, round)
 		((Take *) lfirst(cell))->result =
 			gi_receive(((Take *) lfirst(cell))->conn);
+	error_context_stack = callback.previous;
 }
 
 static void
@@ -319,10 +359,13 @@ take_all(const GiTable *table, List *takes, List *deltas)
 		{
 			Take *take = lfirst(cell);
 
-			if (PQntuples(take->result) > 0 && reader == NULL)
-				reader = gi_log_reader_create(table, table->attnums);
-			if (PQntuples(take->result) > 0 &&
-				add_records(take, reader, deltas))
+			if (PQntuples(take->result) > 1)
+			{
+				if (reader == NULL)
+					reader = gi_log_reader_create(table, table->attnums);
+				add_records(take, reader, deltas);
+			}
+			if (conclude_take(take))
 				takes = lappend(takes, take);
 			gi_clear(take->result);
 		}
@@ -337,11 +380,12 @@ needs_taking(const Take *take)
 
 	if (gi_capture_is_passive(partition))
 		go_without_records(take, gi_refuse_passive);
-	else if (!gi_capture_is_taken(partition->table))
+	else if (!gi_capture_is_taken(partition->table) &&
+			 !gi_has_leftover(partition->serverid))
 		return false;
-	else if (gi_log_is_known(partition) ||
-			 gi_log_exists(gi_borrow(partition, take->pending->roleid),
-						   partition))
+	else if (!take->unsure || gi_log_exists(gi_borrow(take->pending->via,
+													  take->pending->roleid),
+											partition))
 		return true;
 	else
 		go_without_records(take, refuse_unrecorded);
@@ -367,35 +411,49 @@ throttle_of(const GiPartition *partition)
 	return (long) Min(delay, MAX_THROTTLE);
 }
 
-void
-gi_foreign_collect(Oid root, GiTable *table, List *deltas, bool final)
+/* The takes for the table's pending partitions, from a position in the list */
+static List *
+begin_takes(GiTable *table, int position, long *delay)
 {
 	List *takes = NIL;
-	long delay = 0;
 	ListCell *cell;
 
-	foreach (cell, table != NULL ? all_pending : NIL)
+	for_each_from (cell, all_pending, position)
 	{
 		Take *take = palloc0(sizeof(Take));
 
 		take->pending = lfirst(cell);
-		if (take->pending->root != root ||
+		if (take->pending->root != table->relid ||
 			(take->partition =
 				 gi_partition_get(table, take->pending->relid)) == NULL)
 			continue;
+		take->unsure = !gi_log_is_known(take->partition);
 		gi_note_partition(take->partition->relid);
-		delay = Max(delay, throttle_of(take->partition));
+		*delay = Max(*delay, throttle_of(take->partition));
 		if (needs_taking(take))
 			takes = lappend(takes, take);
 	}
+	return takes;
+}
 
-	if (delay > 0 && final)
+void
+gi_foreign_collect(Oid root, GiTable *table, List *deltas, bool final)
+{
+	/* A take can show that the shard has changed further partitions. */
+	for (int ndone = 0; table != NULL && ndone < list_length(all_pending);)
 	{
-		gi_test_point("throttle");
-		gi_sleep(delay);
+		long delay = 0;
+		List *takes = begin_takes(table, ndone, &delay);
+
+		ndone = list_length(all_pending);
+		if (delay > 0 && final)
+		{
+			gi_test_point("throttle");
+			gi_sleep(delay);
+		}
+		if (takes != NIL)
+			take_all(table, takes, deltas);
 	}
-	if (takes != NIL)
-		take_all(table, takes, deltas);
 
 	/* A rollback to a savepoint would put an outer level's records back. */
 	if (final)

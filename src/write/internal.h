@@ -24,9 +24,14 @@ extern void gi_statement_end_level(int level, bool committed);
 
 /* foreign.c: foreign partitions that may have records to take */
 
-/* "updated" is as from ExecGetUpdatedCols(), so NULL unless for an UPDATE */
-extern void gi_foreign_note(const GiTable *table, Oid relid, Oid roleid,
-							bool inserts, const Bitmapset *updated);
+/*
+ * The records are on the connection of the foreign table "via".  "updated" is
+ * as from ExecGetUpdatedCols(), so NULL unless for an UPDATE.  Returns false
+ * if they were pending already.
+ */
+extern bool gi_foreign_note(const GiTable *table, Oid relid, Oid via,
+							Oid roleid, bool inserts,
+							const Bitmapset *updated);
 extern bool gi_foreign_is_pending(Oid relid);
 /* The root of some table that is pending, or InvalidOid */
 extern Oid gi_foreign_any(void);
@@ -36,6 +41,20 @@ extern void gi_foreign_collect(Oid root, GiTable *table, List *deltas,
 extern void gi_foreign_end_level(int level, bool committed);
 /* Before a write, try to give a log to the partitions that lack one */
 extern void gi_foreign_prepare(const GiTable *table);
+
+/* cascade.c: indexed tables that a shard changes when another is written */
+
+extern void gi_cascade_note_write(Oid relid, Oid roleid);
+/*
+ * Make the partitions pending that the result of a take lists.  Locks them, and
+ * may use the connection of the foreign table "via", which the result is from.
+ */
+extern void gi_cascade_follow(Oid via, Oid roleid, const PGresult *result);
+/* A table that is pending for that reason, or InvalidOid.  May ask shards. */
+extern Oid gi_cascade_next_root(void);
+/* Have the shards run now the triggers that would run at their commit */
+extern void gi_cascade_run_deferred(void);
+extern void gi_cascade_end_level(int level, bool committed);
 
 /* local.c: what the row trigger of local partitions has seen */
 
@@ -82,6 +101,8 @@ extern GiEntry *gi_ask_partition(const GiMember *member, List *claims);
 extern void gi_flush(Oid root);
 /* A statement of this transaction has written to an indexed partition */
 extern void gi_note_partition(Oid relid);
+/* The entries will not show all that it has written there */
+extern void gi_note_unapplied(const GiMember *member);
 extern void gi_note_begun(void);
 
 #endif /* GI_WRITE_INTERNAL_H */

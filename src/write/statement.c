@@ -12,6 +12,7 @@
 #include "access/xact.h"
 #include "catalog/pg_inherits.h"
 #include "executor/executor.h"
+#include "foreign/fdwapi.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
@@ -46,6 +47,7 @@ push_statement(void)
 
 	statement->level = GetCurrentTransactionNestLevel();
 	statements = lappend(statements, statement);
+	gi_note_begun();
 	MemoryContextSwitchTo(caller);
 	return statement;
 }
@@ -72,7 +74,6 @@ add_target(Statement *statement, Oid relid)
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	statement->roots = lappend_oid(statement->roots, table->relid);
 	MemoryContextSwitchTo(caller);
-	gi_note_begun();
 	gi_foreign_prepare(table);
 }
 
@@ -83,18 +84,25 @@ is_locked_for_writing(Oid relid)
 	return CheckRelationOidLockedByMe(relid, RowExclusiveLock, false);
 }
 
+void
+gi_write_note_foreign(Oid relid, Oid roleid)
+{
+	/* postgres_fdw has connected by now */
+	if (gi_borrow_hook != NULL)
+		gi_borrow_hook();
+	gi_capture_note_write(relid, roleid);
+	gi_cascade_note_write(relid, roleid);
+}
+
 static void
 note_foreign_write(Oid relid, Oid roleid, bool inserts,
 				   const Bitmapset *updated)
 {
 	GiTable *table = gi_table_of(relid);
 
-	/* postgres_fdw has connected by now */
-	if (gi_borrow_hook != NULL)
-		gi_borrow_hook();
-	gi_capture_note_write(relid, roleid);
+	gi_write_note_foreign(relid, roleid);
 	if (table != NULL)
-		gi_foreign_note(table, relid, roleid, inserts, updated);
+		gi_foreign_note(table, relid, relid, roleid, inserts, updated);
 }
 
 /* A WITH clause can write in another way than its statement */
@@ -172,6 +180,16 @@ gi_statement_writes_table(Oid root)
 	return false;
 }
 
+void
+gi_write_flush_cascades(void)
+{
+	Oid root;
+
+	while (OidIsValid(root = gi_cascade_next_root()))
+		if (!gi_statement_writes_table(root))
+			gi_flush(root);
+}
+
 /* End a statement, and those inside it that left their triggers to it */
 static void
 end_statement(int position)
@@ -191,6 +209,7 @@ end_statement(int position)
 		if (!gi_statement_writes_table(lfirst_oid(cell)))
 			gi_flush(lfirst_oid(cell));
 	list_free(roots);
+	gi_write_flush_cascades();
 }
 
 static void
@@ -292,15 +311,22 @@ gi_write_flush(GiTable *table)
 	gi_flush(table->relid);
 }
 
+/* A write to any table of a shard can change the others there */
 static bool
-has_relation(List *infos, Oid relid)
+can_change(List *infos, const GiPartition *partition)
 {
 	ListCell *cell;
 
 	foreach (cell, infos)
-		if (RelationGetRelid(
-				((ResultRelInfo *) lfirst(cell))->ri_RelationDesc) == relid)
+	{
+		const ResultRelInfo *info = lfirst(cell);
+		Oid relid = RelationGetRelid(info->ri_RelationDesc);
+
+		if (relid == partition->relid ||
+			(info->ri_FdwRoutine != NULL &&
+			 GetForeignServerIdByRelId(relid) == partition->serverid))
 			return true;
+	}
 	return false;
 }
 
@@ -314,9 +340,12 @@ gi_statement_changed(const GiPartition *partition, Snapshot snapshot)
 		const Statement *statement = lfirst(cell);
 		const EState *estate = statement->estate;
 
-		if (!list_member_oid(statement->roots, partition->table->relid))
-			continue;
-		if (estate == NULL && is_locked_for_writing(partition->relid))
+		if (estate == NULL &&
+			list_member_oid(statement->roots, partition->table->relid) &&
+			is_locked_for_writing(partition->relid))
+			return true;
+		if (OidIsValid(statement->copy_target) && partition->is_foreign &&
+			get_rel_relkind(statement->copy_target) != RELKIND_RELATION)
 			return true;
 
 		/*
@@ -324,10 +353,8 @@ gi_statement_changed(const GiPartition *partition, Snapshot snapshot)
 		 * yet, while a shard that was asked directly would show them.
 		 */
 		if (estate != NULL && snapshot->curcid > estate->es_output_cid &&
-			(has_relation(estate->es_opened_result_relations,
-						  partition->relid) ||
-			 has_relation(estate->es_tuple_routing_result_relations,
-						  partition->relid)))
+			(can_change(estate->es_opened_result_relations, partition) ||
+			 can_change(estate->es_tuple_routing_result_relations, partition)))
 			return true;
 	}
 	return false;

@@ -25,6 +25,7 @@ typedef struct Written
 {
 	Oid relid;
 	bool in_transaction;
+	bool unapplied; /* the entries lack some of this transaction's changes */
 	CommandId command; /* the entries were brought up to date by this one */
 	TimestampTz last_commit;
 } Written;
@@ -78,11 +79,21 @@ gi_note_partition(Oid relid)
 	MemoryContextSwitchTo(caller);
 }
 
-static const Written *
+static Written *
 find_written(Oid relid)
 {
 	return all_written ? hash_search(all_written, &relid, HASH_FIND, NULL) :
 						 NULL;
+}
+
+void
+gi_note_unapplied(const GiMember *member)
+{
+	Written *entry = find_written(member->partition->relid);
+
+	Assert(entry != NULL && entry->in_transaction);
+	entry->unapplied = true;
+	gi_doubt_unapplied(member);
 }
 
 TimestampTz
@@ -101,7 +112,7 @@ gi_write_is_pending(const GiMember *member, Snapshot snapshot)
 
 	/* An older snapshot may see the rows, but does not see their entries. */
 	if (entry != NULL && entry->in_transaction &&
-		(snapshot->curcid <= entry->command ||
+		(snapshot->curcid <= entry->command || entry->unapplied ||
 		 (member->index->async && partition->is_foreign)))
 		return true;
 	return gi_statement_changed(partition, snapshot) ||
@@ -189,6 +200,8 @@ flush_all(void)
 	while (OidIsValid(root = gi_local_changes_any()) ||
 		   OidIsValid(root = gi_foreign_any()))
 		gi_flush(root);
+	gi_cascade_run_deferred();
+	gi_write_flush_cascades();
 }
 
 static void
@@ -241,6 +254,7 @@ end_level(int level, bool committed)
 {
 	gi_statement_end_level(level, committed);
 	gi_foreign_end_level(level, committed);
+	gi_cascade_end_level(level, committed);
 	gi_local_changes_end_level(level, committed);
 }
 
@@ -255,7 +269,7 @@ end_transaction(bool committed)
 	{
 		Written *entry = lfirst(cell);
 
-		entry->in_transaction = false;
+		entry->in_transaction = entry->unapplied = false;
 		entry->last_commit = now;
 	}
 	if (written != NIL && is_committing && !committed)
@@ -277,7 +291,9 @@ at_transaction_event(XactEvent event, void *arg)
 			after_shards_commit();
 			break;
 		case XACT_EVENT_PRE_PREPARE:
+			/* A repair leaves doubt for the readers that began before it. */
 			flush_all();
+			gi_doubt_publish();
 			break;
 		case XACT_EVENT_COMMIT:
 		case XACT_EVENT_PREPARE:

@@ -7,39 +7,18 @@
 #include "trust/trust.h"
 #include "write/internal.h"
 
-/* The chain of records must end up empty, or the shard may refuse the commit */
-static bool
-take_and_discard(GiConn *conn, const GiPartition *partition)
-{
-	GiLogReader *reader = gi_log_reader_create(partition->table, NULL);
-	GiRecordKind last;
-
-	do
-	{
-		PGresult *result;
-
-		gi_log_send_take(conn, partition);
-		result = gi_receive(conn);
-		last =
-			PQntuples(result) == 0 ?
-				GI_RECORD_TRUNCATE :
-				gi_log_read(reader, result, PQntuples(result) - 1, false)->kind;
-		gi_clear(result);
-	} while (last == GI_RECORD_MORE);
-	return last != GI_RECORD_FENCED;
-}
-
 /* The capture's signature once this transaction commits, or NULL */
 static char *
 new_signature(const GiPartition *partition, Oid roleid)
 {
-	GiConn *conn = gi_borrow(partition, roleid);
+	GiConn *conn = gi_borrow(partition->relid, roleid);
+	GiCaptureLabel label = gi_label_of(partition);
 
 	/* The shard commits first, and the worker must not take that for damage. */
 	gi_capture_pin(partition->relid);
 	if (!gi_log_is_known(partition) && !gi_log_exists(conn, partition))
 		return NULL;
-	return take_and_discard(conn, partition) ?
+	return gi_take_discard(conn, &label) != GI_TAKE_FENCED ?
 			   gi_log_signature(conn, partition) :
 			   NULL;
 }
@@ -83,7 +62,6 @@ gi_write_truncated(GiPartition *partition, Oid roleid)
 
 	if (partition->is_foreign)
 	{
-		gi_capture_note_write(partition->relid, roleid);
 		if (gi_capture_is_passive(partition))
 			return;
 		signature = new_signature(partition, roleid);

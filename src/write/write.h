@@ -32,6 +32,13 @@ extern void gi_write_end_copy(Oid relid);
 extern void gi_write_flush(GiTable *table);
 
 /*
+ * A foreign table was written past the executor.  After the last, apply what
+ * that has changed in the indexed tables of their shards.
+ */
+extern void gi_write_note_foreign(Oid relid, Oid roleid);
+extern void gi_write_flush_cascades(void);
+
+/*
  * A partition was truncated, on its shard too if it is foreign.  Gives it new,
  * empty members.
  */

@@ -56,6 +56,12 @@ LANGUAGE sql SECURITY DEFINER SET search_path = regress AS $$
 	SELECT * FROM dblink(conninfo(shard), query) AS answer(value text)
 $$;
 
+-- The schema that holds the change log of a table on a shard.
+CREATE FUNCTION capture_schema(shard text, shard_table text) RETURNS text
+RETURN (SELECT ask_shard(shard, format(
+	$$SELECT DISTINCT pronamespace::regnamespace FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+	  WHERE tgrelid = %L::regclass AND tgname ~ '^global_index'$$, shard_table)));
+
 -- Waits until a query gives true.  The caller must be in READ COMMITTED.
 CREATE PROCEDURE wait_until(condition text, timeout interval DEFAULT '60s')
 LANGUAGE plpgsql AS $$

@@ -6,7 +6,7 @@ use GlobalIndex::Stage;
 use Test::More;
 
 my $stage = GlobalIndex::Stage->new(
-	indexes => "CREATE INDEX by_k ON t USING global (k) INCLUDE (n) WITH (mode = 'async', max_staleness = '1h')");
+	indexes => "CREATE INDEX by_k ON t USING global (k) INCLUDE (n) WITH (mode = 'async', max_staleness = '1h', direct_writes = accept)");
 
 # What a new session gets for a key, which no write of its own can influence.
 sub read_with
@@ -145,7 +145,7 @@ subtest 'switching modes with changes in the log' => sub {
 	ok($alter->start_blocked("ALTER INDEX by_k SET (mode = 'sync')"), 'sync waits for writers that apply nothing');
 
 	# Polls are held up on the shard: at a test point, the worker has t locked.
-	my $state = $stage->on(2)->sql(q{SELECT oid::regclass FROM pg_class WHERE relname ~ '^state_' AND relkind = 'r'});
+	my $state = $stage->on(2)->sql(q{SELECT oid::regclass FROM pg_class WHERE relname = 'state' AND relkind = 'r'});
 	$stage->on(2)->sql("BEGIN; LOCK $state");
 	$writer->sql('COMMIT');
 	is($alter->finish, '', 'and then switches');

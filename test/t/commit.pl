@@ -7,8 +7,8 @@ use GlobalIndex::Stage;
 use Test::More;
 
 my $stage = GlobalIndex::Stage->new(
-	indexes => 'CREATE UNIQUE INDEX by_k ON t USING global (k);
-				CREATE INDEX by_n ON t USING global (n, k)');
+	indexes => 'CREATE UNIQUE INDEX by_k ON t USING global (k) WITH (direct_writes = accept);
+				CREATE INDEX by_n ON t USING global (n, k) WITH (direct_writes = accept)');
 
 subtest 'applying works on the latest entries, not the snapshot' => sub {
 	my $old = $stage->session;

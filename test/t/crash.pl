@@ -30,7 +30,7 @@ my @others;
 # It also delays some commits, and refuses some, which leaves others half done.
 my $history = <<~'SQL';
 	CREATE TABLE x.history (at timestamptz, k text, id int, change int);
-	CREATE FUNCTION x.at_commit() RETURNS trigger LANGUAGE plpgsql AS $$
+	CREATE FUNCTION x.at_commit(was jsonb, becomes jsonb) RETURNS void LANGUAGE plpgsql AS $$
 	BEGIN
 		IF random() < 0.05 THEN
 			PERFORM pg_sleep(random() * 0.05);
@@ -40,13 +40,11 @@ my $history = <<~'SQL';
 		END IF;
 		INSERT INTO x.history
 		SELECT clock_timestamp(), *
-		FROM (VALUES (OLD.k, OLD.id, -1), (NEW.k, NEW.id, 1)) AS change(k)
-		WHERE k LIKE 'key%' AND OLD.k IS DISTINCT FROM NEW.k;
-		RETURN NULL;
+		FROM (VALUES (was->>'k', (was->'id')::int, -1), (becomes->>'k', (becomes->'id')::int, 1)) AS change(k)
+		WHERE k LIKE 'key%' AND was->>'k' IS DISTINCT FROM becomes->>'k';
 	END $$;
-	CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT OR UPDATE OR DELETE ON t
-		INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION x.at_commit();
 	SQL
+$history .= GlobalIndex::Cluster::at_commit_sql('x.at_commit');
 
 sub any_other
 {

@@ -21,8 +21,8 @@ my @INDEXES = qw(by_k hashed later);
 $cluster->make_t('mixed');
 $session->sql(<<~'SQL');
 	INSERT INTO t SELECT i % 3 + 1, i, 'k' || i, i FROM generate_series(10, 159) i;
-	CREATE UNIQUE INDEX by_k ON t USING global (k) INCLUDE (n);
-	CREATE INDEX hashed ON t USING global (k) INCLUDE (n) WITH (index_partitions = 3) WHERE live;
+	CREATE UNIQUE INDEX by_k ON t USING global (k) INCLUDE (n) WITH (direct_writes = accept);
+	CREATE INDEX hashed ON t USING global (k) INCLUDE (n) WITH (direct_writes = accept, index_partitions = 3) WHERE live;
 	CREATE INDEX later ON t USING global (k) INCLUDE (n) WITH (mode = 'async');
 	CREATE SEQUENCE turns
 	SQL

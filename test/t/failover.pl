@@ -6,7 +6,7 @@ use GlobalIndex::Stage;
 use Test::More;
 
 my $stage = GlobalIndex::Stage->new(
-	indexes => "CREATE UNIQUE INDEX by_k ON t USING global (k);
+	indexes => "CREATE UNIQUE INDEX by_k ON t USING global (k) WITH (direct_writes = accept);
 				CREATE INDEX by_n ON t USING global (n) WITH (mode = 'async')");
 
 # A standby that has all of its primary's commits so far, and is stopped.

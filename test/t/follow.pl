@@ -10,8 +10,8 @@ use Test::More;
 # Nothing writes out WAL unless a commit asks for it.
 my $stage = GlobalIndex::Stage->new(
 	conf => "synchronous_commit = off\nwal_writer_delay = '10s'\nbgwriter_lru_maxpages = 0\nautovacuum = off",
-	indexes => 'CREATE UNIQUE INDEX by_k ON t USING global (k);
-				CREATE INDEX by_n ON t USING global (n);
+	indexes => 'CREATE UNIQUE INDEX by_k ON t USING global (k) WITH (direct_writes = accept);
+				CREATE INDEX by_n ON t USING global (n) WITH (direct_writes = accept);
 				CHECKPOINT');
 my $coordinator = $stage->coordinator;
 

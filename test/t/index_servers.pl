@@ -7,7 +7,7 @@ use GlobalIndex::Stage;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my $stage = GlobalIndex::Stage->new(indexes => 'CREATE INDEX by_k ON t USING global (k)');
+my $stage = GlobalIndex::Stage->new(indexes => 'CREATE INDEX by_k ON t USING global (k) WITH (direct_writes = accept)');
 my $ix = $stage->use_index_server;
 my $on_ix = GlobalIndex::Session->new($ix);
 my ($one, $two) = map { $stage->session } 1, 2;
@@ -154,7 +154,7 @@ $ix->start;
 is_repaired($epoch, 'crash after a sweep');
 is($stored->(), $stage->sql('SELECT count(*) FROM t'), 'entries that were swept stay gone');
 
-$stage->sql(q{DROP INDEX by_k; CREATE UNIQUE INDEX by_k ON t USING global (k) WITH (servers = 'ix')});
+$stage->sql(q{DROP INDEX by_k; CREATE UNIQUE INDEX by_k ON t USING global (k) WITH (direct_writes = accept, servers = 'ix')});
 $epoch = epoch();
 $ix->crash;
 $ix->start;
@@ -191,7 +191,7 @@ my $count = 'SELECT count(*), count(DISTINCT id) FROM t WHERE n = 7';
 for my $servers ('', q{, servers = 'ix, shard1'})
 {
 	my $where = $servers ? 'on servers' : 'here';
-	$stage->sql("CREATE INDEX by_k ON t USING global (n) WITH (index_partitions = 4 $servers); CALL wait_applied()");
+	$stage->sql("CREATE INDEX by_k ON t USING global (n) WITH (direct_writes = accept, index_partitions = 4 $servers); CALL wait_applied()");
 
 	my $old = $stage->session;
 	$old->sql("BEGIN ISOLATION LEVEL REPEATABLE READ; $count");
@@ -231,7 +231,7 @@ SKIP:
 		CREATE COLLATION ci (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
 		DELETE FROM t;
 		INSERT INTO t VALUES (1, 1, 'ant'), (2, 2, 'bee'), (3, 3, 'cat');
-		CREATE UNIQUE INDEX by_k ON t USING global (k COLLATE ci) WITH (servers = 'ix');
+		CREATE UNIQUE INDEX by_k ON t USING global (k COLLATE ci) WITH (direct_writes = accept, servers = 'ix');
 		INSERT INTO t VALUES (1, 4, 'Bat')
 		SQL
 	is($stage->outcome(q{INSERT INTO t VALUES (1, 5, 'BEE')}),

@@ -8,7 +8,7 @@ use PostgreSQL::Test::Utils;
 use Test::More;
 
 my $stage = GlobalIndex::Stage->new(
-	indexes => 'CREATE INDEX by_k ON t USING global (k); CREATE INDEX by_n ON t USING global (n)');
+	indexes => 'CREATE INDEX by_k ON t USING global (k) WITH (direct_writes = accept); CREATE INDEX by_n ON t USING global (n) WITH (direct_writes = accept)');
 my $ix = $stage->use_index_server;
 my $on_ix = GlobalIndex::Session->new($ix);
 my ($one, $two) = map { $stage->session } 1, 2;
@@ -93,7 +93,7 @@ for my $sql ('%s', 'BEGIN; %s; COMMIT')
 
 # Two foreign servers can be one database, and two sessions there one transaction
 $stage->sql(sprintf "SELECT add_server('alias', '%s', '%s', 'postgres')", $ix->host, $ix->port);
-$stage->sql(q{CREATE INDEX by_alias ON t USING global (n) WITH (servers = 'alias')});
+$stage->sql(q{CREATE INDEX by_alias ON t USING global (n) WITH (direct_writes = accept, servers = 'alias')});
 $two->sql(q{SET statement_timeout = '30s'});
 is($two->ask(q{INSERT INTO t VALUES (2, 26, 'newt', 1)}), '', 'a statement writes through both');
 is($two->ask(q{BEGIN; INSERT INTO t VALUES (2, 27, 'owl', 1); COMMIT}), '', 'and so does a transaction block');

@@ -8,7 +8,7 @@ use IPC::Run;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my $cluster = GlobalIndex::Cluster->new(shards => 3);
+my $cluster = GlobalIndex::Cluster->new(shards => 3, conf => 'client_min_messages = warning');
 my $coordinator = $cluster->coordinator;
 my ($ddl, $writer, $other) = map { GlobalIndex::Session->new($coordinator) } 1 .. 3;
 
@@ -335,7 +335,7 @@ subtest 'DROP EXTENSION waits for a sweep, and leaves nothing' => sub {
 	ok($ddl->start_blocked('DROP EXTENSION global_index CASCADE'), 'it waits');
 	$other->sql('SELECT pg_advisory_unlock_all()');
 	is($ddl->finish, '', 'it ends');
-	is($_->sql(q{SELECT to_regnamespace('global_index_shard')}), '', $_->name . ' is cleared')
+	is($_->sql(q{SELECT nspname FROM pg_namespace WHERE nspname ~ '^global_index_shard'}), '', $_->name . ' is cleared')
 	  for $cluster->shards;
 };
 

@@ -7,8 +7,8 @@ use PostgreSQL::Test::Utils;
 use Test::More;
 
 my $stage = GlobalIndex::Stage->new(
-	indexes => 'CREATE UNIQUE INDEX by_k ON t USING global (k);
-				CREATE INDEX by_n ON t USING global (n)');
+	indexes => 'CREATE UNIQUE INDEX by_k ON t USING global (k) WITH (direct_writes = accept);
+				CREATE INDEX by_n ON t USING global (n) WITH (direct_writes = accept)');
 my $coordinator = $stage->coordinator;
 my $unreachable = qr/^error 08...$/;
 

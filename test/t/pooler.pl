@@ -56,7 +56,7 @@ $_->commit for @clients;
 
 my $insert = 'INSERT INTO account VALUES (?, ?, ?, NULL, ?)';
 run($_, $insert, 1 + $_ % 2, $_, "user$_", "2024-03-$_") for 1 .. 10;
-$owner->do('CREATE UNIQUE INDEX account_email ON account USING global (email)');
+$owner->do('CREATE UNIQUE INDEX account_email ON account USING global (email) WITH (direct_writes = accept)');
 $owner->do("CREATE INDEX account_joined ON account USING global (joined) WITH (mode = 'async')");
 run($_, $insert, 1 + $_ % 2, $_, "user$_", "2024-03-$_") for 11 .. 20;
 $cluster->wait_applied;

@@ -24,7 +24,7 @@ sub refused_ok
 
 $cluster->sql("SELECT add_shard('shard' || n) FROM generate_series(2, 3) n; CREATE DATABASE other");
 $cluster->make_t('mixed');
-$cluster->sql('CREATE UNIQUE INDEX g ON t USING global (k)');
+$cluster->sql('CREATE UNIQUE INDEX g ON t USING global (k) WITH (direct_writes = accept)');
 $cluster->wait_ready;
 my $rows = $cluster->sql('SELECT * FROM t ORDER BY id');
 

@@ -73,7 +73,7 @@ CREATE TABLE t0 PARTITION OF t (PRIMARY KEY (id)) FOR VALUES IN (0);
 CREATE FOREIGN TABLE t1 PARTITION OF t FOR VALUES IN (1) SERVER s1 OPTIONS (table_name 't');
 CREATE FOREIGN TABLE t2 PARTITION OF t FOR VALUES IN (2) SERVER s2 OPTIONS (table_name 't');
 INSERT INTO t SELECT i % 3, i, 'key' || i, 7000 + i, 'note' || i FROM generate_series(1, 3000) i;
-CREATE UNIQUE INDEX g ON t USING global (k) INCLUDE (pay);
+CREATE UNIQUE INDEX g ON t USING global (k) INCLUDE (pay) WITH (direct_writes = accept);
 CREATE INDEX CONCURRENTLY g_note ON t USING global (note) INCLUDE (pay) WITH (mode = async);
 ANALYZE t;
 GRANT SELECT, INSERT, UPDATE, DELETE ON t TO clerk, tenant;
@@ -152,7 +152,7 @@ BEGIN
 	ASSERT current_user = 'keeper';
 	RETURN $1;
 END $$;
-CREATE INDEX g_pay ON t USING global (as_keeper(pay));
+CREATE INDEX g_pay ON t USING global (as_keeper(pay)) WITH (direct_writes = accept);
 SQL
 $cluster->sql(q{SET ROLE clerk; INSERT INTO t VALUES (0, 4010, 'gnu', 1), (1, 4011, 'hen', 2)});
 $cluster->shard(1)->sql(q{UPDATE t SET pay = 3 WHERE id = 4011});
@@ -175,7 +175,7 @@ $coordinator->stop;
 $shard->sql(q{UPDATE t SET k = 'hidden' WHERE id = 1});
 my @relations = split /\n/, $shard->sql(<<'SQL');
 SELECT oid::regclass FROM pg_class
-WHERE relnamespace = 'global_index_shard'::regnamespace AND relkind IN ('r', 'v')
+WHERE relnamespace::regnamespace::text ~ '^global_index_shard' AND relkind IN ('r', 'v')
 SQL
 like(join('', map { as(keeper => "TABLE $_", $shard) } @relations),
 	qr/hidden/, 'the owner can read the log');

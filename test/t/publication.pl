@@ -14,7 +14,7 @@ $_->sql('CREATE PUBLICATION everything FOR ALL TABLES') for $coordinator, $clust
 
 # Between them, these update and delete in every table of the extension.
 $cluster->sql(<<'SQL');
-CREATE UNIQUE INDEX g ON t USING global (k) WITH (servers = 'shard1');
+CREATE UNIQUE INDEX g ON t USING global (k) WITH (direct_writes = accept, servers = 'shard1');
 CREATE INDEX g_n ON t USING global (n) WITH (mode = async);
 INSERT INTO t VALUES (1, 4, 'dog', 40), (2, 5, 'eel', 50);
 UPDATE t SET k = k || 's', n = n + 1;

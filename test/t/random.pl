@@ -208,6 +208,8 @@ sub foreign_leaf
 
 sub write_on_shard
 {
+	return if !$schema->accepts_direct_writes;
+
 	my $leaf = foreign_leaf() // return;
 	my $rows = rows_of($leaf);
 	my $table = $leaf->{table} // $leaf->{name};

@@ -7,7 +7,7 @@ use GlobalIndex::Session;
 use GlobalIndex::Stage;
 use Test::More;
 
-my $stage = GlobalIndex::Stage->new(indexes => 'CREATE UNIQUE INDEX by_k ON t USING global (k) INCLUDE (n)');
+my $stage = GlobalIndex::Stage->new(indexes => 'CREATE UNIQUE INDEX by_k ON t USING global (k) INCLUDE (n) WITH (direct_writes = accept)');
 my $entries = $stage->sql('SELECT entry_table FROM global_index.index_partitions');
 my $VERIFY = "SELECT problem, row_key FROM global_index.verify('by_k')";
 my $RECONCILE = "SELECT problem, row_key, repaired FROM global_index.reconcile('by_k')";
@@ -51,6 +51,21 @@ sub cancel
 	$stage->sql('SELECT pg_cancel_backend(pid) FROM pg_stat_progress_create_index');
 	return $session->finish;
 }
+
+subtest 'a repair that is prepared leaves doubt for older readers' => sub {
+	my $reader = $stage->session;
+
+	$stage->pause_worker;
+	$reader->sql('BEGIN; SELECT count(*) FROM t2');
+	$stage->on(2)->sql(q{UPDATE t SET k = 'wasp' WHERE id = 2});
+	$stage->sql(q{BEGIN; SELECT global_index.reconcile('by_k', 't2'); PREPARE TRANSACTION 'repair'});
+	$stage->sql(q{COMMIT PREPARED 'repair'});
+	is($reader->ask(q{SELECT id FROM t WHERE k = 'bee'}), 2, 'who find the row as their snapshot of the shard has it');
+	$reader->sql('COMMIT');
+	$stage->resume_worker;
+	$stage->sql(q{UPDATE t SET k = 'bee' WHERE s = 2 AND id = 2});
+	$stage->wait_applied;
+};
 
 subtest 'an entry is added only under a lock on its row' => sub {
 	plant_missing(10, 'dog');
@@ -212,7 +227,7 @@ subtest 'verify shows its progress, and can be cancelled' => sub {
 };
 
 subtest 'so does a build' => sub {
-	my $create = 'CREATE INDEX other ON t USING global (id)';
+	my $create = 'CREATE INDEX other ON t USING global (id) WITH (direct_writes = accept)';
 	my $rows = $stage->sql('SELECT count(*) FROM t');
 
 	for ([ build_sort => 'sorting entries' ], [ build_load => 'loading entries' ])

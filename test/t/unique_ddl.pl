@@ -5,7 +5,7 @@ use warnings FATAL => 'all';
 use GlobalIndex::Stage;
 use Test::More;
 
-my $stage = GlobalIndex::Stage->new(indexes => 'CREATE INDEX by_k ON t USING global (n)');
+my $stage = GlobalIndex::Stage->new(indexes => 'CREATE INDEX by_k ON t USING global (n) WITH (direct_writes = accept)');
 my $blocker = $stage->session;
 
 # Returns a concurrent build that is done with t1 and t2, and waits for $blocker.
@@ -13,7 +13,7 @@ sub build_up_to_t3
 {
 	my $pid = $blocker->sql('SELECT pg_backend_pid()');
 	my $builder =
-	  $stage->stop_at('compare_entries_read', 'CREATE UNIQUE INDEX CONCURRENTLY u ON t USING global (k)');
+	  $stage->stop_at('compare_entries_read', 'CREATE UNIQUE INDEX CONCURRENTLY u ON t USING global (k) WITH (direct_writes = accept)');
 
 	$blocker->sql('BEGIN; DELETE FROM t3 WHERE false');
 	$stage->release('compare_entries_read');

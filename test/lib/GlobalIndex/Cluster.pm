@@ -102,6 +102,32 @@ sub wait_until
 	return $self->coordinator->wait_until($condition);
 }
 
+# The statements that have a shard call a function, with the old and the new row
+# of each change to t, inside its very COMMIT.  The coordinator runs deferred
+# triggers ahead of that, but for those in schemas that are named like its own.
+sub at_commit_sql
+{
+	my ($function) = @_;
+
+	return <<~"SQL";
+		DROP SCHEMA IF EXISTS global_index_shard_test CASCADE;
+		CREATE SCHEMA global_index_shard_test CREATE UNLOGGED TABLE change (was jsonb, becomes jsonb);
+		CREATE FUNCTION global_index_shard_test.relay() RETURNS trigger LANGUAGE plpgsql AS \$\$
+		BEGIN
+			IF TG_TABLE_NAME = 't' THEN
+				INSERT INTO global_index_shard_test.change VALUES (to_jsonb(OLD), to_jsonb(NEW));
+			ELSE
+				PERFORM $function(NEW.was, NEW.becomes);
+			END IF;
+			RETURN NULL;
+		END \$\$;
+		CREATE TRIGGER relay AFTER INSERT OR UPDATE OR DELETE ON t
+			FOR EACH ROW EXECUTE FUNCTION global_index_shard_test.relay();
+		CREATE CONSTRAINT TRIGGER relay AFTER INSERT ON global_index_shard_test.change
+			INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION global_index_shard_test.relay()
+		SQL
+}
+
 # Some builds of PostgreSQL lack it.
 sub has_icu
 {

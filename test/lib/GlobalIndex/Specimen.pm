@@ -25,7 +25,7 @@ sub specimen
 	  ->sql('CREATE TABLE r (s int, id int PRIMARY KEY, issuer text)') for 2, 3;
 	$cluster->make_t('mixed');
 	$cluster->sql(<<'SQL');
-CREATE UNIQUE INDEX g ON t USING global (k);
+CREATE UNIQUE INDEX g ON t USING global (k) WITH (direct_writes = accept);
 CREATE INDEX "Odd; g" ON t USING global (n DESC NULLS LAST, lower(k) COLLATE "C")
 	INCLUDE (note)
 	WITH (mode = async, max_staleness = '1 min', reconcile_every = '1d', row_key = 'id, s')
@@ -41,7 +41,7 @@ CREATE TABLE twin.r AS
 	FROM generate_series(1, 100) i;
 INSERT INTO r TABLE twin.r;
 CREATE INDEX r_issuer ON r USING global (issuer)
-	WITH (servers = 'shard2, shard3', index_partitions = 4);
+	WITH (servers = 'shard2, shard3', index_partitions = 4, direct_writes = accept);
 
 CREATE TYPE mood AS ENUM ('sad', 'calm', 'glad');
 CREATE TABLE l (id int PRIMARY KEY, m mood, n int) PARTITION BY RANGE (id);

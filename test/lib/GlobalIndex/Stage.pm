@@ -27,18 +27,15 @@ my $WORKER_POINTS = join ',', map { "$_:wait" } qw(
   worker_before_apply worker_before_commit worker_before_ack repair_read);
 
 my $GATE = <<~'SQL';
-	CREATE FUNCTION x.gate() RETURNS trigger LANGUAGE plpgsql AS $$
+	CREATE FUNCTION x.gate(was jsonb, becomes jsonb) RETURNS void LANGUAGE plpgsql AS $$
 	BEGIN
-		IF NEW.note ~ 'linger' THEN
-			PERFORM pg_advisory_xact_lock_shared(hashtext('shard' || NEW.s));
+		IF becomes->>'note' ~ 'linger' THEN
+			PERFORM pg_advisory_xact_lock_shared(hashtext('shard' || (becomes->>'s')));
 		END IF;
-		IF NEW.note ~ 'refuse' THEN
+		IF becomes->>'note' ~ 'refuse' THEN
 			RAISE 'this commit is refused';
 		END IF;
-		RETURN NULL;
 	END $$;
-	CREATE CONSTRAINT TRIGGER gate AFTER INSERT OR UPDATE ON t
-		INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION x.gate()
 	SQL
 
 # The parameters are the parent's, and "indexes", the statements that make them.
@@ -49,7 +46,7 @@ sub new
 		conf => "global_index.test_points = '$WORKER_POINTS'\n" . ($params{conf} // ''));
 
 	$self->make_t('foreign');
-	$self->on($_)->sql($GATE) for 1 .. 3;
+	$self->on($_)->sql($GATE . GlobalIndex::Cluster::at_commit_sql('x.gate')) for 1 .. 3;
 	$self->sql($params{indexes});
 	$self->wait_applied;
 	return $self;
@@ -112,7 +109,7 @@ sub use_index_server
 
 	$self->sql(<<~'SQL');
 		DROP INDEX by_k;
-		CREATE UNIQUE INDEX by_k ON t USING global (k) WITH (servers = 'ix');
+		CREATE UNIQUE INDEX by_k ON t USING global (k) WITH (direct_writes = accept, servers = 'ix');
 		CALL wait_ready()
 		SQL
 	return $node;
@@ -246,7 +243,7 @@ sub _log_count
 	my ($self, $number) = @_;
 	return $self->on($number)->sql(<<~'SQL');
 		SELECT format('SELECT count(*) FROM %s', oid::regclass) FROM pg_class
-		WHERE relnamespace = 'global_index_shard'::regnamespace AND relkind = 'r' AND relname ~ 'log'
+		WHERE relnamespace::regnamespace::text ~ '^global_index_shard' AND relname = 'log'
 		SQL
 }
 

@@ -276,6 +276,7 @@ sub random_index
 
 	$index->{async} = !$index->{unique} && chance(0.25);
 	push @options, 'mode = async' if $index->{async};
+	push @options, 'direct_writes = accept' if $self->accepts_direct_writes;
 
 	$index->{definition} = join ' ', 'CREATE', $index->{unique} ? 'UNIQUE' : (),
 	  "INDEX $index->{name} ON r USING global",
@@ -285,6 +286,13 @@ sub random_index
 	  @options ? 'WITH (' . join(', ', @options) . ')' : (),
 	  $index->{predicate} ? "WHERE $index->{predicate}" : ();
 	return $index;
+}
+
+# Whether the table's indexes say so; otherwise they have the default.
+sub accepts_direct_writes
+{
+	my ($self) = @_;
+	return $self->{accepts_direct_writes} //= chance(0.5);
 }
 
 sub indexes

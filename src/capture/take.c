@@ -1,0 +1,168 @@
+/*
+ * take.c
+ *	  A writer's exchange with a shard.  take.sql is the other side.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+
+#include "capture/internal.h"
+#include "trust/trust.h"
+
+/* Its result has the labels where that of a take has them */
+const char *const gi_untaken_sql =
+	"SELECT NULL, NULL, pg_catalog.current_setting('global_index_shard.untaken', true)";
+
+const char *const gi_deferred_sql =
+#include "capture/deferred.sql.inc"
+	;
+
+GiCaptureLabel
+gi_label_of(const GiPartition *partition)
+{
+	return (GiCaptureLabel){partition->capture_id, partition->relid,
+							partition->serverid};
+}
+
+static char *
+format_label(const GiCaptureLabel *label)
+{
+	return psprintf("%s:%u:%u ", label->id, label->relid, label->serverid);
+}
+
+/* A session that learns one capture's secret learns nothing of another's */
+static char *
+secret_of(const GiCaptureLabel *label)
+{
+	return gi_digest(
+		psprintf("%s %s", gi_identity()->secret, format_label(label)));
+}
+
+char *
+gi_capture_label(const GiPartition *partition)
+{
+	GiCaptureLabel label = gi_label_of(partition);
+
+	return format_label(&label);
+}
+
+char *
+gi_capture_key(const GiPartition *partition)
+{
+	GiCaptureLabel label = gi_label_of(partition);
+
+	return gi_digest(secret_of(&label));
+}
+
+static void
+send_take(GiConn *conn, const GiCaptureLabel *label, const char *members)
+{
+	const char *params[] = {
+		secret_of(label),
+		psprintf(INT64_FORMAT, gi_run()),
+		psprintf(UINT64_FORMAT,
+				 U64FromFullTransactionId(GetTopFullTransactionId())),
+		members,
+		psprintf("%d", gi_writer_key(GetTopTransactionId())),
+	};
+
+	gi_send_recurring(
+		conn,
+		psprintf(
+			"SELECT * FROM " GI_CAPTURE_SCHEMA
+			"%s.take($1::pg_catalog.bytea, $2::bigint, $3::bigint, $4::int[], $5::int)",
+			label->id),
+		lengthof(params), params);
+}
+
+void
+gi_take_send(GiConn *conn, const GiPartition *partition)
+{
+	GiCaptureLabel label = gi_label_of(partition);
+	StringInfoData members;
+	ListCell *cell;
+
+	initStringInfo(&members);
+	appendStringInfoChar(&members, '{');
+	foreach (cell, partition->table->indexes)
+	{
+		const GiIndex *index = lfirst(cell);
+
+		if (!index->async)
+			appendStringInfo(&members, "%s%d", members.len > 1 ? "," : "",
+							 index->members[partition->position].id);
+	}
+	appendStringInfoChar(&members, '}');
+	send_take(conn, &label, members.data);
+}
+
+static const char *
+last_row_field(const PGresult *result, int field)
+{
+	if (PQntuples(result) == 0 || PQnfields(result) <= field)
+		elog(ERROR, "unexpected reply to a take");
+	return PQgetvalue(result, PQntuples(result) - 1, field);
+}
+
+GiTakeStatus
+gi_take_status(const PGresult *result)
+{
+	return (GiTakeStatus) last_row_field(result, FIELD_KIND)[0];
+}
+
+const char *
+gi_take_btrees(const PGresult *result)
+{
+	return last_row_field(result, FIELD_OLD_ROW);
+}
+
+GiTakeStatus
+gi_take_discard(GiConn *conn, const GiCaptureLabel *label)
+{
+	GiTakeStatus status;
+
+	do
+	{
+		PGresult *result;
+
+		send_take(conn, label, "{}");
+		result = gi_receive(conn);
+		status = gi_take_status(result);
+		gi_clear(result);
+	} while (status == GI_TAKE_MORE);
+	return status;
+}
+
+List *
+gi_untaken_labels(const PGresult *result)
+{
+	char *text = unconstify(char *, last_row_field(result, FIELD_LAYOUT));
+	List *labels = NIL;
+
+	while (strspn(text, "0123456789abcdef") == GI_CAPTURE_ID_LENGTH &&
+		   text[GI_CAPTURE_ID_LENGTH] == ':')
+	{
+		GiCaptureLabel *label = palloc(sizeof(GiCaptureLabel));
+
+		label->id = pnstrdup(text, GI_CAPTURE_ID_LENGTH);
+		label->relid =
+			(Oid) strtoul(text + GI_CAPTURE_ID_LENGTH + 1, &text, 10);
+		label->serverid = (Oid) strtoul(text + strspn(text, ":"), &text, 10);
+		labels = lappend(labels, label);
+		text += strspn(text, " ");
+	}
+	return labels;
+}
+
+PGresult *
+gi_log_taken(GiConn *conn, const GiPartition *partition, int64 after)
+{
+	GiCaptureLabel label = gi_label_of(partition);
+	const char *params[] = {secret_of(&label), psprintf(INT64_FORMAT, after)};
+
+	return gi_query(conn,
+					psprintf("SELECT * FROM " GI_CAPTURE_SCHEMA
+							 "%s.taken($1::pg_catalog.bytea, $2::bigint)",
+							 label.id),
+					lengthof(params), params);
+}
