@@ -30,16 +30,20 @@ SET ROLE regress_gi_reader;
 SELECT id FROM t WHERE n = 10;
 SELECT id FROM global_index.lookup(NULL::t, 'by_n', 10);
 RESET ROLE;
+BEGIN;
 GRANT SELECT (n, id) ON t TO regress_gi_reader;
+CREATE USER MAPPING FOR PUBLIC SERVER shard2 OPTIONS (user :'USER', password_required 'false');
+CREATE USER MAPPING FOR PUBLIC SERVER shard3 OPTIONS (user :'USER', password_required 'false');
 SET ROLE regress_gi_reader;
 SELECT id FROM t WHERE n = 10;
 SELECT k FROM t WHERE n = 10;
-RESET ROLE;
+ROLLBACK;
 
 -- Entries do not stand in for a shard that the role cannot reach
 GRANT SELECT ON t TO regress_gi_reader;
 SET ROLE regress_gi_reader;
 SELECT result FROM outcome('SELECT id FROM t WHERE n = 30');
+SELECT result FROM outcome('SELECT id FROM t WHERE n = 31');
 RESET ROLE;
 
 -- A view reads under its owner's mapping
@@ -58,6 +62,7 @@ SELECT note FROM t WHERE n = 30;
 RESET ROLE;
 \set VERBOSITY default
 CALL on_shards('GRANT SELECT ON t TO regress_gi_reader');
+CALL wait_applied();
 SET ROLE regress_gi_reader;
 SELECT note FROM t WHERE n = 30;
 RESET ROLE;

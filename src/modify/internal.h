@@ -46,7 +46,7 @@ extern void gi_narrow(GiPlanning *planning, PlannerInfo *root,
 extern List *gi_early_conditions(PlannerInfo *root, const RelOptInfo *rel);
 /* NULL if no index helps.  Names no partition unless the statement runs. */
 extern GiTableProbe *gi_probe_table(const GiPlanning *planning, GiTable *table,
-									int varno, List *conditions);
+									const RelOptInfo *rel, List *conditions);
 
 /* report.c */
 extern void gi_report_init(void);

@@ -121,7 +121,7 @@ narrow_table(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel)
 		 partitions_of(root, rel)->is_leaf[only]))
 		return;
 
-	probe = gi_probe_table(planning, table, (int) rel->relid, conditions);
+	probe = gi_probe_table(planning, table, rel, conditions);
 	if (probe == NULL)
 		return;
 	planning->probes = lappend(planning->probes, probe);

@@ -7,11 +7,13 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
 #include "catalog/partition.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
+#include "optimizer/optimizer.h"
 
 #include "modify/internal.h"
 #include "scan/match.h"
@@ -245,9 +247,25 @@ read_entries(GiRoute *route, List *ranges, bool *asked)
 		gi_route_recheck(route);
 }
 
+/* The partitions that may not let the role test what the index would */
+static Bitmapset *
+find_denied(const GiIndex *index, const RelOptInfo *rel, List *conditions)
+{
+	Bitmapset *used = NULL;
+	Bitmapset *attnums = NULL;
+	int attnum = -1;
+
+	pull_varattnos((Node *) conditions, rel->relid, &used);
+	while ((attnum = bms_next_member(index->attnums, attnum)) >= 0)
+		if (bms_is_member(attnum - FirstLowInvalidHeapAttributeNumber, used))
+			attnums = bms_add_member(attnums, attnum);
+	return gi_route_denied(
+		index, OidIsValid(rel->userid) ? rel->userid : GetUserId(), attnums);
+}
+
 static void
 choose_partitions(const GiPlanning *planning, GiTableProbe *probe,
-				  GiIndex *index, List *ranges)
+				  GiIndex *index, List *ranges, const Bitmapset *denied)
 {
 	const GiTable *table = index->table;
 	bool *asked = palloc0(table->npartitions * sizeof(bool));
@@ -264,11 +282,13 @@ choose_partitions(const GiPlanning *planning, GiTableProbe *probe,
 		if (planning->cursor && !partition->is_foreign)
 			asked[i] = true;
 
-		if (route->distrust[i] != GI_TRUSTED)
+		if (route->distrust[i] != GI_TRUSTED || bms_is_member(i, denied))
 			probe->distrust =
 				lappend(probe->distrust,
 						psprintf("%s (%s)", partition->name,
-								 gi_distrust_name(route->distrust[i])));
+								 bms_is_member(i, denied) ?
+									 GI_DENIED :
+									 gi_distrust_name(route->distrust[i])));
 		else if (!asked[i])
 			continue;
 
@@ -283,14 +303,14 @@ choose_partitions(const GiPlanning *planning, GiTableProbe *probe,
 }
 
 GiTableProbe *
-gi_probe_table(const GiPlanning *planning, GiTable *table, int varno,
-			   List *conditions)
+gi_probe_table(const GiPlanning *planning, GiTable *table,
+			   const RelOptInfo *rel, List *conditions)
 {
 	const QueryDesc *execution =
 		planning->generic ? NULL : planning->execution;
 	ListCell *cell;
 
-	foreach (cell, find_candidates(table, varno, conditions))
+	foreach (cell, find_candidates(table, (int) rel->relid, conditions))
 	{
 		Candidate *candidate = lfirst(cell);
 		List *ranges = NIL;
@@ -305,7 +325,8 @@ gi_probe_table(const GiPlanning *planning, GiTable *table, int varno,
 		probe->concealed =
 			planning->explained && !gi_route_may_be_shown(table);
 		if (ranges != NIL && !probe->concealed)
-			choose_partitions(planning, probe, candidate->index, ranges);
+			choose_partitions(planning, probe, candidate->index, ranges,
+							  find_denied(candidate->index, rel, conditions));
 		return probe;
 	}
 	return NULL;

@@ -12,6 +12,23 @@
 #include "capture/capture.h"
 #include "route/route.h"
 
+Bitmapset *
+gi_route_denied(const GiIndex *index, Oid roleid, const Bitmapset *attnums)
+{
+	Bitmapset *denied = NULL;
+	Bitmapset *indexed;
+
+	if (index->table->nforeign == 0)
+		return NULL;
+
+	indexed = bms_intersect(attnums, index->attnums);
+	for (int i = 0; i < index->table->npartitions; i++)
+		if (!gi_shard_grants(&index->members[i], roleid, indexed))
+			denied = bms_add_member(denied, i);
+	bms_free(indexed);
+	return denied;
+}
+
 bool
 gi_route_is_secured(const GiIndex *index)
 {

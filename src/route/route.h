@@ -71,6 +71,17 @@ extern void gi_route_end(GiRoute *route, int nasked);
 
 /* access.c */
 
+/*
+ * The positions of the partitions whose shard may not let the role read these
+ * columns of the index.  Even the lack of an entry says something about them,
+ * so a statement that uses them leaves it to those shards to answer or refuse.
+ */
+extern Bitmapset *gi_route_denied(const GiIndex *index, Oid roleid,
+								  const Bitmapset *attnums);
+
+/* The reason that EXPLAIN gives for those */
+#define GI_DENIED "privileges"
+
 /* Would a shard hide some of the rows that the entries stand for? */
 extern bool gi_route_is_secured(const GiIndex *index);
 

@@ -38,8 +38,9 @@ struct GiProbe
 	List *ranges;
 	bool secured; /* a shard has row security, so only rows can tell */
 	bool covering;
-	int64 wanted; /* rows that are likely to be enough, or 0 for all */
-	bool bounded; /* no more than those will be asked for */
+	Bitmapset *keyless; /* partitions where the role may not use the row key */
+	int64 wanted;		/* rows that are likely to be enough, or 0 for all */
+	bool bounded;		/* no more than those will be asked for */
 
 	GiCursor *cursor;		/* NULL once it has no more */
 	const GiMember *member; /* of the last entry */
@@ -230,6 +231,32 @@ ask_distrusted(GiScan *scan)
 }
 
 /*
+ * Have those of these partitions asked directly where the role could not fetch
+ * by row key, and return whether there is one.
+ */
+static bool
+ask_keyless(GiProbe *probe, const Bitmapset *positions)
+{
+	Bitmapset *keyless = bms_intersect(positions, probe->keyless);
+
+	ask_each(probe->scan, keyless, GI_DENIED);
+	return !bms_is_empty(keyless);
+}
+
+static Bitmapset *
+batch_partitions(const GiProbe *probe)
+{
+	Bitmapset *positions = NULL;
+
+	for (int i = 0; i < probe->npointers; i++)
+		positions = bms_add_member(
+			positions,
+			gi_member_get(probe->scan->index, probe->batch[i].entry->member)
+				->partition->position);
+	return positions;
+}
+
+/*
  * Following a large share of the entries takes longer than reading the
  * partitions that they name.  If so, leave it to those.
  */
@@ -296,6 +323,9 @@ collect(GiProbe *probe)
 		read_batch(probe);
 		if (gives_way(probe, first))
 			return TOO_MANY;
+		if (probe->keyless != NULL &&
+			ask_keyless(probe, batch_partitions(probe)))
+			return START_OVER;
 
 		/*
 		 * Only a batch that is likely to be the last can do without a snapshot
@@ -326,7 +356,10 @@ collect(GiProbe *probe)
 	if (probe->cursor != NULL && !probe->bounded)
 	{
 		survey(probe, gi_pointer_budget(scan->table), true, &positions);
-		gi_shards_pin(scan, bms_del_members(positions, scan->direct));
+		positions = bms_del_members(positions, scan->direct);
+		if (ask_keyless(probe, positions))
+			return START_OVER;
+		gi_shards_pin(scan, positions);
 	}
 	return has_lost_trust(scan) ? START_OVER : COLLECTED;
 }
@@ -413,10 +446,27 @@ create_probe(GiScan *scan, List *ranges)
 	return probe;
 }
 
+static void
+check_privileges(GiProbe *probe)
+{
+	GiScan *scan = probe->scan;
+	const GiIndex *index = scan->index;
+	Bitmapset *attnums = bms_copy(scan->attnums);
+
+	for (int i = index->row_key; i < index->ncolumns; i++)
+		attnums = bms_add_member(attnums, index->columns[i].attnum);
+	probe->keyless = gi_route_denied(index, scan->roleid, attnums);
+	if (probe->keyless != NULL)
+		ask_each(scan, gi_route_denied(index, scan->roleid, scan->attnums),
+				 GI_DENIED);
+}
+
 GiProbe *
 gi_probe_begin(GiScan *scan, List *ranges)
 {
 	GiProbe *probe = create_probe(scan, ranges);
+
+	check_privileges(probe);
 
 	for (;;)
 	{

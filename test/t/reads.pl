@@ -22,6 +22,11 @@ $cluster->sql(<<'SQL');
 	CREATE UNIQUE INDEX by_k ON t USING global (k);
 	CREATE INDEX by_n ON t USING global (n);
 SQL
+
+# The other roles of this test differ from the owner only on the second shard.
+my $user = $shard->sql('SELECT user');
+$cluster->sql("CREATE USER MAPPING FOR PUBLIC SERVER shard$_ OPTIONS (user '$user', password_required 'false')")
+  for 1, 3;
 $cluster->wait_applied;
 
 my $bee = q{SELECT note FROM t WHERE k = 'bee'};
@@ -70,9 +75,11 @@ subtest 'the second connection copes with the shard' => sub {
 	is($session->sql($bee), 'b', 'a lost connection');
 	$session->quit;
 
-	$shard->sql('CREATE ROLE reader LOGIN CONNECTION LIMIT 1; GRANT SELECT ON t TO reader');
+	$shard->sql('CREATE ROLE reader LOGIN CONNECTION LIMIT 1;
+		GRANT SELECT ON t TO reader; GRANT SELECT (s, id, k, n) ON more TO reader');
 	$cluster->sql(q{CREATE ROLE reader; GRANT SELECT ON t TO reader;
 		CREATE USER MAPPING FOR reader SERVER shard2 OPTIONS (user 'reader', password_required 'false')});
+	$cluster->wait_applied;
 	$session->sql("SET ROLE reader; BEGIN; $bee; COMMIT");
 	is($session->sql($bee), 'b', 'no room for another connection');
 	is($session->ask($both), 'error 42501', 'the remote role has no more rights');
@@ -83,7 +90,7 @@ subtest 'behind PgBouncer in transaction mode' => sub {
 	plan skip_all => 'pgbouncer is not installed' if !$program;
 
 	my $folder = PostgreSQL::Test::Utils::tempdir_short();
-	my ($host, $port, $user) = ($shard->host, $shard->port, $shard->sql('SELECT user'));
+	my ($host, $port) = ($shard->host, $shard->port);
 	append_to_file("$folder/users", qq{"$user" ""\n});
 	append_to_file("$folder/pgbouncer.ini", <<"INI");
 [databases]
