@@ -117,6 +117,8 @@
 
 #define gi_collation_is_c(oid) (pg_newlocale_from_collation(oid)->collate_is_c)
 
+#define gi_append_prunes_nothing(append) ((append)->part_prune_index = -1)
+
 #define gi_index_beginscan(heap, index, snapshot, nkeys)                      \
 	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
 
@@ -125,6 +127,8 @@
 	((clause)->reverse_sort = (descending))
 #else /* before 18 */
 #define gi_collation_is_c(oid) lc_collate_is_c(oid)
+
+#define gi_append_prunes_nothing(append) ((append)->part_prune_info = NULL)
 
 #define gi_index_beginscan(heap, index, snapshot, nkeys)                      \
 	index_beginscan(heap, index, snapshot, nkeys, 0)

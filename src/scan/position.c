@@ -21,12 +21,6 @@
 
 #define POSITION_NAME "Global Index Position"
 
-#if PG_VERSION_NUM >= 180000
-#define gi_append_prunes_nothing(append) ((append)->part_prune_index = -1)
-#else
-#define gi_append_prunes_nothing(append) ((append)->part_prune_info = NULL)
-#endif
-
 /* custom_private */
 enum
 {
