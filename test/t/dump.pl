@@ -93,7 +93,7 @@ $copy->sql(<<'SQL');
 REINDEX INDEX g;
 REINDEX INDEX r_issuer;
 ALTER INDEX g SET (direct_writes = refuse);
-ALTER INDEX g RESET (direct_writes);
+ALTER INDEX g SET (direct_writes = accept);
 CREATE INDEX extra ON t USING global (note);
 DROP INDEX extra;
 SELECT global_index.cleanup('shard2');
