@@ -101,7 +101,8 @@ extern GiConn *gi_capture_connection(const GiPartition *partition);
 
 /*
  * Is the remote role in this role's user mapping known to be allowed to read
- * these columns of the index?  Asks no server.  True for a local partition.
+ * these columns of the index?  True for a local partition.  Asks no server, but
+ * may have to try the mapping once, and then raises the error of its login.
  */
 extern bool gi_shard_grants(const GiMember *member, Oid roleid,
 							const Bitmapset *attnums);

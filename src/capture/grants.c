@@ -158,20 +158,35 @@ gi_poll_publish(const GiPollReply *reply, const GiMember *member)
 }
 
 static bool
-is_granted(const GiMember *member, const char *name, const Bitmapset *attnums)
+covers(const GiGrant *grant, const GiIndex *index, const Bitmapset *attnums)
 {
-	GiShardFacts facts;
-	uint64 columns = 0;
 	int attnum = -1;
 
-	gi_trust_facts(member->index->oid, member->id, &facts);
-	for (int i = 0; i < facts.ngrants; i++)
-		if (facts.grants[i].tag == tag_of(name))
-			columns = facts.grants[i].columns;
 	while ((attnum = bms_next_member(attnums, attnum)) >= 0)
-		if ((columns & column_bit(member->index, attnum)) == 0)
+		if ((grant->columns & column_bit(index, attnum)) == 0)
 			return false;
-	return columns != 0;
+	return grant->columns != 0;
+}
+
+/*
+ * A role that may edit its own mapping can give any name.  So the mapping has
+ * to log in once, and fails here as the role's query on the shard would.
+ */
+static void
+prove_login(const GiMember *member, Oid roleid, List *options,
+			const GiGrant *grant)
+{
+	Oid serverid = member->partition->serverid;
+	uint64 login;
+
+	if (superuser_arg(roleid) ||
+		gi_server_aclcheck(serverid, roleid, ACL_USAGE) != ACLCHECK_OK)
+		return;
+	login = tag_of(nodeToString(options));
+	if (login == grant->login)
+		return;
+	(void) gi_connect(serverid, roleid, GI_CHANNEL_READ);
+	gi_trust_note_login(member, grant->tag, login);
 }
 
 /* A copy of the mapping that a role would use, or NULL */
@@ -205,6 +220,8 @@ gi_shard_grants(const GiMember *member, Oid roleid, const Bitmapset *attnums)
 	HeapTuple owners;
 	List *options;
 	DefElem *user;
+	GiShardFacts facts;
+	const GiGrant *grant;
 
 	if (!partition->is_foreign || roleid == partition->table->owner)
 		return true;
@@ -219,13 +236,11 @@ gi_shard_grants(const GiMember *member, Oid roleid, const Bitmapset *attnums)
 	if (equal(options, options_of(owners)))
 		return true;
 
-	/* A role that may edit its own mapping can give any name without proof. */
-	if (OidIsValid(((Form_pg_user_mapping) GETSTRUCT(mapping))->umuser) &&
-		!superuser_arg(roleid) &&
-		gi_server_aclcheck(partition->serverid, roleid, ACL_USAGE) ==
-			ACLCHECK_OK)
-		return false;
-
+	gi_trust_facts(member->index->oid, member->id, &facts);
 	user = gi_find_option(options, "user");
-	return user != NULL && is_granted(member, defGetString(user), attnums);
+	grant = user ? gi_grant_of(&facts, tag_of(defGetString(user))) : NULL;
+	if (grant == NULL || !covers(grant, member->index, attnums))
+		return false;
+	prove_login(member, roleid, options, grant);
+	return true;
 }

@@ -310,13 +310,39 @@ gi_trust_facts(Oid indexoid, int32 member, GiShardFacts *facts)
 	LWLockRelease(gi_slots_lock);
 }
 
+GiGrant *
+gi_grant_of(GiShardFacts *facts, uint64 tag)
+{
+	for (int i = 0; i < facts->ngrants; i++)
+		if (facts->grants[i].tag == tag)
+			return &facts->grants[i];
+	return NULL;
+}
+
 void
-gi_trust_set_facts(const GiMember *member, const GiShardFacts *facts)
+gi_trust_set_facts(const GiMember *member, GiShardFacts *facts)
 {
 	GiSlot *slot = lock_to_change(member);
 
+	for (int i = 0; slot != NULL && i < facts->ngrants; i++)
+	{
+		const GiGrant *known = gi_grant_of(&slot->facts, facts->grants[i].tag);
+
+		facts->grants[i].login = known != NULL ? known->login : 0;
+	}
 	if (slot != NULL)
 		slot->facts = *facts;
+	LWLockRelease(gi_slots_lock);
+}
+
+void
+gi_trust_note_login(const GiMember *member, uint64 tag, uint64 login)
+{
+	GiSlot *slot = lock_to_change(member);
+	GiGrant *grant = slot != NULL ? gi_grant_of(&slot->facts, tag) : NULL;
+
+	if (grant != NULL)
+		grant->login = login;
 	LWLockRelease(gi_slots_lock);
 }
 

@@ -67,6 +67,7 @@ typedef struct GiGrant
 {
 	uint64 tag;		/* a hash of its name */
 	uint64 columns; /* a bit for each of index->attnums, in order */
+	uint64 login; /* a hash of a user mapping that has logged in as it, or 0 */
 } GiGrant;
 
 #define GI_MAX_GRANTS 32
@@ -166,8 +167,12 @@ extern int64 gi_trust_backlog(const GiMember *member);
 extern void gi_trust_set_backlog(const GiMember *member, int64 backlog);
 /* Until a poll has told, the facts are all zero */
 extern void gi_trust_facts(Oid indexoid, int32 member, GiShardFacts *facts);
-extern void gi_trust_set_facts(const GiMember *member,
-							   const GiShardFacts *facts);
+/* This keeps the logins of the roles that were known before */
+extern void gi_trust_set_facts(const GiMember *member, GiShardFacts *facts);
+extern void gi_trust_note_login(const GiMember *member, uint64 tag,
+								uint64 login);
+/* NULL if the facts have no such role */
+extern GiGrant *gi_grant_of(GiShardFacts *facts, uint64 tag);
 
 /* NULL clears the error.  Returns whether it differs from the one before. */
 extern bool gi_trust_set_error(const GiMember *member, const char *message);

@@ -74,6 +74,26 @@ subtest 'the records that wait in a log' => sub {
 	$writer->quit;
 };
 
+subtest 'a role that writes its own user mapping' => sub {
+	my $read = q{SET enable_seqscan = off; SELECT k FROM tb WHERE k = 'first'};
+	my $hba = $shard->data_dir . '/pg_hba.conf';
+
+	$shard->sql(q{ALTER TABLE tb DISABLE ROW LEVEL SECURITY; CREATE ROLE c LOGIN PASSWORD 'right'; GRANT SELECT ON tb TO c});
+	unlink $hba;
+	append_to_file($hba, "local all c scram-sha-256\nlocal all all trust\n");
+	$shard->restart;
+	$cluster->sql('CREATE ROLE c; GRANT SELECT ON tb TO c; GRANT USAGE ON FOREIGN SERVER shard1 TO c');
+	as(c => $coordinator, q{CREATE USER MAPPING FOR c SERVER shard1 OPTIONS (user 'c', password 'wrong')});
+	$cluster->wait_applied;
+	is(as(c => $coordinator, $read), 'error 08001', 'gets nothing from the entries by a name alone');
+
+	as(c => $coordinator, q{ALTER USER MAPPING FOR c SERVER shard1 OPTIONS (SET password 'right')});
+	is(as(c => $coordinator, $read), 'first', 'but does once it has logged in');
+	$shard->stop;
+	is(as(c => $coordinator, $read), 'first', 'and needs the shard no more');
+	$shard->start;
+};
+
 subtest 'a copy of the shard' => sub {
 	my $dump = PostgreSQL::Test::Utils::tempdir . '/dump';
 
