@@ -132,13 +132,18 @@ my $traces = q{SELECT (SELECT count(*) FROM pg_trigger)
 new_node("shard $_") for qw(a b c);
 $coordinator->sql(<<'SQL');
 CREATE EXTENSION postgres_fdw;
-CREATE EXTENSION global_index;
+CREATE EXTENSION global_index VERSION '1.0';
 GRANT USAGE ON FOREIGN DATA WRAPPER postgres_fdw TO app;
 SQL
 follow('The example');
 add_users(2, 1, 10);
 add_users(1, 11, 20);
 healthy_ok(20, 'the example');
+
+follow('Update from 1.0');
+healthy_ok(20, 'the extension is updated');
+is(node('shard a')->outcome('DELETE FROM users_1 WHERE id = 11'),
+	'error 55000', 'the other procedures run while shards refuse direct writes');
 
 follow('Add a shard');
 add_users(3, 21, 30);
@@ -222,6 +227,8 @@ add_users(3, 56, 60);
 is($coordinator->sql('SELECT count(*) FROM pg_trigger'), 0, 'nor on the table');
 
 node('staging')->stop;
+is(node('a copy of shard a')->outcome('DELETE FROM users_1 WHERE id = 11'),
+	'error 55000', 'a shard without its coordinator goes on refusing');
 follow('Clear a shard whose coordinator is gone');
 is(node('a copy of shard a')->sql("$traces; DELETE FROM users_1 WHERE id = 11 RETURNING id"),
 	"0\n11", 'a shard is cleared, and keeps its rows');
