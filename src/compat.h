@@ -115,6 +115,12 @@
 #include "commands/explain_format.h"
 #include "commands/explain_state.h"
 
+/* A key that this session logged in with, or NULL */
+#define GI_SCRAM_KEY_LENGTH SCRAM_MAX_KEY_LEN
+#define gi_scram_key(field)                                                   \
+	(MyProcPort != NULL && MyProcPort->has_scram_keys ? MyProcPort->field :   \
+														NULL)
+
 #define gi_collation_is_c(oid) (pg_newlocale_from_collation(oid)->collate_is_c)
 
 #define gi_append_prunes_nothing(append) ((append)->part_prune_index = -1)
@@ -126,6 +132,9 @@
 #define gi_set_sort_direction(clause, descending)                             \
 	((clause)->reverse_sort = (descending))
 #else /* before 18 */
+#define GI_SCRAM_KEY_LENGTH 32
+#define gi_scram_key(field) NULL
+
 #define gi_collation_is_c(oid) lc_collate_is_c(oid)
 
 #define gi_append_prunes_nothing(append) ((append)->part_prune_info = NULL)

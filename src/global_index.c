@@ -64,12 +64,13 @@ _PG_init(void)
 		NULL);
 
 	/*
-	 * Transaction callbacks run newest first.  So doubt is published before
-	 * index servers commit, and connections are cleaned up last.
+	 * Transaction callbacks run newest first.  So doubt is published, and a
+	 * split locks, before index servers commit; and doubt is resolved after
+	 * that.
 	 */
-	gi_remote_init();
 	gi_wake_init();
 	gi_trust_init();
+	gi_remote_init();
 	gi_entries_init();
 	gi_write_init();
 	gi_route_init();

@@ -46,7 +46,7 @@ take_partition(const GiPartition *partition)
 	char *signature = NULL;
 	ListCell *cell;
 
-	gi_capture_install(gi_capture_connection(partition), partition,
+	gi_capture_install(gi_connect_partition(partition), partition,
 					   GI_INSTALL_TAKE_OVER, &signature);
 	foreach (cell, partition->table->indexes)
 		adopt_member(&((GiIndex *) lfirst(cell))->members[partition->position],

@@ -83,20 +83,6 @@ extern bool gi_capture_try_lock(Oid relid);
 /* The builder's side of that lock */
 extern void gi_capture_pin(Oid relid);
 
-/* written.c */
-
-/* This transaction wrote to a foreign table, with that role's user mapping */
-extern void gi_capture_note_write(Oid relid, Oid roleid);
-extern bool gi_capture_wrote_any(void);
-/* The roles that it wrote as, an OID list */
-extern List *gi_capture_writers(const GiPartition *partition);
-
-/*
- * The connection to install and build over: an own one, unless this transaction
- * has written to the partition, and so holds locks and unseen rows there.
- */
-extern GiConn *gi_capture_connection(const GiPartition *partition);
-
 /* grants.c */
 
 /*
@@ -188,7 +174,8 @@ extern GiCaptureLabel gi_label_of(const GiPartition *partition);
  * Ask for this transaction's new records, stamping them as applied to the sync
  * indexes.  They are all rows of the result but the last.
  */
-extern void gi_take_send(GiConn *conn, const GiPartition *partition);
+extern GiCall *gi_take_add(GiBatch *batch, GiConn *conn,
+						   const GiPartition *partition);
 extern GiTakeStatus gi_take_status(const PGresult *result);
 /* If there were records, a text that changes with the table's unique indexes */
 extern const char *gi_take_btrees(const PGresult *result);
@@ -266,8 +253,8 @@ typedef enum GiStamp
 	GI_STAMP_FAILED /* or unknown */
 } GiStamp;
 
-extern void gi_poll_send(GiConn *conn, const GiPartition *partition,
-						 GiPollRequest *request);
+extern void gi_poll_send(GiPollConn *poll, void *asker,
+						 const GiPartition *partition, GiPollRequest *request);
 extern void gi_poll_reply(const PGresult *result, const GiPollRequest *request,
 						  GiPollReply *reply);
 /* Let backends know what the reply says about the member's shard */

@@ -12,7 +12,7 @@
 #include "trust/trust.h"
 
 void
-gi_poll_send(GiConn *conn, const GiPartition *partition,
+gi_poll_send(GiPollConn *poll, void *asker, const GiPartition *partition,
 			 GiPollRequest *request)
 {
 	const char *params[] = {
@@ -30,8 +30,8 @@ gi_poll_send(GiConn *conn, const GiPartition *partition,
 
 	if (request->find_orphans)
 		request->xmin = gi_writers_xmin();
-	gi_send_recurring(
-		conn,
+	gi_pollconn_send(
+		poll, asker,
 		psprintf(
 			"SELECT * FROM " GI_CAPTURE_SCHEMA
 			"%s.poll($1::text, $2::text, $3::int[], $4::int[], $5::bigint[], "

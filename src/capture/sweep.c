@@ -57,8 +57,7 @@ user_of(Oid relid, const char *source)
 static void
 run_step(GiConn *conn, const char *id, const char *sql)
 {
-	/* An abort then closes the connection, whatever state it is in. */
-	gi_begin(
+	gi_command(
 		conn,
 		psprintf(
 			"BEGIN; SET LOCAL lock_timeout = %d; SELECT pg_advisory_xact_lock(%d);\n%s; COMMIT",

@@ -54,8 +54,9 @@ gi_capture_key(const GiPartition *partition)
 	return gi_digest(secret_of(&label));
 }
 
-static void
-send_take(GiConn *conn, const GiCaptureLabel *label, const char *members)
+static GiCall *
+add_take(GiBatch *batch, GiConn *conn, const GiCaptureLabel *label,
+		 const char *members)
 {
 	const char *params[] = {
 		secret_of(label),
@@ -66,17 +67,17 @@ send_take(GiConn *conn, const GiCaptureLabel *label, const char *members)
 		psprintf("%d", gi_writer_key(GetTopTransactionId())),
 	};
 
-	gi_send_recurring(
-		conn,
+	return gi_batch_add(
+		batch, conn,
 		psprintf(
 			"SELECT * FROM " GI_CAPTURE_SCHEMA
 			"%s.take($1::pg_catalog.bytea, $2::bigint, $3::bigint, $4::int[], $5::int)",
 			label->id),
-		lengthof(params), params);
+		lengthof(params), params, true);
 }
 
-void
-gi_take_send(GiConn *conn, const GiPartition *partition)
+GiCall *
+gi_take_add(GiBatch *batch, GiConn *conn, const GiPartition *partition)
 {
 	GiCaptureLabel label = gi_label_of(partition);
 	StringInfoData members;
@@ -93,7 +94,7 @@ gi_take_send(GiConn *conn, const GiPartition *partition)
 							 index->members[partition->position].id);
 	}
 	appendStringInfoChar(&members, '}');
-	send_take(conn, &label, members.data);
+	return add_take(batch, conn, &label, members.data);
 }
 
 static const char *
@@ -119,17 +120,14 @@ gi_take_btrees(const PGresult *result)
 GiTakeStatus
 gi_take_discard(GiConn *conn, const GiCaptureLabel *label)
 {
+	GiBatch batch = {0};
+	const GiCall *call = add_take(&batch, conn, label, "{}");
 	GiTakeStatus status;
 
 	do
-	{
-		PGresult *result;
-
-		send_take(conn, label, "{}");
-		result = gi_receive(conn);
-		status = gi_take_status(result);
-		gi_clear(result);
-	} while (status == GI_TAKE_MORE);
+		gi_batch_run(&batch);
+	while ((status = gi_take_status(call->result)) == GI_TAKE_MORE);
+	gi_batch_clear(&batch);
 	return status;
 }
 

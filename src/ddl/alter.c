@@ -65,7 +65,7 @@ reinstall_captures(const GiIndex *index)
 
 		if (partition->is_foreign &&
 			index->members[i].state != GI_MEMBER_PASSIVE)
-			gi_capture_install(gi_capture_connection(partition), partition,
+			gi_capture_install(gi_connect_partition(partition), partition,
 							   GI_INSTALL_EXTEND, &signature);
 	}
 }

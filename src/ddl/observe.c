@@ -135,7 +135,7 @@ observe_truncation(GiCommand *command, Oid relid)
 
 	/* Indexed or not, it may be built before this transaction ends */
 	if (get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE)
-		gi_capture_note_write(relid, GetUserId());
+		gi_note_write(relid, GetUserId());
 }
 
 static void

@@ -210,7 +210,7 @@ void
 gi_check_shard_key(const GiMember *member, int elevel)
 {
 	const GiPartition *partition = member->partition;
-	GiConn *conn = gi_capture_connection(partition);
+	GiConn *conn = gi_connect_partition(partition);
 	List *columns = NIL;
 	ListCell *cell;
 

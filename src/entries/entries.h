@@ -191,12 +191,6 @@ extern GiEntry *gi_store_find_duplicate(GiStore *store);
 /* Delete up to "limit" entries of a retired member; returns how many */
 extern int64 gi_store_sweep(GiStore *store, int32 member, int64 limit);
 
-/*
- * Make sure that the index servers still hold this transaction's changes and
- * locks.  Call it last thing before the shards commit.
- */
-extern void gi_store_confirm(void);
-
 /* Reading entries */
 
 #define GI_IS_NULL (BTMaxStrategyNumber + 1)

@@ -20,7 +20,6 @@ request_memory(void)
 		next_request_hook();
 	gi_traffic_request();
 	gi_silence_request();
-	gi_rivals_request();
 }
 
 static void
@@ -31,7 +30,6 @@ attach_memory(void)
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
 	gi_traffic_attach();
 	gi_silence_attach();
-	gi_rivals_attach();
 	LWLockRelease(AddinShmemInitLock);
 }
 
@@ -42,8 +40,5 @@ gi_entries_init(void)
 	shmem_request_hook = request_memory;
 	next_startup_hook = shmem_startup_hook;
 	shmem_startup_hook = attach_memory;
-
-	/* Callbacks run newest first, and a split locks before its servers commit */
-	gi_links_init();
 	gi_placement_init();
 }

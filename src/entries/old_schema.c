@@ -27,7 +27,7 @@ GiMove
 gi_old_schema_move(const GiIndex *index, int server, bool expected)
 {
 	PGresult *objects = gi_server_query(
-		index, server, GI_USE_QUERY,
+		index, server, GI_USE_NONE,
 		gi_expand(old_objects_sql, "is_ours", GI_IS_OURS, NULL),
 		list_make4(psprintf("%s_%d", gi_remote_owner_tag(), index->store),
 				   psprintf("%d", server),
@@ -58,7 +58,7 @@ gi_old_schema_move(const GiIndex *index, int server, bool expected)
 	if (sql.len == 0)
 		return GI_MOVE_NOTHING;
 	if (seal != NULL &&
-		!gi_seal_is_free(gi_link_get(index, server)->conn, seal))
+		!gi_seal_is_free(gi_server_connection(index, server), seal))
 		return GI_MOVE_HELD;
 
 	gi_schema_ensure(index, server);

@@ -25,8 +25,8 @@ typedef struct RemoteStream
 	MemoryContext scratch; /* holds what lasts as long as the entry */
 
 	char *cursor; /* its name; NULL if one query returned everything */
-	GiLink *link;
-	uint64 era; /* of the link, when the cursor was declared */
+	GiConn *conn;
+	uint64 era; /* of its transaction, when the cursor was declared */
 	GiCall *first;
 	PGresult *rows;
 	int nasked;
@@ -42,7 +42,7 @@ fetch_more(RemoteStream *remote)
 	remote->nasked = Min(remote->nasked * 4, MAX_FETCH);
 	rows = gi_server_query(
 		index, gi_server_of(index, remote->stream.entry.index_partition),
-		GI_USE_QUERY,
+		GI_USE_NONE,
 		psprintf("FETCH %d FROM %s", remote->nasked, remote->cursor), NIL);
 	gi_clear(remote->rows);
 	remote->rows = rows;
@@ -104,8 +104,8 @@ remote_close(GiStream *stream)
 	RemoteStream *remote = (RemoteStream *) stream;
 
 	gi_clear(remote->rows);
-	if (remote->cursor != NULL && remote->link->era == remote->era)
-		gi_link_defer(remote->link, psprintf("CLOSE %s", remote->cursor));
+	if (remote->cursor != NULL && remote->conn->xact.era == remote->era)
+		gi_remote_defer(remote->conn, psprintf("CLOSE %s", remote->cursor));
 }
 
 /*
@@ -155,7 +155,7 @@ prepare_stream(const GiRequest *request, int partition, GiExchange *exchange)
 	remote->scratch = AllocSetContextCreate(
 		CurrentMemoryContext, "global_index entry", ALLOCSET_SMALL_SIZES);
 
-	if (exchange->use == GI_USE_QUERY)
+	if (exchange->batch.use == GI_USE_NONE)
 	{
 		remote->first = gi_exchange_add(exchange, server, query, params);
 		remote->first->recurs = true;
@@ -185,8 +185,8 @@ bool
 gi_remote_streams(const GiRequest *request, List **streams)
 {
 	GiExchange exchange = {.index = request->index,
-						   .use = is_small(request) ? GI_USE_QUERY :
-													  GI_USE_CURSOR,
+						   .batch.use =
+							   is_small(request) ? GI_USE_NONE : GI_USE_READ,
 						   .sealed = true};
 	GiRowReader *reader = gi_row_reader_create(request->index);
 	int level = gi_formats_pin();
@@ -207,11 +207,11 @@ gi_remote_streams(const GiRequest *request, List **streams)
 		if (!answered)
 			break;
 		remote->reader = reader;
-		remote->link = remote->first->link;
-		remote->era = remote->link->era;
+		remote->conn = remote->first->conn;
+		remote->era = remote->conn->xact.era;
 		remote->rows = remote->first->result;
 		remote->first->result = NULL;
 	}
-	gi_exchange_clear(&exchange);
+	gi_batch_clear(&exchange.batch);
 	return answered;
 }

@@ -8,9 +8,6 @@
 
 #include "entries/servers.h"
 
-/* So many characters of the coordinator's identity go into a name */
-#define TAG_LENGTH 12
-
 static const char *
 find_value(const char *name, size_t length, va_list pairs)
 {
@@ -55,7 +52,7 @@ gi_expand(const char *sql, ...)
 char *
 gi_remote_owner_tag(void)
 {
-	return pnstrdup(gi_identity()->coordinator, TAG_LENGTH);
+	return pnstrdup(gi_identity()->coordinator, GI_OWNER_TAG_LENGTH);
 }
 
 /*

@@ -140,7 +140,7 @@ int64
 gi_remote_size(const GiIndex *index, int partition)
 {
 	char *table = gi_remote_name(index, "entries", partition);
-	GiExchange exchange = {.index = index, .use = GI_USE_QUERY};
+	GiExchange exchange = {.index = index, .batch.use = GI_USE_NONE};
 	GiCall *call = gi_exchange_add(
 		&exchange, gi_server_of(index, partition),
 		"SELECT coalesce(pg_total_relation_size(to_regclass($1)), -1)",
@@ -149,7 +149,7 @@ gi_remote_size(const GiIndex *index, int partition)
 
 	if (gi_exchange_try(&exchange))
 		size = pg_strtoint64(PQgetvalue(call->result, 0, 0));
-	gi_exchange_clear(&exchange);
+	gi_batch_clear(&exchange.batch);
 	return size;
 }
 

@@ -63,7 +63,7 @@ static Answer
 ask_there(const GiIndex *index, int server, const char *sql,
 		  const char *object)
 {
-	PGresult *result = gi_server_query(index, server, GI_USE_QUERY, sql,
+	PGresult *result = gi_server_query(index, server, GI_USE_NONE, sql,
 									   list_make1(pstrdup(object)));
 	Answer answer = {"", ""};
 
@@ -98,13 +98,10 @@ refuse(const GiIndex *index, int server, const char *detail, const char *hint)
 static void
 check_server(const GiIndex *index, int server)
 {
-	PGconn *pg = gi_link_get(index, server)->conn->pg;
-	const char *encoding = PQparameterStatus(pg, "server_encoding");
+	Answer encoding = ask_there(
+		index, server, "SELECT current_setting($1), NULL", "server_encoding");
 
-	if (PQserverVersion(pg) < 150000)
-		refuse(index, server, "It runs a release before PostgreSQL 15.",
-			   "Upgrade the server.");
-	if (encoding == NULL || strcmp(encoding, GetDatabaseEncodingName()) != 0)
+	if (strcmp(encoding.definition, GetDatabaseEncodingName()) != 0)
 		refuse(
 			index, server,
 			psprintf("Its database does not have encoding %s.",

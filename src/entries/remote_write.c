@@ -56,8 +56,8 @@ report_unsealed(const GiIndex *index, int server)
 static void
 run(GiStore *store, GiExchange *exchange)
 {
-	exchange->sealed = exchange->may_wait = true;
-	for (int tries = 1; exchange->calls != NIL; tries++)
+	exchange->sealed = exchange->batch.may_wait = true;
+	for (int tries = 1; exchange->batch.calls != NIL; tries++)
 	{
 		int unsound;
 
@@ -82,7 +82,10 @@ static GiCall *
 add_call(GiExchange *exchange, const GiIndex *index, int partition,
 		 const char *sql, List *params)
 {
-	GiCall *call = gi_exchange_add(
+	GiCall *call;
+
+	exchange->index = index;
+	call = gi_exchange_add(
 		exchange, gi_server_of(index, partition),
 		gi_expand(
 			sql, "table", gi_remote_name(index, "entries", partition),
@@ -92,7 +95,6 @@ add_call(GiExchange *exchange, const GiIndex *index, int partition,
 			strstr(sql, "{same_key}") != NULL ? gi_same_key_sql(index) : "",
 			NULL),
 		params);
-
 	call->recurs = true;
 	return call;
 }
@@ -147,7 +149,7 @@ static bool
 unpack(GiIndex *index, const Parcel *parcel, int partition, List **conflicts)
 {
 	const PGresult *result = parcel->call->result;
-	GiLink *link = parcel->call->link;
+	GiConn *conn = parcel->call->conn;
 	GiRowReader *reader = NULL;
 	bool missed = false;
 
@@ -159,7 +161,7 @@ unpack(GiIndex *index, const Parcel *parcel, int partition, List **conflicts)
 		if (item == ITEM_MISSED)
 			missed = true;
 		else if (item == ITEM_WRITER)
-			gi_link_note_xid(link, gi_row_xmin(result, row));
+			gi_remote_note_xid(conn, gi_row_xmin(result, row));
 		else
 		{
 			Assert(parcel->additions != NIL);
@@ -170,7 +172,7 @@ unpack(GiIndex *index, const Parcel *parcel, int partition, List **conflicts)
 			conflict->theirs =
 				read_entry(index, reader, result, row, partition);
 			conflict->own =
-				list_member_oid(link->xids, conflict->theirs->xmin);
+				list_member_oid(conn->xact.xids, conflict->theirs->xmin);
 			if (gi_member_counts(index, conflict->theirs->member))
 				*conflicts = lappend(*conflicts, conflict);
 		}
@@ -185,7 +187,7 @@ apply_parcels(GiStore *store, List *removals, List *additions, bool claim,
 {
 	GiIndex *index = store->index;
 	Parcel *parcels = make_parcels(index, removals, additions, exact);
-	GiExchange exchange = {.use = GI_USE_WRITE};
+	GiExchange exchange = {.batch.use = GI_USE_WRITE};
 	bool final = !exact || index->nindex_partitions == 1;
 	bool missed = false;
 	int level = gi_formats_pin();
@@ -215,7 +217,7 @@ apply_parcels(GiStore *store, List *removals, List *additions, bool claim,
 		if (parcels[i].call != NULL)
 			missed |= unpack(index, &parcels[i], i, conflicts);
 	}
-	gi_exchange_clear(&exchange);
+	gi_batch_clear(&exchange.batch);
 	return final || !missed;
 }
 
@@ -231,7 +233,7 @@ claim_if_free(GiStore *store, List *additions)
 	GiIndex *index = store->index;
 	int partition = gi_entry_partition(index, linitial(additions));
 	List *params = list_make1(rows_literal(index, additions, true));
-	GiExchange exchange = {.use = GI_USE_WRITE};
+	GiExchange exchange = {.batch.use = GI_USE_WRITE};
 	GiCall *insertion = add_call(
 		&exchange, index, partition,
 		"INSERT INTO {table} SELECT * FROM unnest($1::text::{table}[]) ON CONFLICT DO NOTHING RETURNING 0, ctid, xmin",
@@ -246,13 +248,13 @@ claim_if_free(GiStore *store, List *additions)
 	was_free =
 		PQntuples(insertion->result) == 1 && PQntuples(rivals->result) == 0;
 	if (was_free)
-		gi_link_note_xid(insertion->link, gi_row_xmin(insertion->result, 0));
-	gi_exchange_clear(&exchange);
+		gi_remote_note_xid(insertion->conn, gi_row_xmin(insertion->result, 0));
+	gi_batch_clear(&exchange.batch);
 	return was_free;
 }
 
 static List *
-apply(GiStore *store, List *removals, List *additions, bool claim)
+remote_apply(GiStore *store, List *removals, List *additions, bool claim)
 {
 	bool exact = store->exact || (store->index->nindex_partitions == 1 &&
 								  !store->index->async);
@@ -266,16 +268,6 @@ apply(GiStore *store, List *removals, List *additions, bool claim)
 		store->index = gi_placement_hold(store->index);
 		apply_parcels(store, removals, additions, claim, false, &conflicts);
 	}
-	return conflicts;
-}
-
-static List *
-remote_apply(GiStore *store, List *removals, List *additions, bool claim)
-{
-	List *claimed = claim ? gi_rivals_watch(store->index, additions) : NIL;
-	List *conflicts = apply(store, removals, additions, claim);
-
-	gi_rivals_announce(claimed);
 	return conflicts;
 }
 
@@ -302,9 +294,9 @@ remote_load(GiStore *store, GiSpool *entries)
  * ours has ended.  Returns whether there were any.
  */
 static bool
-await_late_commits(GiStore *store, const GiCall *listing)
+await_late_commits(GiStore *store, int server, const GiCall *listing)
 {
-	GiExchange exchange = {.use = GI_USE_QUERY};
+	GiExchange exchange = {.batch.use = GI_USE_NONE};
 	bool any;
 
 	for (int i = 0; i < PQntuples(listing->result); i++)
@@ -313,13 +305,13 @@ await_late_commits(GiStore *store, const GiCall *listing)
 
 		if (BackendXidGetPid((TransactionId) pg_strtoint32(xid)) == 0)
 			add_call(
-				&exchange, store->index, listing->server,
+				&exchange, store->index, server,
 				"SELECT pg_advisory_lock($1, $2), pg_advisory_unlock($1, $2)",
 				list_make2(gi_commit_lock_class(), xid));
 	}
-	any = exchange.calls != NIL;
+	any = exchange.batch.calls != NIL;
 	run(store, &exchange);
-	gi_exchange_clear(&exchange);
+	gi_batch_clear(&exchange.batch);
 	return any;
 }
 
@@ -329,7 +321,7 @@ remote_find_rows(GiStore *store, List *rows)
 	GiIndex *index = store->index;
 	int nservers = Min(list_length(index->servers), index->nindex_partitions);
 	GiRowReader *reader = gi_row_reader_create(index);
-	GiExchange exchange = {.use = GI_USE_QUERY};
+	GiExchange exchange = {.batch.use = GI_USE_NONE};
 	List *params = list_make1(rows_literal(index, rows, false));
 	List *entries = NIL;
 	bool waited = false;
@@ -347,19 +339,20 @@ remote_find_rows(GiStore *store, List *rows)
 	run(store, &exchange);
 
 	for (int i = 0; i < nservers; i++)
-		waited |= await_late_commits(store, list_nth(exchange.calls, i));
+		waited |=
+			await_late_commits(store, i, list_nth(exchange.batch.calls, i));
 	if (waited)
 		run(store, &exchange);
 
 	for (int i = 0; i < index->nindex_partitions; i++)
 	{
-		const GiCall *call = list_nth(exchange.calls, nservers + i);
+		const GiCall *call = list_nth(exchange.batch.calls, nservers + i);
 
 		for (int row = 0; row < PQntuples(call->result); row++)
 			entries = lappend(entries,
 							  read_entry(index, reader, call->result, row, i));
 	}
-	gi_exchange_clear(&exchange);
+	gi_batch_clear(&exchange.batch);
 	return entries;
 }
 
@@ -368,13 +361,13 @@ static int64
 count_rows(GiStore *store, GiUse use, int partition, const char *sql,
 		   List *params)
 {
-	GiExchange exchange = {.use = use};
+	GiExchange exchange = {.batch.use = use};
 	GiCall *call = add_call(&exchange, store->index, partition, sql, params);
 	int64 count;
 
 	run(store, &exchange);
 	count = pg_strtoint64(PQcmdTuples(call->result));
-	gi_exchange_clear(&exchange);
+	gi_batch_clear(&exchange.batch);
 	return count;
 }
 
@@ -394,7 +387,7 @@ remote_check(GiStore *store, const GiEntry *entry, bool remove)
 	if (remove)
 		return count_rows(store, GI_USE_WRITE, entry->index_partition,
 						  "DELETE FROM {table} t WHERE " AS_READ, params) > 0;
-	return count_rows(store, GI_USE_QUERY, entry->index_partition,
+	return count_rows(store, GI_USE_NONE, entry->index_partition,
 					  "SELECT FROM {table} t WHERE " AS_READ
 					  " FOR KEY SHARE OF t",
 					  params) > 0;

@@ -84,5 +84,5 @@ gi_row_security_enable(const GiIndex *index, int server)
 						 gi_remote_name(index, "entries", i));
 	appendStringInfoString(
 		&sql, "PERFORM set_config('lock_timeout', usual, true); END $$");
-	gi_clear(gi_server_query(index, server, GI_USE_QUERY, sql.data, NIL));
+	gi_clear(gi_server_query(index, server, GI_USE_NONE, sql.data, NIL));
 }

@@ -10,7 +10,6 @@
 #include "postgres.h"
 
 #include "foreign/foreign.h"
-#include "utils/hsearch.h"
 
 #include "entries/servers.h"
 
@@ -20,16 +19,6 @@ static const char *const guard_sql =
 static const char *const revoke_sql =
 #include "entries/revoke.sql.inc"
 	;
-
-/* The connection on which a schema was last guarded */
-typedef struct Guarded
-{
-	char schema[NAMEDATALEN];
-	uint64 generation; /* which no other connection has */
-	bool passed;
-} Guarded;
-
-static HTAB *guarded;
 
 /* It needs no quotes.  sweep.sql knows its form. */
 char *
@@ -45,7 +34,7 @@ gi_schema_exists(const GiIndex *index, int server)
 {
 	char *name = gi_schema_name(index, server);
 	PGresult *result = gi_server_query(
-		index, server, GI_USE_QUERY,
+		index, server, GI_USE_NONE,
 		"SELECT pg_get_userbyid(owner), current_user, " GI_IS_OURS
 		" FROM (SELECT nspowner FROM pg_namespace WHERE nspname = $1) AS schema(owner)",
 		list_make1(name));
@@ -92,48 +81,17 @@ gi_schema_revoke(const GiIndex *index, int server)
 		gi_expand(revoke_sql, "schema", gi_schema_name(index, server), NULL));
 }
 
-static Guarded *
-find_guarded(const char *schema)
-{
-	Guarded *entry;
-	bool found;
-
-	if (guarded == NULL)
-		guarded = hash_create(
-			"global_index schemas", 16,
-			&(HASHCTL){.keysize = NAMEDATALEN, .entrysize = sizeof(Guarded)},
-			HASH_ELEM | HASH_STRINGS);
-	entry = hash_search(guarded, schema, HASH_ENTER, &found);
-	if (!found)
-	{
-		entry->generation = 0;
-		entry->passed = false;
-	}
-	return entry;
-}
-
 /*
- * The commands to send ahead of those that use the schema.  They fail unless
- * it is ours, which saves a round trip.  Once is enough for a connection: no
- * other role can replace the schema, but a restore of the server can.
+ * Add a call to go ahead of those that use the schema.  It fails unless that
+ * is ours, which saves a round trip.  Once is enough for a session: no other
+ * role can replace the schema, but a restore of the server can.
  */
-List *
-gi_schema_guard(const GiIndex *index, int server, const GiLink *link)
-{
-	char *name = gi_schema_name(index, server);
-	Guarded *entry = find_guarded(name);
-
-	if (entry->passed && entry->generation == link->generation)
-		return NIL;
-	entry->generation = link->generation;
-	entry->passed = false;
-	return list_make1(
-		gi_expand(guard_sql, "schema", name, "is_ours", GI_IS_OURS, NULL));
-}
-
-/* What was sent after the guard has been answered */
 void
-gi_schema_passed(const GiIndex *index, int server)
+gi_schema_add_guard(GiExchange *exchange, int server)
 {
-	find_guarded(gi_schema_name(index, server))->passed = true;
+	char *sql =
+		gi_expand(guard_sql, "schema", gi_schema_name(exchange->index, server),
+				  "is_ours", GI_IS_OURS, NULL);
+
+	gi_exchange_add(exchange, server, sql, NIL)->once = true;
 }

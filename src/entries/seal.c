@@ -6,7 +6,7 @@
  * have.  Each read and write checks it, in the same round trip.  The server
  * keeps it in an unlogged table, so it is gone after a crash, a failover and
  * the restore of a base backup: whenever commits can have been lost.
- * settings.sql relies on that when it turns synchronous_commit off.
+ * remote/settings.c relies on that when it turns synchronous_commit off.
  *
  * A copy made of a stopped server does keep the seal.  So a seal is good for
  * only one run of the server, and is replaced after a clean restart.
@@ -128,15 +128,9 @@ has_old_seal(const GiIndex *index, int server)
 int
 gi_server_without_seal(const GiExchange *exchange)
 {
-	ListCell *cell;
-
-	foreach (cell, exchange->calls)
-	{
-		int server = ((GiCall *) lfirst(cell))->server;
-
-		if (!has_seal(exchange->index, server))
-			return server;
-	}
+	for (int i = -1; (i = bms_next_member(exchange->servers, i)) >= 0;)
+		if (!has_seal(exchange->index, i))
+			return i;
 	return -1;
 }
 
@@ -147,33 +141,27 @@ put_seal(char *seals, int server, const char *seal)
 		seals[server * SEAL_LENGTH + i] = seal[i];
 }
 
-/*
- * Anybody may read entries, but only the holder of the lease may change them.
- * A writer's check can take the commit lock as well.
- */
-GiCall *
-gi_seal_check(const GiIndex *index, int server, bool writes, bool locks)
+/* Anybody may read entries, but only the holder of the lease may change them */
+void
+gi_seal_add_check(GiExchange *exchange, int server)
 {
-	GiCall *call = palloc(sizeof(GiCall));
+	bool writes = exchange->batch.use == GI_USE_WRITE;
+	GiCall *call =
+		gi_exchange_add(exchange, server,
+						psprintf("SELECT seal FROM %s WHERE " IS_CURRENT "%s",
+								 seal_table(exchange->index, server),
+								 writes ? " AND " IS_FREE : ""),
+						writes ? list_make1(holder()) : NIL);
 
-	*call = (GiCall){
-		server,
-		psprintf("SELECT seal%s FROM %s WHERE " IS_CURRENT "%s",
-				 locks ? ", pg_advisory_xact_lock_shared($2, $3)" : "",
-				 seal_table(index, server), writes ? " AND " IS_FREE : ""),
-		writes ? lcons(holder(), locks ? gi_commit_lock_key() : NIL) : NIL,
-		.recurs = true};
-	return call;
+	call->recurs = true;
 }
 
 bool
 gi_seal_matches(const GiIndex *index, int server, const PGresult *result)
 {
-	if (index->seals == NULL || PQntuples(result) != 1 ||
-		strcmp(PQgetvalue(result, 0, 0), seal_of(index->seals, server)) != 0)
-		return false;
-	gi_schema_passed(index, server);
-	return true;
+	return index->seals != NULL && PQntuples(result) == 1 &&
+		   strcmp(PQgetvalue(result, 0, 0), seal_of(index->seals, server)) ==
+			   0;
 }
 
 bool
@@ -198,7 +186,7 @@ static Storage
 describe_storage(const GiIndex *index, int server)
 {
 	PGresult *result =
-		gi_server_query(index, server, GI_USE_QUERY, storage_sql,
+		gi_server_query(index, server, GI_USE_NONE, storage_sql,
 						list_make2(seal_table(index, server),
 								   gi_remote_tables_literal(index, server)));
 	Storage storage = {
@@ -214,7 +202,7 @@ static void
 renew_lease(const GiIndex *index, int server)
 {
 	gi_clear(gi_server_query(
-		index, server, GI_USE_QUERY,
+		index, server, GI_USE_NONE,
 		psprintf("UPDATE %s SET holder = $1, renewed = now() WHERE " IS_FREE,
 				 seal_table(index, server)),
 		list_make1(holder())));
@@ -232,7 +220,7 @@ examine(const GiIndex *index, int server, Storage *storage)
 	if (!storage->has_seal)
 		return finding;
 	row = gi_server_query(
-		index, server, GI_USE_QUERY,
+		index, server, GI_USE_NONE,
 		psprintf("SELECT seal, " IS_FREE
 				 ", storage = $2 AND home = tableoid, " IS_CURRENT ", " IS_DUE
 				 " FROM %s",
@@ -469,7 +457,7 @@ seize_lease(void *arg)
 		return;
 
 	gi_clear(gi_server_query(
-		inspection->index, inspection->server, GI_USE_QUERY,
+		inspection->index, inspection->server, GI_USE_NONE,
 		psprintf("UPDATE %s SET holder = $1, renewed = now()",
 				 seal_table(inspection->index, inspection->server)),
 		list_make1(holder())));

@@ -10,64 +10,22 @@
 #include "entries/store.h"
 #include "remote/remote.h"
 
-/* link.c: this transaction's counterparts on index servers */
-
-typedef enum GiUse
-{
-	GI_USE_QUERY,  /* needs no transaction there */
-	GI_USE_CURSOR, /* needs one, but changes nothing */
-	GI_USE_WRITE
-} GiUse;
-
-typedef struct GiLink
-{
-	GiConn *conn;
-	uint64 generation; /* of the connection that the rest is about */
-	List *levels; /* our nesting level for its transaction and each savepoint */
-	List *chores;	  /* commands to send ahead of the next ones */
-	List *xids;		  /* OID list: its (sub)transactions that wrote entries */
-	uint64 era;		  /* changes whenever cursors may have been closed */
-	int lock_timeout; /* as set there, or -1 if that is unknown */
-	bool wrote;
-	TimestampTz locked_at; /* when its last write took the commit lock, or 0 */
-	bool confirmed;
-} GiLink;
-
-extern void gi_links_init(void);
-extern GiLink *gi_link_get(const GiIndex *index, int server);
-extern List *gi_link_prologue(GiLink *link, GiUse use);
-extern void gi_link_defer(GiLink *link, const char *command);
-extern void gi_link_note_xid(GiLink *link, TransactionId xid);
-extern void gi_link_drop(GiLink *link);
-extern char *gi_commit_lock_class(void);
-extern List *gi_commit_lock_key(void);
-
-/* exchange.c: commands for several servers, in one round trip to each */
-
-typedef struct GiCall
-{
-	int server;
-	const char *sql;
-	List *params; /* of C strings */
-	bool recurs;  /* it is worth preparing */
-	GiLink *link; /* these two are set by running the exchange */
-	PGresult *result;
-} GiCall;
+/* exchange.c: a batch for an index's servers */
 
 typedef struct GiExchange
 {
 	const GiIndex *index;
-	GiUse use;
-	bool sealed;   /* check the seal of each server, after its calls */
-	bool may_wait; /* for locks, as long as lock_timeout allows */
-	List *calls;
+	GiBatch batch;
+	Bitmapset *servers; /* that it has calls for */
+	bool sealed;		/* check the seal of each, after its calls */
+	bool sound;			/* they held, when it was tried */
 } GiExchange;
 
+extern GiConn *gi_server_connection(const GiIndex *index, int server);
 extern GiCall *gi_exchange_add(GiExchange *exchange, int server,
 							   const char *sql, List *params);
 extern int gi_exchange_run(GiExchange *exchange);
 extern bool gi_exchange_try(GiExchange *exchange);
-extern void gi_exchange_clear(GiExchange *exchange);
 extern PGresult *gi_server_query(const GiIndex *index, int server, GiUse use,
 								 const char *sql, List *params);
 extern void gi_server_script(const GiIndex *index, int server,
@@ -79,14 +37,6 @@ extern void gi_silence_attach(void);
 extern bool gi_server_is_silent(Oid serverid);
 extern void gi_server_set_silent(Oid serverid, bool silent);
 extern int gi_server_patience(Oid serverid);
-
-/* rivals.c: other transactions' claims on our keys */
-extern void gi_rivals_request(void);
-extern void gi_rivals_attach(void);
-extern List *gi_rivals_watch(const GiIndex *index, List *entries);
-extern void gi_rivals_announce(List *claimed);
-extern bool gi_rivals_possible(void);
-extern void gi_rivals_forget(void);
 
 /* remote_rows.c: entries as text, and back */
 
@@ -127,9 +77,7 @@ extern char *gi_schema_name(const GiIndex *index, int server);
 extern bool gi_schema_exists(const GiIndex *index, int server);
 extern void gi_schema_ensure(const GiIndex *index, int server);
 extern void gi_schema_revoke(const GiIndex *index, int server);
-extern List *gi_schema_guard(const GiIndex *index, int server,
-							 const GiLink *link);
-extern void gi_schema_passed(const GiIndex *index, int server);
+extern void gi_schema_add_guard(GiExchange *exchange, int server);
 
 /* old_schema.c */
 
@@ -155,8 +103,7 @@ extern int64 gi_remote_size(const GiIndex *index, int partition);
 
 /* seal.c: noticing that a server has lost data */
 extern void gi_remote_create(GiIndex *index);
-extern GiCall *gi_seal_check(const GiIndex *index, int server, bool writes,
-							 bool locks);
+extern void gi_seal_add_check(GiExchange *exchange, int server);
 extern bool gi_seal_matches(const GiIndex *index, int server,
 							const PGresult *result);
 extern int gi_server_without_seal(const GiExchange *exchange);

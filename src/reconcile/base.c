@@ -192,7 +192,7 @@ open_cursor(Stream *stream, const GiRowRange *range, const char *prelude)
 	append_bound(&sql, member, "<=", range->to, range->nto);
 	stream->asked = FIRST_FETCH_ROWS;
 	appendStringInfo(&sql, "; FETCH %d FROM global_index_rows", stream->asked);
-	gi_send(stream->conn, sql.data, 0, NULL);
+	gi_send(stream->conn, sql.data);
 }
 
 static void
@@ -204,7 +204,7 @@ add_part(List **streams, GiConn *conn, bool borrowed, const GiMember *member,
 	ListCell *cell;
 
 	foreach (cell, *streams)
-		if (((Stream *) lfirst(cell))->conn->pg == conn->pg)
+		if (((Stream *) lfirst(cell))->conn == conn)
 			stream = lfirst(cell);
 	if (stream == NULL)
 	{
@@ -244,7 +244,7 @@ start_stream(Stream *stream, const GiRowRange *range)
 		open_cursor(stream, range, GI_BEGIN_UNFILTERED);
 	else
 	{
-		gi_begin(stream->conn, "BEGIN READ ONLY");
+		gi_command(stream->conn, "BEGIN READ ONLY");
 		open_cursor(stream, range, "");
 	}
 }
@@ -270,8 +270,7 @@ advance_stream(Reader *reader, Stream *stream)
 		stream->asked =
 			(int) Min(FETCH_BYTES / row_bytes + 1, (size_t) nrows * 8);
 		gi_send(stream->conn,
-				psprintf("FETCH %d FROM global_index_rows", stream->asked), 0,
-				NULL);
+				psprintf("FETCH %d FROM global_index_rows", stream->asked));
 	}
 	for (int i = 0; i < nrows; i++)
 	{

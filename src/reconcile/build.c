@@ -79,7 +79,7 @@ static bool
 prepare_shard(const GiMember *member, Share *share, bool missing_ok)
 {
 	const GiPartition *partition = member->partition;
-	GiConn *conn = gi_capture_connection(partition);
+	GiConn *conn = gi_connect_partition(partition);
 	PGresult *result;
 
 	switch (gi_capture_install(conn, partition, GI_INSTALL_EXTEND,
@@ -102,7 +102,7 @@ prepare_shard(const GiMember *member, Share *share, bool missing_ok)
 	share->version = pg_strtoint64(PQgetvalue(result, 0, 0));
 	gi_clear(result);
 	share->check_row_key = !gi_row_key_is_proven(member, conn);
-	share->written = gi_capture_writers(partition) != NIL;
+	share->written = gi_writers_of(partition) != NIL;
 	return true;
 }
 
@@ -183,7 +183,7 @@ choose_witnesses(Build *build)
 				 GI_TRUSTED))
 			continue;
 		if (partition->is_foreign &&
-			!gi_remote_table_exists(gi_capture_connection(partition),
+			!gi_remote_table_exists(gi_connect_partition(partition),
 									partition))
 			continue;
 		if (partition->is_foreign && member->signature != NULL)
@@ -230,7 +230,7 @@ is_backed(const Build *build, const GiMember *member, GiEntry *entry)
 		return true;
 	if (share_of(build, member)->role == ROLE_WITNESS)
 		return false;
-	return gi_capture_writers(member->partition) != NIL ||
+	return gi_writers_of(member->partition) != NIL ||
 		   gi_row_has_key(member, gi_member_connect(member), entry);
 }
 

@@ -134,7 +134,8 @@ fetch_foreign(const Fetch *fetch)
 						 gi_capture_next_version(member->partition));
 	gi_append_columns(&sql, member->partition, index->attnums);
 	appendStringInfo(&sql, " FROM %s WHERE ", member->partition->remote_table);
-	params = gi_append_row_filter(&sql, member, fetch->keys, fetch->nkeys);
+	params = gi_append_row_filter(&sql, fetch->look->conn, member, fetch->keys,
+								  fetch->nkeys);
 	appendStringInfo(&sql, "%s) AS base",
 					 fetch->mode == GI_LOOK_LOCK ? " FOR SHARE SKIP LOCKED" :
 												   "");

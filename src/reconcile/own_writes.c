@@ -38,7 +38,7 @@ gi_writing_connections(const GiPartition *partition)
 	List *conns = NIL;
 	ListCell *cell;
 
-	foreach (cell, gi_capture_writers(partition))
+	foreach (cell, gi_writers_of(partition))
 		conns = list_append_unique_ptr(
 			conns, gi_borrow(partition->relid, lfirst_oid(cell)));
 	return conns;

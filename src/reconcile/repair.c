@@ -160,7 +160,7 @@ report_duplicates(const Repair *repair, const GiLook *look, List *conflicts)
 static bool
 may_be_own(const Repair *repair, const GiEntry *entry)
 {
-	return gi_capture_writers(repair->member->partition) != NIL &&
+	return gi_writers_of(repair->member->partition) != NIL &&
 		   (repair->member->index->servers != NIL ||
 			TransactionIdIsCurrentTransactionId(entry->xmin));
 }
@@ -249,8 +249,9 @@ repair_rows(void *arg)
 	/* The entries come first: see the rule for removing one. */
 	gi_look_at_entries(look, store);
 	if (begins)
-		gi_begin(repair->conn, "BEGIN; SET LOCAL lock_timeout = " CppAsString2(
-								   GI_BRIEF_WAIT));
+		gi_command(
+			repair->conn,
+			"BEGIN; SET LOCAL lock_timeout = " CppAsString2(GI_BRIEF_WAIT));
 	gi_look_at_base(look, locked ? GI_LOOK_LOCK : GI_LOOK_VERSION);
 	gi_test_point("repair_read");
 
@@ -282,11 +283,6 @@ gi_repair_rows(const GiMember *member, GiConn *conn, List *rows)
 		ErrorData *error = gi_attempt(repair_rows, &repair);
 		int half = list_length(repair.rows) / 2;
 
-		/* An abort cleans up only the connections that gi_connect() made. */
-		if (error != NULL && conn != NULL &&
-			(PQtransactionStatus(conn->pg) == PQTRANS_INTRANS ||
-			 PQtransactionStatus(conn->pg) == PQTRANS_INERROR))
-			gi_command(conn, "ROLLBACK");
 		if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 			ReThrowError(error);
 

@@ -37,17 +37,7 @@ typedef struct ScanStatePrefix
 	PGconn *conn;
 } ScanStatePrefix;
 
-typedef struct BorrowedConn
-{
-	GiConn conn;
-	NameData server_name;
-	struct BorrowedConn *next_spare;
-} BorrowedConn;
-
 void (*gi_borrow_hook)(void);
-
-/* Those whose connection was closed.  A caller may still look at one. */
-static BorrowedConn *spares;
 
 static PGconn *
 begin_scan(Relation rel, Oid roleid)
@@ -94,45 +84,28 @@ begin_scan(Relation rel, Oid roleid)
  * all prepared statements, ours too.
  */
 static int
-on_event(PGEventId event, void *info, void *arg)
+on_event(PGEventId event, void *info, void *conn)
 {
-	BorrowedConn *borrowed = arg;
-
 	if (event == PGEVT_RESULTCREATE &&
 		strcmp(PQcmdStatus(((PGEventResultCreate *) info)->result),
 			   "DEALLOCATE ALL") == 0)
-		gi_statements_forget(&borrowed->conn);
+		gi_statements_forget(conn);
 	else if (event == PGEVT_CONNDESTROY)
-	{
-		gi_conn_forget(&borrowed->conn);
-		borrowed->next_spare = spares;
-		spares = borrowed;
-	}
+		gi_conn_forget(conn);
 	return true;
 }
 
-static GiConn *
-adopt(PGconn *pg, Oid serverid)
+static void
+adopt(GiConn *conn, PGconn *pg)
 {
-	const char *server_name = GetForeignServer(serverid)->servername;
-	BorrowedConn *borrowed;
-
-	if (spares == NULL)
-		spares =
-			MemoryContextAllocZero(TopMemoryContext, sizeof(BorrowedConn));
-	borrowed = spares;
-	if (!PQregisterEventProc(pg, on_event, GI_EXTENSION, borrowed))
+	/* postgres_fdw has one connection for each user mapping, as we do */
+	Assert(conn->pg == NULL);
+	strlcpy(conn->server_name, GetForeignServer(conn->serverid)->servername,
+			NAMEDATALEN);
+	if (!PQregisterEventProc(pg, on_event, GI_EXTENSION, conn))
 		ereport(ERROR,
 				(errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory")));
-	spares = borrowed->next_spare;
-
-	namestrcpy(&borrowed->server_name, server_name);
-	borrowed->conn = (GiConn){.pg = pg,
-							  .channel = GI_CHANNEL_BORROWED,
-							  .server_name = NameStr(borrowed->server_name),
-							  .generation = gi_next_generation()};
-	PQsetInstanceData(pg, on_event, &borrowed->conn);
-	return &borrowed->conn;
+	conn->pg = pg;
 }
 
 GiConn *
@@ -142,12 +115,13 @@ gi_borrow(Oid relid, Oid roleid)
 	MemoryContext scratch = AllocSetContextCreate(
 		CurrentMemoryContext, "global_index borrow", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	GiConn *conn = gi_connection(GetForeignServerIdByRelId(relid), roleid,
+								 GI_CHANNEL_BORROWED);
 	PGconn *pg = begin_scan(rel, roleid);
-	GiConn *conn = PQinstanceData(pg, on_event);
 
-	if (conn == NULL)
-		conn = adopt(pg, GetForeignServerIdByRelId(relid));
-	conn->timeout = 0;
+	if (conn->pg != pg)
+		adopt(conn, pg);
+	gi_xact_note(conn, GI_USE_READ);
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);

@@ -1,200 +1,199 @@
 /*
  * connection.c
- *	  The backend's own connections, and what becomes of them at an abort.
- *
- * An abort never sends a command and waits for the answer, because the server
- * may be frozen.  It closes the connection, and the server rolls back.
+ *	  Finding a connection, and knowing when it has to be made again.
  */
 #include "postgres.h"
 
 #include <limits.h>
-#include <poll.h>
 
 #include "access/xact.h"
+#include "catalog/pg_user_mapping.h"
 #include "miscadmin.h"
-#include "utils/builtins.h"
 #include "utils/guc.h"
-#include "utils/hsearch.h"
 #include "utils/inval.h"
+#include "utils/memutils.h"
 #include "utils/syscache.h"
 
 #include "remote/internal.h"
 
-/* Milliseconds that a server gets to show that it can take a cancel request */
-#define CANCEL_TIMEOUT 250
-
-typedef struct ConnKey
-{
-	Oid mapping;
-	GiChannel channel;
-	bool superuser; /* roles that share a mapping may not share its rights */
-} ConnKey;
-
-typedef struct CachedConn
-{
-	ConnKey key;
-	GiConn conn;
-	NameData server_name;
-	uint32 server_hash; /* syscache hash values */
-	uint32 mapping_hash;
-	bool outdated; /* make it again once it is idle */
-} CachedConn;
-
 int gi_remote_timeout = 10000;
 
-static HTAB *cache;
+List *gi_conns;
 
-uint64
-gi_next_generation(void)
+static void
+mark_outdated(Datum arg, int cacheid, uint32 hash)
 {
-	static uint64 generation;
+	ListCell *cell;
 
-	return ++generation;
+	foreach (cell, gi_conns)
+	{
+		GiConn *conn = lfirst(cell);
+
+		if (hash == 0 ||
+			hash == (cacheid == FOREIGNSERVEROID ? conn->server_hash :
+												   conn->mapping_hash))
+			conn->outdated = true;
+	}
 }
 
-/* Forget all about a session that has ended */
+GiConn *
+gi_conn_create(Size size, Oid serverid, Oid roleid, GiChannel channel)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	GiConn *conn = palloc0(size);
+
+	*conn =
+		(GiConn){.channel = channel, .serverid = serverid, .roleid = roleid};
+	gi_conns = lappend(gi_conns, conn);
+	MemoryContextSwitchTo(caller);
+	return conn;
+}
+
+/* Its absence is an error only for connecting: other wrappers need none */
+static Oid
+mapping_of(Oid serverid, Oid roleid)
+{
+	Oid mapping =
+		GetSysCacheOid2(USERMAPPINGUSERSERVER, Anum_pg_user_mapping_oid,
+						ObjectIdGetDatum(roleid), ObjectIdGetDatum(serverid));
+
+	return OidIsValid(mapping) || !OidIsValid(roleid) ?
+			   mapping :
+			   mapping_of(serverid, InvalidOid);
+}
+
+GiConn *
+gi_connection(Oid serverid, Oid roleid, GiChannel channel)
+{
+	Oid mapping = mapping_of(serverid, roleid);
+	bool superuser = channel != GI_CHANNEL_BORROWED && superuser_arg(roleid);
+	GiConn *conn = NULL;
+	ListCell *cell;
+
+	Assert(channel != GI_CHANNEL_POLL);
+	foreach (cell, gi_conns)
+	{
+		GiConn *other = lfirst(cell);
+
+		if (other->serverid == serverid && other->mapping == mapping &&
+			other->channel == channel && other->superuser == superuser)
+			conn = other;
+	}
+	if (conn == NULL)
+	{
+		conn = gi_conn_create(sizeof(GiConn), serverid, roleid, channel);
+		conn->mapping = mapping;
+		conn->superuser = superuser;
+	}
+	conn->roleid = roleid;
+	conn->timeout = channel == GI_CHANNEL_BORROWED ? 0 : gi_remote_timeout;
+	return conn;
+}
+
+bool
+gi_is_idle(const GiConn *conn)
+{
+	return PQtransactionStatus(conn->pg) == PQTRANS_IDLE && !gi_is_busy(conn);
+}
+
+const char *
+gi_note_get(const GiConn *conn, const char *key)
+{
+	for (int i = 0; i < list_length(conn->notes); i += 2)
+		if (strcmp(list_nth(conn->notes, i), key) == 0)
+			return list_nth(conn->notes, i + 1);
+	return NULL;
+}
+
+void
+gi_note_set(GiConn *conn, const char *key, const char *value)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	conn->notes = lappend(lappend(conn->notes, pstrdup(key)), pstrdup(value));
+	MemoryContextSwitchTo(caller);
+}
+
+void
+gi_notes_forget(GiConn *conn)
+{
+	list_free_deep(conn->notes);
+	conn->notes = NIL;
+}
+
 void
 gi_conn_forget(GiConn *conn)
 {
-	gi_steps_forget(conn);
-	gi_statements_forget(conn);
-	if (conn->settings != NULL)
-		pfree(conn->settings);
-	conn->settings = NULL;
 	conn->pg = NULL;
 	conn->path = GI_PATH_UNKNOWN;
-	conn->nest_level = 0;
-	conn->busy_level = 0;
+	gi_dial_end(conn);
+	gi_steps_forget(conn);
+	gi_statements_forget(conn);
+	gi_notes_forget(conn);
+	gi_xact_observe(conn);
 }
 
 void
 gi_disconnect(GiConn *conn)
 {
+	Assert(conn->channel != GI_CHANNEL_BORROWED);
 	PQfinish(conn->pg);
 	gi_conn_forget(conn);
 }
 
-static bool
-is_idle(const GiConn *conn)
+bool
+gi_conn_open(GiConn *conn)
 {
-	return PQtransactionStatus(conn->pg) == PQTRANS_IDLE && !gi_is_busy(conn);
+	ForeignServer *server;
+	UserMapping *mapping;
+
+	/* All that a server sends to an idle connection is its farewell */
+	if (gi_is_busy(conn) ||
+		(PQstatus(conn->pg) == CONNECTION_OK &&
+		 !(gi_is_idle(conn) &&
+		   (conn->outdated ||
+			gi_socket_is_ready(PQsocket(conn->pg), true, false, 0)))))
+		return true;
+
+	gi_disconnect(conn);
+	gi_xact_check_intact(conn);
+
+	conn->outdated = false;
+	server = GetForeignServer(conn->serverid);
+	mapping = GetUserMapping(conn->roleid, conn->serverid);
+	strlcpy(conn->server_name, server->servername, NAMEDATALEN);
+	conn->server_hash = GetSysCacheHashValue1(
+		FOREIGNSERVEROID, ObjectIdGetDatum(conn->serverid));
+	conn->mapping_hash =
+		GetSysCacheHashValue1(USERMAPPINGOID, ObjectIdGetDatum(mapping->umid));
+
+	/* Background work would only connect again a moment later */
+	conn->keep = gi_keeps_connections(server) || AmBackgroundWorkerProcess();
+	conn->busy_level = GetCurrentTransactionNestLevel();
+	gi_dial_begin(conn, mapping);
+	return false;
 }
 
-/* All that a server sends to an idle connection is its farewell */
-static bool
-has_input(const GiConn *conn)
+/*
+ * Whoever holds one of the other connections may count on its transaction, or
+ * on its being the same session, so that one is never made again on the quiet.
+ */
+bool
+gi_conn_ensure(GiConn *conn)
 {
-	struct pollfd socket = {.fd = PQsocket(conn->pg), .events = POLLIN};
-
-	return poll(&socket, 1, 0) > 0;
-}
-
-static void
-mark_outdated(Datum arg, int cacheid, uint32 hash)
-{
-	HASH_SEQ_STATUS scan;
-	CachedConn *cached;
-
-	hash_seq_init(&scan, cache);
-	while ((cached = hash_seq_search(&scan)) != NULL)
-		if (hash == 0 ||
-			hash == (cacheid == FOREIGNSERVEROID ? cached->server_hash :
-												   cached->mapping_hash))
-			cached->outdated = true;
-}
-
-static CachedConn *
-cache_enter(const UserMapping *mapping, GiChannel channel)
-{
-	ConnKey key;
-	CachedConn *cached;
-	bool found;
-
-	if (cache == NULL)
-	{
-		HASHCTL control = {.keysize = sizeof(ConnKey),
-						   .entrysize = sizeof(CachedConn)};
-
-		cache = hash_create("global_index connections", 16, &control,
-							HASH_ELEM | HASH_BLOBS);
-		CacheRegisterSyscacheCallback(FOREIGNSERVEROID, mark_outdated, 0);
-		CacheRegisterSyscacheCallback(USERMAPPINGOID, mark_outdated, 0);
-	}
-
-	memset(&key, 0, sizeof(key));
-	key.mapping = mapping->umid;
-	key.channel = channel;
-	key.superuser = superuser_arg(mapping->userid);
-	cached = hash_search(cache, &key, HASH_ENTER, &found);
-	if (!found)
-	{
-		*cached = (CachedConn){.key = key, .conn.channel = channel};
-		cached->server_hash = GetSysCacheHashValue1(
-			FOREIGNSERVEROID, ObjectIdGetDatum(mapping->serverid));
-		cached->mapping_hash = GetSysCacheHashValue1(
-			USERMAPPINGOID, ObjectIdGetDatum(mapping->umid));
-	}
-	return cached;
-}
-
-static void
-establish(CachedConn *cached, const UserMapping *mapping)
-{
-	GiConn *conn = &cached->conn;
-	bool needs_password;
-
-	cached->outdated = false;
-	namestrcpy(&cached->server_name,
-			   GetForeignServer(mapping->serverid)->servername);
-	conn->server_name = NameStr(cached->server_name);
-	conn->generation = gi_next_generation();
-	conn->pg = gi_connect_mapping(mapping, &needs_password);
-
-	PG_TRY();
-	{
-		gi_await_connected(conn->pg, conn->timeout);
-		gi_connect_check(conn->pg, conn->server_name, needs_password);
-		gi_greet(conn);
-	}
-	PG_CATCH();
-	{
-		gi_disconnect(conn);
-		PG_RE_THROW();
-	}
-	PG_END_TRY();
-}
-
-/* The connection, closed if it is no longer fit for use */
-static CachedConn *
-look_up(const UserMapping *mapping, GiChannel channel)
-{
-	CachedConn *cached = cache_enter(mapping, channel);
-	GiConn *conn = &cached->conn;
-
-	if (PQstatus(conn->pg) != CONNECTION_OK ||
-		(is_idle(conn) && (cached->outdated || has_input(conn))))
-		gi_disconnect(conn);
-	conn->timeout = gi_remote_timeout;
-	return cached;
-}
-
-GiConn *
-gi_connected(Oid serverid, Oid roleid, GiChannel channel)
-{
-	GiConn *conn = &look_up(GetUserMapping(roleid, serverid), channel)->conn;
-
-	return conn->pg != NULL ? conn : NULL;
+	return (conn->channel != GI_CHANNEL_READ &&
+			conn->channel != GI_CHANNEL_ENTRIES) ||
+		   gi_conn_open(conn);
 }
 
 GiConn *
 gi_connect(Oid serverid, Oid roleid, GiChannel channel)
 {
-	UserMapping *mapping = GetUserMapping(roleid, serverid);
-	CachedConn *cached = look_up(mapping, channel);
+	GiConn *conn = gi_connection(serverid, roleid, channel);
 
-	if (cached->conn.pg == NULL)
-		establish(cached, mapping);
-	return &cached->conn;
+	if (!gi_conn_open(conn))
+		(void) gi_await_any(list_make1(conn));
+	return conn;
 }
 
 GiConn *
@@ -204,107 +203,25 @@ gi_connect_owner(const GiPartition *partition)
 					  GI_CHANNEL_SHARD);
 }
 
-void
-gi_begin(GiConn *conn, const char *command)
-{
-	conn->nest_level = GetCurrentTransactionNestLevel();
-	gi_command(conn, command);
-}
-
-/*
- * PQcancel() waits for the server with no deadline, so first see that the
- * server answers at all.
- */
-bool
-gi_cancel(GiConn *conn)
-{
-	PGconn *probe = gi_connect_again(conn->pg);
-	bool sent = probe != NULL && gi_await_connected(probe, CANCEL_TIMEOUT);
-	PGcancel *cancel;
-	char message[256];
-
-	PQfinish(probe);
-	if (!sent || (cancel = PQgetCancel(conn->pg)) == NULL)
-		return false;
-	sent = PQcancel(cancel, message, sizeof(message));
-	if (!sent)
-		elog(DEBUG1, "could not cancel a remote command: %s", message);
-	PQfreeCancel(cancel);
-	return sent;
-}
-
-/*
- * Give up a connection in whatever state.  With our settings a server
- * notices that by itself, even in the middle of a command.
- */
 static void
-abandon(CachedConn *cached)
+at_transaction_event(XactEvent event, void *arg)
 {
-	if (cached->key.channel == GI_CHANNEL_READ &&
-		PQtransactionStatus(cached->conn.pg) == PQTRANS_ACTIVE)
-		gi_cancel(&cached->conn);
-	gi_disconnect(&cached->conn);
-}
-
-/* The (sub)transaction at this nesting level has ended */
-static void
-end_level(int level, bool aborted)
-{
-	HASH_SEQ_STATUS scan;
-	CachedConn *cached;
-
-	if (cache == NULL)
-		return;
-
-	hash_seq_init(&scan, cache);
-	while ((cached = hash_seq_search(&scan)) != NULL)
-	{
-		GiConn *conn = &cached->conn;
-
-		/* Most were not used, and looking into each would slow every commit. */
-		if (conn->pg == NULL ||
-			(!aborted && !cached->outdated && conn->nest_level == 0 &&
-			 conn->busy_level == 0))
-			continue;
-
-		if (is_idle(conn))
-		{
-			conn->nest_level = conn->busy_level = 0;
-			if (level == 1 && cached->outdated)
-				gi_disconnect(conn);
-		}
-		else if (!aborted)
-		{
-			conn->nest_level = Min(conn->nest_level, level - 1);
-			conn->busy_level = Min(conn->busy_level, level - 1);
-		}
-		else if (level == 1 || conn->nest_level >= level ||
-				 (gi_is_busy(conn) &&
-				  (conn->busy_level == 0 || conn->busy_level >= level)))
-			abandon(cached);
-	}
+	if (event == XACT_EVENT_PRE_COMMIT)
+		gi_remote_commit();
+	else if (event == XACT_EVENT_PRE_PREPARE)
+		gi_remote_refuse_prepare();
+	else if (event != XACT_EVENT_PARALLEL_PRE_COMMIT)
+		gi_remote_end(1, event != XACT_EVENT_ABORT &&
+							 event != XACT_EVENT_PARALLEL_ABORT);
 }
 
 static void
-at_transaction_end(XactEvent event, void *arg)
-{
-	if (event == XACT_EVENT_PRE_COMMIT ||
-		event == XACT_EVENT_PARALLEL_PRE_COMMIT ||
-		event == XACT_EVENT_PRE_PREPARE)
-		return;
-
-	end_level(1,
-			  event == XACT_EVENT_ABORT || event == XACT_EVENT_PARALLEL_ABORT);
-	gi_clear_all();
-}
-
-static void
-at_subtransaction_end(SubXactEvent event, SubTransactionId subxact,
-					  SubTransactionId parent, void *arg)
+at_subtransaction_event(SubXactEvent event, SubTransactionId subxact,
+						SubTransactionId parent, void *arg)
 {
 	if (event == SUBXACT_EVENT_COMMIT_SUB || event == SUBXACT_EVENT_ABORT_SUB)
-		end_level(GetCurrentTransactionNestLevel(),
-				  event == SUBXACT_EVENT_ABORT_SUB);
+		gi_remote_end(GetCurrentTransactionNestLevel(),
+					  event == SUBXACT_EVENT_COMMIT_SUB);
 }
 
 void
@@ -315,6 +232,9 @@ gi_remote_init(void)
 		"How long a shard or index server may stay silent on one of the extension's own connections.",
 		"0 waits for ever.", &gi_remote_timeout, gi_remote_timeout, 0, INT_MAX,
 		PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
-	RegisterXactCallback(at_transaction_end, NULL);
-	RegisterSubXactCallback(at_subtransaction_end, NULL);
+	CacheRegisterSyscacheCallback(FOREIGNSERVEROID, mark_outdated, 0);
+	CacheRegisterSyscacheCallback(USERMAPPINGOID, mark_outdated, 0);
+	gi_disconnect_init();
+	RegisterXactCallback(at_transaction_event, NULL);
+	RegisterSubXactCallback(at_subtransaction_event, NULL);
 }

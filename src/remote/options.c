@@ -1,44 +1,63 @@
 /*
  * options.c
- *	  From a user mapping to a libpq connection, by postgres_fdw's rules.
+ *	  From a user mapping to libpq's options, by postgres_fdw's rules.
  */
 #include "postgres.h"
 
 #include <dlfcn.h>
 
 #include "commands/defrem.h"
-#include "libpq-events.h"
+#include "common/base64.h"
+#include "libpq/libpq-be.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "postmaster/bgworker.h"
-#include "storage/fd.h"
 
 #include "remote/internal.h"
 
-/* libpq's parallel arrays, in which the last value of a keyword counts */
-typedef struct Params
+List *
+gi_option_add(List *options, const char *name, const char *value)
 {
-	const char **keywords;
-	const char **values;
-	int count;
-} Params;
-
-/* Room for the parameters that do not come from the catalog, and the end mark */
-#define EXTRA_PARAMS 8
-
-static void
-params_init(Params *params, int size)
-{
-	params->keywords = palloc0((size + EXTRA_PARAMS) * sizeof(char *));
-	params->values = palloc0((size + EXTRA_PARAMS) * sizeof(char *));
-	params->count = 0;
+	return lappend(
+		options,
+		makeDefElem(pstrdup(name), (Node *) makeString(pstrdup(value)), -1));
 }
 
-static void
-params_add(Params *params, const char *keyword, const char *value)
+/* Empty if it is not set */
+const char *
+gi_option_get(List *options, const char *name)
 {
-	params->keywords[params->count] = keyword;
-	params->values[params->count++] = value;
+	DefElem *option = gi_find_option(options, name);
+
+	return option != NULL ? defGetString(option) : "";
+}
+
+static bool
+is_on(List *options, const char *name, bool by_default)
+{
+	DefElem *option = gi_find_option(options, name);
+
+	return option != NULL ? defGetBoolean(option) : by_default;
+}
+
+bool
+gi_keeps_connections(const ForeignServer *server)
+{
+	return is_on(server->options, "keep_connections", true);
+}
+
+List *
+gi_options_in_effect(PGconn *pg)
+{
+	PQconninfoOption *all = PQconninfo(pg);
+	List *options = NIL;
+
+	for (const PQconninfoOption *one = all; one && one->keyword; one++)
+		if (one->val != NULL)
+			options = gi_option_add(options, one->keyword, one->val);
+	PQconninfoFree(all);
+	return options;
 }
 
 static bool
@@ -73,60 +92,18 @@ check_option_allowed(const char *keyword)
 						keyword)));
 }
 
-static void
-params_add_options(Params *params, List *options)
+/* restrict_nonsystem_relation_kind is as new, and has this bit for them */
+bool
+gi_foreign_tables_are_restricted(void)
 {
-	ListCell *cell;
+	static const int none = 0;
+	static const int *kinds;
 
-	foreach (cell, options)
-	{
-		DefElem *option = lfirst(cell);
-
-		if (!is_libpq_option(option->defname))
-			continue;
-		check_option_allowed(option->defname);
-		params_add(params, option->defname, defGetString(option));
-	}
-}
-
-static DefElem *
-find_option(List *options, const char *name)
-{
-	ListCell *cell;
-
-	foreach (cell, options)
-		if (strcmp(lfirst_node(DefElem, cell)->defname, name) == 0)
-			return lfirst(cell);
-	return NULL;
-}
-
-/*
- * An ordinary role must not pass for the operating system user that runs the
- * server, by that user's password file or by peer authentication.  Credentials
- * that a client delegates are no substitute: the worker has no client.
- */
-static bool
-mapping_needs_password(const UserMapping *mapping, const ForeignServer *server)
-{
-	DefElem *required = find_option(mapping->options, "password_required");
-	DefElem *password = find_option(mapping->options, "password");
-
-	if (superuser_arg(mapping->userid) ||
-		(required && !defGetBoolean(required)))
-		return false;
-
-	if (password == NULL || defGetString(password)[0] == '\0')
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_S_R_E_PROHIBITED_SQL_STATEMENT_ATTEMPTED),
-			 errmsg("password is required for server \"%s\"",
-					server->servername),
-			 errdetail(
-				 "Role \"%s\" is not a superuser, and its user mapping has no password.",
-				 GetUserNameFromId(mapping->userid, false)),
-			 errhint(
-				 "Add a password to the user mapping, or have a superuser set password_required to false there.")));
-	return true;
+	if (kinds == NULL &&
+		(kinds = dlsym(RTLD_DEFAULT, "restrict_nonsystem_relation_kind")) ==
+			NULL)
+		kinds = &none;
+	return (*kinds & 0x02) != 0;
 }
 
 static const char *
@@ -138,123 +115,84 @@ own_application_name(void)
 	return GI_EXTENSION;
 }
 
-/* Whoever calls PQfinish() gives the file descriptor back */
-static int
-release_descriptor(PGEventId event, void *info, void *arg)
+static List *
+add_scram_key(List *options, const char *name, const void *key)
 {
-	if (event == PGEVT_CONNDESTROY)
-		ReleaseExternalFD();
-	return true;
+	char text[2 * GI_SCRAM_KEY_LENGTH] = "";
+
+	if (pg_b64_encode(key, GI_SCRAM_KEY_LENGTH, text, sizeof(text) - 1) < 0)
+		elog(ERROR, "could not encode a SCRAM key");
+	return gi_option_add(options, name, text);
 }
 
-static void
-log_notice(void *arg, const char *message)
+int
+gi_passthrough_hint(void)
 {
-	/* An interrupt must not jump out of libpq. */
-	HOLD_INTERRUPTS();
-	elog(DEBUG1, "remote notice: %s", message);
-	RESUME_INTERRUPTS();
-}
-
-/* Returns NULL for lack of memory or of a file descriptor */
-static PGconn *
-start(const Params *params)
-{
-	PGconn *pg;
-
-	if (!AcquireExternalFD())
-		return NULL;
-
-	pg = PQconnectStartParams(params->keywords, params->values, false);
-	if (!PQregisterEventProc(pg, release_descriptor, GI_EXTENSION, NULL))
-	{
-		PQfinish(pg);
-		ReleaseExternalFD();
-		return NULL;
-	}
-	PQsetNoticeProcessor(pg, log_notice, NULL);
-	return pg;
-}
-
-PGconn *
-gi_connect_mapping(const UserMapping *mapping, bool *needs_password)
-{
-	ForeignServer *server = GetForeignServer(mapping->serverid);
-	Params params;
-	PGconn *pg;
-
-	*needs_password = mapping_needs_password(mapping, server);
-
-	params_init(&params,
-				list_length(server->options) + list_length(mapping->options));
-	params_add(&params, "keepalives_idle", "10");
-	params_add(&params, "keepalives_interval", "5");
-	params_add(&params, "keepalives_count", "3");
-	params_add_options(&params, server->options);
-	params_add_options(&params, mapping->options);
-	params_add(&params, "application_name", own_application_name());
-	params_add(&params, "client_encoding", GetDatabaseEncodingName());
-
-	pg = start(&params);
-	if (pg == NULL)
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
-			 errmsg("could not connect to server \"%s\"", server->servername),
-			 errdetail(
-				 "This process has too many open files, or is out of memory."),
-			 errhint("Raise max_files_per_process.")));
-	return pg;
-}
-
-PGconn *
-gi_connect_start(Oid serverid, Oid roleid, bool *needs_password)
-{
-	return gi_connect_mapping(GetUserMapping(roleid, serverid),
-							  needs_password);
-}
-
-/*
- * Start another connection like this one, without the catalog; NULL on failure
- */
-PGconn *
-gi_connect_again(PGconn *pg)
-{
-	PQconninfoOption *options = PQconninfo(pg);
-	int count = 0;
-	Params params;
-
-	if (options == NULL)
-		return NULL;
-	while (options[count].keyword != NULL)
-		count++;
-
-	params_init(&params, count);
-	for (int i = 0; i < count; i++)
-		params_add(&params, options[i].keyword, options[i].val);
-	pg = start(&params);
-	PQconninfoFree(options);
-	return pg;
+	return errhint(
+		"use_scram_passthrough serves only the role that logged in to a session with SCRAM.  The worker and other roles' sessions connect as the table's owner, whose user mapping needs a password.");
 }
 
 void
-gi_connect_check(PGconn *pg, const char *server_name, bool needs_password)
+gi_login_of(const UserMapping *mapping, GiLogin *login)
 {
-	if (PQstatus(pg) != CONNECTION_OK || PQsetnonblocking(pg, true) != 0)
-		ereport(ERROR,
-				(errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
-				 errmsg("could not connect to server \"%s\"", server_name),
-				 PQstatus(pg) == CONNECTION_BAD ?
-					 errdetail_internal("%s", pchomp(PQerrorMessage(pg))) :
-					 errdetail("The server did not answer in time.")));
+	ForeignServer *server = GetForeignServer(mapping->serverid);
+	List *given = list_concat_copy(server->options, mapping->options);
+	bool has_password = gi_option_get(given, "password")[0] != '\0';
+	const void *client_key = gi_scram_key(scram_ClientKey);
+	List *options = NIL;
+	ListCell *cell;
 
-	if (needs_password && !PQconnectionUsedPassword(pg))
+	options = gi_option_add(options, "keepalives_idle", "10");
+	options = gi_option_add(options, "keepalives_interval", "5");
+	options = gi_option_add(options, "keepalives_count", "3");
+	foreach (cell, given)
+	{
+		DefElem *option = lfirst(cell);
+
+		if (!is_libpq_option(option->defname))
+			continue;
+		check_option_allowed(option->defname);
+		options = lappend(options, option);
+	}
+	options =
+		gi_option_add(options, "application_name", own_application_name());
+	options =
+		gi_option_add(options, "client_encoding", GetDatabaseEncodingName());
+
+	/*
+	 * An ordinary role must not pass for the operating system user that runs
+	 * the server, by that user's password file or by peer authentication.
+	 */
+	login->needs_password = !superuser_arg(mapping->userid) &&
+							is_on(mapping->options, "password_required", true);
+	login->passes_through =
+		is_on(mapping->options, "use_scram_passthrough",
+			  is_on(server->options, "use_scram_passthrough", false));
+
+	/* The session's keys are of no use for another role that has a password */
+	if (login->passes_through && client_key != NULL &&
+		(!has_password || mapping->userid == GetAuthenticatedUserId()))
+	{
+		options = add_scram_key(options, "scram_client_key", client_key);
+		options = add_scram_key(options, "scram_server_key",
+								gi_scram_key(scram_ServerKey));
+		options = gi_option_add(options, "require_auth", "scram-sha-256");
+		login->needs_password = false;
+	}
+	login->options = options;
+
+	if (login->needs_password && !has_password)
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_S_R_E_PROHIBITED_SQL_STATEMENT_ATTEMPTED),
-			 errmsg("password is required for server \"%s\"", server_name),
+			 gi_errserver(),
+			 errmsg("password is required for server \"%s\"",
+					server->servername),
 			 errdetail(
-				 "The server did not ask for a password, and the role is not a superuser."),
-			 errhint(
-				 "Change the server's authentication method, or have a superuser set password_required to false in the user mapping.")));
+				 "Role \"%s\" is not a superuser, and its user mapping has no password.",
+				 GetUserNameFromId(mapping->userid, false)),
+			 login->passes_through ?
+				 gi_passthrough_hint() :
+				 errhint(
+					 "Add a password to the user mapping, or have a superuser set password_required to false there.")));
 }

@@ -1,6 +1,7 @@
 /*
  * remote.h
- *	  Talking to shards and index servers.
+ *	  Talking to shards and index servers.  Only this part drives libpq; others
+ *	  may read the fields of a result.
  *
  * A connection is either the extension's own, or borrowed from postgres_fdw so
  * that a command runs inside the user's transaction on the shard.  All waits
@@ -15,7 +16,7 @@
 
 #include "catalog/gi_catalog.h"
 
-/* A backend keeps one connection for each user mapping and purpose */
+/* A backend has one connection for each user mapping and purpose */
 typedef enum GiChannel
 {
 	GI_CHANNEL_SHARD, /* as the table's owner: READ COMMITTED, no row security */
@@ -25,8 +26,29 @@ typedef enum GiChannel
 	GI_CHANNEL_BORROWED /* postgres_fdw's */
 } GiChannel;
 
-/* Milliseconds for which the worker waits for a lock on a shard */
-#define GI_POLL_LOCK_TIMEOUT "200"
+/* What a transaction has done on a server, or what a batch is about to do */
+typedef enum GiUse
+{
+	GI_USE_NONE, /* it has not begun there, or need not */
+	GI_USE_READ,
+	GI_USE_WRITE /* or lock */
+} GiUse;
+
+/* This transaction's counterpart on one connection */
+typedef struct GiRemoteXact
+{
+	GiUse use;
+	int write_level; /* the outermost nesting level whose writes stand, or 0 */
+
+	/* The rest is for own connections: postgres_fdw keeps its savepoints */
+	List *levels;  /* our nesting level for its BEGIN and for each savepoint */
+	int nreleases; /* savepoints that are still to be released */
+	List *deferred;	  /* other commands to send ahead of the next ones */
+	List *xids;		  /* OID list: its (sub)transactions that wrote entries */
+	uint64 era;		  /* changes whenever cursors may have been closed */
+	int lock_timeout; /* as set there, or -1 if that is unknown */
+	bool confirmed;
+} GiRemoteXact;
 
 /* Does every transaction on a connection reach the same session? */
 typedef enum GiPath
@@ -36,113 +58,218 @@ typedef enum GiPath
 	GI_PATH_POOLED
 } GiPath;
 
+/* It lasts as long as the backend.  Other parts may change only "timeout". */
 typedef struct GiConn
 {
-	PGconn *pg;		   /* NULL once closed */
-	char *server_name; /* for messages */
-	int timeout;	   /* milliseconds of silence that are an error, or 0 */
-	uint64 generation; /* differs for each connection ever made */
 	GiChannel channel;
-	GiPath path;
-	bool on_windows;
-	char *settings;	  /* the statement that makes them, once it was needed */
-	List *statements; /* those that are prepared there */
-	List *steps;	  /* the commands that are under way */
-	int nanswered;	  /* of those */
+	Oid serverid;
+	Oid roleid; /* the last that asked for it */
+	char server_name[NAMEDATALEN];
+	int timeout; /* milliseconds of silence that are an error, or 0 */
+	GiRemoteXact xact;
 
-	/*
-	 * An abort closes an own connection that is busy, or in a transaction
-	 * that gi_begin() started within the aborted (sub)transaction.
-	 */
-	int nest_level;
-	int busy_level; /* spares a command that an outer level sent and awaits */
+	/* What it is found by, and when it is closed */
+	Oid mapping;
+	bool superuser; /* roles that share a mapping may not share its rights */
+	uint32 server_hash; /* syscache hash values */
+	uint32 mapping_hash;
+	bool outdated; /* once it is idle */
+	bool keep;	   /* or else when the transaction ends */
+
+	/* The session */
+	PGconn *pg;			 /* NULL while it is closed */
+	struct GiDial *dial; /* while it is being made */
+	GiPath path;
+	List *statements; /* those that are prepared there */
+	List *notes; /* what is known of the server: keys and values by turns */
+
+	/* What is under way */
+	List *steps;	/* the commands */
+	int nanswered;	/* of those */
+	int busy_level; /* the nesting level whose abort interrupts them, or 0 */
+	bool may_wait;	/* as in a batch */
+	bool wants_write;
+	TimestampTz heard_at;
 } GiConn;
 
-/* global_index.remote_timeout: what gi_connect() sets conn->timeout to */
+/* global_index.remote_timeout */
 extern int gi_remote_timeout;
 
 extern void gi_remote_init(void);
 
 /*
- * connection.c.  The GiConn lasts as long as the backend.  A connection that
- * is idle and found closed, or whose options changed, is made again.
+ * connection.c.  Asking for a connection resets its timeout.  One that is idle
+ * and found closed, or whose options have changed, is made again.
  */
+
+/* For reads or entries; it is made when a command needs it */
+extern GiConn *gi_connection(Oid serverid, Oid roleid, GiChannel channel);
+/* It is made now; for GI_CHANNEL_SHARD, never again until it is asked for */
 extern GiConn *gi_connect(Oid serverid, Oid roleid, GiChannel channel);
-/* NULL where gi_connect() would have to connect */
-extern GiConn *gi_connected(Oid serverid, Oid roleid, GiChannel channel);
 extern GiConn *gi_connect_owner(const GiPartition *partition);
 extern void gi_disconnect(GiConn *conn);
-/* Ask the server to cancel the running command; raises no error */
-extern bool gi_cancel(GiConn *conn);
-extern void gi_begin(GiConn *conn, const char *command);
+/* Is it open, outside a transaction, and not busy? */
+extern bool gi_is_idle(const GiConn *conn);
+
+/* options.c: does this session forbid queries to use them? */
+extern bool gi_foreign_tables_are_restricted(void);
 
 /*
- * options.c: the steps of connecting, for a caller that must not block.  The
- * first needs a transaction.  The check follows the last PQconnectPoll(), and
- * raises an error without closing the connection.  Then send the greeting,
- * and have its result read.
- */
-extern PGconn *gi_connect_start(Oid serverid, Oid roleid,
-								bool *needs_password);
-extern void gi_connect_check(PGconn *pg, const char *server_name,
-							 bool needs_password);
-extern const char *const gi_greeting_sql;
-extern void gi_greeting_read(GiConn *conn, const PGresult *result);
-
-/*
- * borrow.c: postgres_fdw's connection for this role, idle, with its
- * transaction open at the present savepoint level.  Locks the partition.  Use
- * it at once: receive every result before anything else can run, and do not
- * use pipeline mode.  Partitions on one user mapping share the GiConn, which
- * has no timeout.
+ * borrow.c: postgres_fdw's connection for this role, with its transaction open
+ * at the present savepoint level.  Locks the table.  Use it at once, and
+ * receive every result before anything else can run.
  */
 extern GiConn *gi_borrow(Oid relid, Oid roleid);
 /* Called after each borrow, so once postgres_fdw has registered its callbacks */
 extern void (*gi_borrow_hook)(void);
 
+/* written.c */
+
+/* A foreign table that this transaction has written as some role */
+typedef struct GiWrite
+{
+	GiConn *conn; /* open only once it has been borrowed */
+	Oid relid;
+	Oid roleid;
+	int level; /* the outermost that wrote; 0 once all was rolled back */
+	int heard; /* the level that has since asked what else changed, or 0 */
+} GiWrite;
+
+/* All of them, in the transaction's memory */
+extern List *gi_writes;
+
+extern GiWrite *gi_note_write(Oid relid, Oid roleid);
+/* The roles that wrote, even in vain: they have fixed their snapshots there */
+extern List *gi_writers_of(const GiPartition *partition);
 /*
- * send.c and receive.c.  Parameters and results are text.  A result is freed
- * by gi_clear(), or at the end of the transaction, if it was received in one.
- * Without parameters the text may hold several commands, and the last result
- * is returned.  Each remote transaction gets the channel's settings, so a
- * command never runs outside a transaction block as VACUUM would have to.
+ * The connection to install and build over: the owner's, unless this
+ * transaction has written to the partition, and so holds locks and unseen rows
+ * there.
  */
-extern void gi_send(GiConn *conn, const char *sql, int nparams,
-					const char *const *params);
-/* The same for one statement that is worth preparing */
-extern void gi_send_recurring(GiConn *conn, const char *sql, int nparams,
-							  const char *const *params);
-extern PGresult *gi_receive(GiConn *conn);
+extern GiConn *gi_connect_partition(const GiPartition *partition);
+
+/*
+ * batch.c: running commands.
+ *
+ * Parameters and results are text.  A result is freed by gi_clear(), or at the
+ * end of the transaction, if it was received in one.  Each remote transaction
+ * gets its channel's settings first, so nothing can be run that has to be
+ * alone in its transaction, as VACUUM does.
+ */
+
+/* One statement.  Its text and values must last until it has run. */
+typedef struct GiCall
+{
+	GiConn *conn;
+	const char *sql;
+	int nparams;
+	const char *const *params;
+	bool recurs; /* it is worth preparing */
+	bool once;	 /* a check, which a session need pass only once; it has no
+					result */
+	PGresult *result;
+} GiCall;
+
+/* Statements for any number of connections, which take one round trip */
+typedef struct GiBatch
+{
+	GiUse use;
+	bool may_wait;	   /* for locks, as long as our lock_timeout allows */
+	bool pins_formats; /* also where the channel would not */
+	List *calls;
+} GiBatch;
+
+extern GiCall *gi_batch_add(GiBatch *batch, GiConn *conn, const char *sql,
+							int nparams, const char *const *params,
+							bool recurs);
+/*
+ * Gives each call its result, in place of any that it has, or raises the first
+ * error.  The calls of a read connection share a snapshot.
+ */
+extern void gi_batch_run(GiBatch *batch);
+extern void gi_batch_clear(GiBatch *batch);
+
+/*
+ * Run a function that reads from other servers in batches, and holds nothing
+ * but memory meanwhile.  Returns false if one of them fails, unless that has
+ * cost this transaction a write.  This needs no subtransaction, which would be
+ * slow, and is impossible in a parallel query.
+ */
+extern bool gi_remote_try(void (*function)(void *), void *arg);
+
+/*
+ * Without parameters the text may hold several commands, and the last result is
+ * returned.  Only the last may be a COMMIT or ROLLBACK.  A transaction that is
+ * left open follows ours into savepoints, and is rolled back when ours ends.
+ */
 extern PGresult *gi_query(GiConn *conn, const char *sql, int nparams,
 						  const char *const *params);
 extern void gi_command(GiConn *conn, const char *sql);
-extern void gi_clear(PGresult *result);
-/* Wait until one of the connections has a result, and return it */
+/* The same in a remote transaction that commits with ours */
+extern void gi_write_command(GiConn *conn, const char *sql);
+
+/* The halves of gi_command(), for a caller that has other work meanwhile */
+extern void gi_send(GiConn *conn, const char *sql);
+extern PGresult *gi_receive(GiConn *conn);
+/* Wait until gi_receive() would not for one of these, and return that one */
 extern GiConn *gi_await_any(List *conns);
-/* Take in what has arrived; returns whether gi_answer() would not wait */
-extern bool gi_collect(GiConn *conn);
-/* As gi_receive(), but a failure is returned */
-extern PGresult *gi_answer(GiConn *conn);
-extern bool gi_is_busy(const GiConn *conn);
+
+/* results.c */
+extern void gi_clear(PGresult *result);
 /* Raise the error of a result, or of the connection if there is no result */
 extern void gi_remote_error(GiConn *conn, const PGresult *result);
 
+/* transaction.c */
+
+/* Have a command sent ahead of the next ones in this remote transaction */
+extern void gi_remote_defer(GiConn *conn, const char *command);
+extern void gi_remote_note_xid(GiConn *conn, TransactionId xid);
+/* The first key of the advisory lock that gi_remote_confirm() takes */
+extern char *gi_commit_lock_class(void);
+
 /*
- * Several statements in one round trip.  Finishing stores each result where it
- * was asked for and returns NULL, or else returns the first failure.
+ * The phases of a commit on own connections, in their order.  Confirming,
+ * after doubt is published, raises an error if a server has lost our writes.
+ * They commit after the shards and before the coordinator.
  */
-extern void gi_pipeline_begin(GiConn *conn);
-extern void gi_pipeline_add(GiConn *conn, const char *sql, int nparams,
-							const char *const *params, bool recurs,
-							PGresult **result);
-extern void gi_pipeline_add_settings(GiConn *conn);
-/* Have the server answer what was added so far, before it goes on */
-extern void gi_pipeline_add_flush(GiConn *conn);
-extern void gi_pipeline_send(GiConn *conn);
-/* Wait until all has been sent */
-extern void gi_flush_output(GiConn *conn);
-extern void gi_pipeline_await_first(GiConn *conn);
-extern PGresult *gi_pipeline_finish(GiConn *conn);
+extern void gi_remote_confirm(void);
+extern void gi_remote_commit(void);
+extern void gi_remote_refuse_prepare(void);
+/* At the end of a subtransaction, or with level 1 of the transaction */
+extern void gi_remote_end(int level, bool committed);
+
+/*
+ * poll.c: the worker's connections.  Connecting and polling never block. While
+ * it is idle, "conn" can be used like any other.
+ */
+
+typedef struct GiPollConn
+{
+	GiConn conn;
+	int nusers;
+	void *asker;
+} GiPollConn;
+
+extern GiPollConn *gi_pollconn_acquire(Oid serverid, Oid roleid);
+extern void gi_pollconn_release(GiPollConn *poll);
+/* Is it neither connecting nor polling? */
+extern bool gi_pollconn_is_free(const GiPollConn *poll);
+/* Whose poll is under way, if any is */
+extern void *gi_pollconn_asker(const GiPollConn *poll);
+/*
+ * These two need a transaction, and a connection that is free.  The first
+ * returns true if it is open, and otherwise starts to connect.
+ */
+extern bool gi_pollconn_open(GiPollConn *poll);
+extern void gi_pollconn_send(GiPollConn *poll, void *asker, const char *sql,
+							 int nparams, const char *const *params);
+/* Wait until then at most, or for the latch; returns those that are not free */
+extern List *gi_pollconns_wait(TimestampTz until);
+/*
+ * Go on, or raise the connection's error.  Returns the poll's answer once it
+ * has come, which may be an error too.
+ */
+extern PGresult *gi_pollconn_proceed(GiPollConn *poll);
 
 /* identity.c: how other servers know this coordinator */
 
@@ -154,6 +281,9 @@ typedef struct GiIdentity
 } GiIdentity;
 
 extern const GiIdentity *gi_identity(void);
+
+/* So many characters of "coordinator" go into the names of objects and locks */
+#define GI_OWNER_TAG_LENGTH 12
 
 /* rows.c: base rows as text, and back */
 
@@ -180,9 +310,9 @@ extern void gi_append_columns(StringInfo sql, const GiPartition *partition,
  * Append a condition that holds for exactly the given rows, using parameters
  * $1 and up.  row_keys[i] points to the row key values of one row.  Returns
  * the parameters, one for each row key column.  There are two texts: one for a
- * single row, and one for any other number.
+ * single row, and one for any other number.  This may run a query over "conn".
  */
-extern const char **gi_append_row_filter(StringInfo sql,
+extern const char **gi_append_row_filter(StringInfo sql, GiConn *conn,
 										 const GiMember *member,
 										 Datum *const *row_keys, int n);
 

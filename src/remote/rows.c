@@ -5,7 +5,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "access/stratnum.h"
+#include "access/transam.h"
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
@@ -15,7 +15,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "remote/remote.h"
+#include "remote/internal.h"
 
 typedef struct DecodedField
 {
@@ -30,6 +30,17 @@ struct GiDecoder
 	int current; /* for the error context */
 	DecodedField fields[FLEXIBLE_ARRAY_MEMBER];
 };
+
+/* How to compare a column of the shard with a value */
+typedef struct Comparison
+{
+	char *left; /* the column and the operator */
+	char *cast; /* for the value, or NULL if it needs none */
+} Comparison;
+
+static const char *const column_type_sql =
+#include "remote/column_type.sql.inc"
+	;
 
 static void
 pin(const char *name, const char *value)
@@ -148,22 +159,6 @@ gi_operator_sql(Oid oid)
 	return sql;
 }
 
-/* Append "column = " */
-static void
-append_column_equals(StringInfo sql, const GiMember *member,
-					 const GiColumn *column)
-{
-	Oid oid = get_opfamily_member(column->opfamily, column->opcintype,
-								  column->opcintype, BTEqualStrategyNumber);
-
-	if (!OidIsValid(oid))
-		elog(ERROR, "operator family %u has no equality for type %u",
-			 column->opfamily, column->opcintype);
-	appendStringInfo(sql, "%s %s ",
-					 remote_name(member->partition, column->attnum),
-					 gi_operator_sql(oid));
-}
-
 /*
  * The shard infers the type of most parameters from the column, so its types
  * need not have our names.  That fails for arrays, of which there are no
@@ -175,24 +170,53 @@ travels_as_text(const GiColumn *column)
 	return column->opcintype == ANYARRAYOID || column->opcintype == RECORDOID;
 }
 
-static void
-append_cast(StringInfo sql, const GiColumn *column)
+/* What the shard calls a column's equality, or its type: any schema will do */
+static const char *
+ask_name(GiConn *conn, const GiPartition *partition, const GiColumn *column,
+		 bool of_type)
 {
-	if (travels_as_text(column))
-		appendStringInfo(sql, "::%s", format_type_be_qualified(column->type));
+	const char *params[] = {partition->remote_table,
+							partition->remote_columns[column->attnum - 1]};
+	char *key =
+		psprintf("%d %s.%s", of_type, params[0], quote_identifier(params[1]));
+
+	if (gi_note_get(conn, key) == NULL)
+	{
+		PGresult *result = gi_query(conn, column_type_sql, 2, params);
+
+		gi_note_set(conn, key, PQgetvalue(result, 0, of_type));
+		gi_clear(result);
+	}
+	return gi_note_get(conn, key);
 }
 
+static Comparison
+comparison_for(GiConn *conn, const GiPartition *partition,
+			   const GiColumn *column)
+{
+	Comparison comparison = {
+		psprintf("%s %s", remote_name(partition, column->attnum),
+				 column->opfamily < FirstUnpinnedObjectId ?
+					 "OPERATOR(pg_catalog.=)" :
+					 ask_name(conn, partition, column, false))};
+
+	if (travels_as_text(column))
+		comparison.cast =
+			psprintf("::%s", column->type < FirstUnpinnedObjectId ?
+								 format_type_be_qualified(column->type) :
+								 ask_name(conn, partition, column, true));
+	return comparison;
+}
+
+/* Compare each column with a value, whose number goes between two texts */
 static void
-append_one_row(StringInfo sql, const GiMember *member, const GiColumn *columns,
-			   int ncolumns)
+append_comparisons(StringInfo sql, const Comparison *columns, int ncolumns,
+				   const char *before, const char *after)
 {
 	for (int i = 0; i < ncolumns; i++)
-	{
-		appendStringInfoString(sql, i > 0 ? " AND " : "");
-		append_column_equals(sql, member, &columns[i]);
-		appendStringInfo(sql, "$%d", i + 1);
-		append_cast(sql, &columns[i]);
-	}
+		appendStringInfo(sql, "%s%s %s%d%s%s", i > 0 ? " AND " : "",
+						 columns[i].left, before, i + 1, after,
+						 columns[i].cast ? columns[i].cast : "");
 }
 
 /*
@@ -200,37 +224,24 @@ append_one_row(StringInfo sql, const GiMember *member, const GiColumn *columns,
  * it only gives the parameters their types; the shard's planner folds it away.
  */
 static void
-append_join(StringInfo sql, const GiMember *member, const GiColumn *columns,
-			int ncolumns)
+append_join(StringInfo sql, const Comparison *columns, int ncolumns)
 {
 	appendStringInfoString(sql, "(true");
 	for (int i = 0; i < ncolumns; i++)
-	{
-		if (travels_as_text(&columns[i]))
-			continue;
-		appendStringInfoString(sql, " OR ");
-		append_column_equals(sql, member, &columns[i]);
-		appendStringInfo(sql, "ANY ($%d)", i + 1);
-	}
+		if (columns[i].cast == NULL)
+			appendStringInfo(sql, " OR %s ANY ($%d)", columns[i].left, i + 1);
 
 	appendStringInfoString(sql, ") AND EXISTS (SELECT FROM ROWS FROM (");
 	for (int i = 0; i < ncolumns; i++)
-		appendStringInfo(
-			sql, "%spg_catalog.unnest($%d%s)", i > 0 ? ", " : "", i + 1,
-			travels_as_text(&columns[i]) ? "::pg_catalog.text[]" : "");
+		appendStringInfo(sql, "%spg_catalog.unnest($%d%s)", i > 0 ? ", " : "",
+						 i + 1, columns[i].cast ? "::pg_catalog.text[]" : "");
 
 	appendStringInfoString(sql, ") AS \"?rows?\" (");
 	for (int i = 0; i < ncolumns; i++)
 		appendStringInfo(sql, "%s\"?%d?\"", i > 0 ? ", " : "", i + 1);
 
 	appendStringInfoString(sql, ") WHERE ");
-	for (int i = 0; i < ncolumns; i++)
-	{
-		appendStringInfoString(sql, i > 0 ? " AND " : "");
-		append_column_equals(sql, member, &columns[i]);
-		appendStringInfo(sql, "\"?%d?\"", i + 1);
-		append_cast(sql, &columns[i]);
-	}
+	append_comparisons(sql, columns, ncolumns, "\"?", "?\"");
 	appendStringInfoChar(sql, ')');
 }
 
@@ -275,22 +286,24 @@ column_parameter(const GiColumn *column, int position, Datum *const *row_keys,
 }
 
 const char **
-gi_append_row_filter(StringInfo sql, const GiMember *member,
+gi_append_row_filter(StringInfo sql, GiConn *conn, const GiMember *member,
 					 Datum *const *row_keys, int n)
 {
 	const GiColumn *columns = &member->index->columns[member->index->row_key];
 	int ncolumns = member->index->ncolumns - member->index->row_key;
 	const char **parameters = palloc(ncolumns * sizeof(char *));
+	Comparison comparisons[INDEX_MAX_KEYS] = {0};
+
+	Assert(ncolumns <= INDEX_MAX_KEYS);
+	for (int i = 0; i < ncolumns; i++)
+		comparisons[i] = comparison_for(conn, member->partition, &columns[i]);
 
 	if (n == 1)
-		append_one_row(sql, member, columns, ncolumns);
+		append_comparisons(sql, comparisons, ncolumns, "$", "");
 	else if (ncolumns == 1 && !travels_as_text(columns))
-	{
-		append_column_equals(sql, member, columns);
-		appendStringInfoString(sql, "ANY ($1)");
-	}
+		append_comparisons(sql, comparisons, 1, "ANY ($", ")");
 	else
-		append_join(sql, member, columns, ncolumns);
+		append_join(sql, comparisons, ncolumns);
 
 	for (int i = 0; i < ncolumns; i++)
 		parameters[i] = column_parameter(&columns[i], i, row_keys, n);

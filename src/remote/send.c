@@ -1,18 +1,19 @@
 /*
  * send.c
- *	  Sending commands: alone, or as a pipeline that takes one round trip.
+ *	  Sending commands, with all that has to go before them.
  *
- * This is where each transaction gets its settings, and where statements are
- * prepared.  Parsing and planning would be a third of a small command's work.
- * Nothing is prepared behind a pooler.
+ * This is where a remote transaction gets its settings, and where statements
+ * are prepared: parsing and planning would be a third of a small command's
+ * work.  Nothing is prepared until the settings have shown that no pooler is
+ * in between.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "common/hashfn.h"
-#include "nodes/parsenodes.h"
-#include "parser/parser.h"
+#include "storage/proc.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "remote/internal.h"
 
@@ -22,34 +23,31 @@
  */
 #define MAX_STATEMENTS 200
 
-/* Unlike SET TRANSACTION, this is at home outside a transaction block too */
+/* Milliseconds for which the worker waits for a lock on a shard */
+#define POLL_LOCK_TIMEOUT 200
+
+/* Unlike SET TRANSACTION, these are at home outside a transaction block too */
 #define READ_COMMITTED "SET transaction_isolation = 'read committed'"
+#define REPEATABLE_READ "SET transaction_isolation = 'repeatable read'"
 
 void
 gi_statements_forget(GiConn *conn)
 {
-	ListCell *cell;
-
-	foreach (cell, conn->steps)
-		((GiStep *) lfirst(cell))->prepares = NULL;
 	list_free_deep(conn->statements);
 	conn->statements = NIL;
 }
 
 /* Note the command that libpq was just given, or raise its refusal */
 static GiStep *
-expect(GiConn *conn, int sent, PGresult **destination)
+expect(GiConn *conn, int sent)
 {
 	MemoryContext caller;
 	GiStep *step;
 
-	conn->busy_level = GetCurrentTransactionNestLevel();
 	if (!sent)
 		gi_remote_error(conn, NULL);
-
 	caller = MemoryContextSwitchTo(TopMemoryContext);
 	step = palloc0(sizeof(GiStep));
-	step->destination = destination;
 	conn->steps = lappend(conn->steps, step);
 	MemoryContextSwitchTo(caller);
 	return step;
@@ -72,20 +70,20 @@ prepare(GiConn *conn, const char *sql, int nparams)
 	GiStep *step;
 	ListCell *cell;
 
+	if (conn->path != GI_PATH_DIRECT)
+		return NULL;
 	foreach (cell, conn->statements)
 	{
 		statement = lfirst(cell);
 		if (strcmp(statement->sql, sql) == 0)
 			return statement->name;
 	}
-	if (conn->path != GI_PATH_DIRECT ||
-		list_length(conn->statements) >= MAX_STATEMENTS)
+	if (list_length(conn->statements) >= MAX_STATEMENTS)
 		return NULL;
 
 	snprintf(name, sizeof(name), GI_EXTENSION "_%08x_" UINT64_FORMAT,
 			 hash_bytes((const unsigned char *) sql, length), ++count);
-	step =
-		expect(conn, PQsendPrepare(conn->pg, name, sql, nparams, NULL), NULL);
+	step = expect(conn, PQsendPrepare(conn->pg, name, sql, nparams, NULL));
 
 	caller = MemoryContextSwitchTo(TopMemoryContext);
 	statement = palloc(offsetof(GiStatement, sql) + length + 1);
@@ -94,199 +92,126 @@ prepare(GiConn *conn, const char *sql, int nparams)
 	conn->statements = lappend(conn->statements, statement);
 	step->prepares = statement;
 	MemoryContextSwitchTo(caller);
-
-	if (PQpipelineStatus(conn->pg) == PQ_PIPELINE_OFF)
-		gi_clear(gi_receive(conn));
 	return statement->name;
 }
 
-static void
-send_statement(GiConn *conn, const char *sql, int nparams,
-			   const char *const *params, bool recurs, PGresult **destination)
+static GiStep *
+queue(GiConn *conn, const GiCall *call)
 {
-	const char *name = recurs ? prepare(conn, sql, nparams) : NULL;
+	const char *name =
+		call->recurs ? prepare(conn, call->sql, call->nparams) : NULL;
 
-	expect(conn,
-		   name != NULL ? PQsendQueryPrepared(conn->pg, name, nparams, params,
-											  NULL, NULL, 0) :
-						  PQsendQueryParams(conn->pg, sql, nparams, NULL,
-											params, NULL, NULL, 0),
-		   destination);
+	return expect(conn,
+				  name != NULL ?
+					  PQsendQueryPrepared(conn->pg, name, call->nparams,
+										  call->params, NULL, NULL, 0) :
+					  PQsendQueryParams(conn->pg, call->sql, call->nparams,
+										NULL, call->params, NULL, NULL, 0));
 }
 
-/* Results that were sent for and then given up are of no use to anybody */
 static void
-begin_sending(GiConn *conn)
+queue_text(GiConn *conn, const char *sql)
+{
+	queue(conn, &(GiCall){.sql = sql});
+}
+
+/*
+ * Returns whether the commands begin a transaction for the table's owner.  An
+ * abort of the present subtransaction interrupts them.
+ */
+static bool
+begin_sending(GiConn *conn, bool may_wait)
 {
 	if (gi_is_busy(conn))
 		elog(ERROR, "the connection to server \"%s\" is in use",
 			 conn->server_name);
-	gi_steps_forget(conn);
+	conn->busy_level = GetCurrentTransactionNestLevel();
+	conn->heard_at = GetCurrentTimestamp();
+	conn->may_wait = may_wait;
+	if (!gi_works_for_owner(conn) || !gi_is_idle(conn))
+		return false;
+
+	if (conn->channel == GI_CHANNEL_POLL)
+		conn->xact.lock_timeout = POLL_LOCK_TIMEOUT;
+	else
+		conn->xact.lock_timeout = may_wait ? LockTimeout : 0;
+	return true;
 }
 
-/* Does the connection work for the table's owner, under all of our settings? */
+/* Behind a pooler, even postgres_fdw's own settings may be in another session */
 static bool
-is_pinned(const GiConn *conn)
+may_lack_formats(const GiConn *conn)
 {
-	return conn->channel != GI_CHANNEL_READ &&
-		   conn->channel != GI_CHANNEL_BORROWED &&
-		   conn->path != GI_PATH_UNKNOWN;
-}
-
-static bool
-needs_settings(const GiConn *conn)
-{
-	return is_pinned(conn) && PQtransactionStatus(conn->pg) == PQTRANS_IDLE;
+	return !gi_works_for_owner(conn) && conn->path != GI_PATH_DIRECT;
 }
 
 void
-gi_pipeline_begin(GiConn *conn)
+gi_send_pipeline(GiConn *conn, const GiBatch *batch)
 {
-	bool pins = needs_settings(conn);
+	bool begins = begin_sending(conn, batch->may_wait);
+	List *calls = NIL;
+	ListCell *cell;
 
-	begin_sending(conn);
+	foreach (cell, batch->calls)
+	{
+		GiCall *call = lfirst(cell);
+
+		if (call->conn == conn &&
+			!(call->once && gi_note_get(conn, call->sql) != NULL))
+			calls = lappend(calls, call);
+	}
+
 	if (!PQenterPipelineMode(conn->pg))
 		gi_remote_error(conn, NULL);
 	if (list_length(conn->statements) >= MAX_STATEMENTS &&
 		conn->channel != GI_CHANNEL_BORROWED)
 	{
 		gi_statements_forget(conn);
-		gi_pipeline_add(conn, "DEALLOCATE ALL", 0, NULL, false, NULL);
+		queue_text(conn, "DEALLOCATE ALL");
 	}
-	if (pins)
+
+	if (begins)
+		queue_text(conn, READ_COMMITTED);
+	else if (conn->channel == GI_CHANNEL_READ && list_length(calls) > 1)
+		queue_text(conn, REPEATABLE_READ);
+	if (begins || batch->pins_formats || may_lack_formats(conn))
+		queue(conn, &(GiCall){.sql = gi_settings_sql(conn), .recurs = true})
+			->makes_settings = true;
+	foreach (cell, gi_xact_prologue(conn, batch->use))
+		queue_text(conn, lfirst(cell));
+
+	/* An early answer needs some command to answer */
+	if ((batch->may_wait && conn->xact.lock_timeout != LockTimeout) ||
+		(gi_wants_early_answer(conn) && conn->steps == NIL))
 	{
-		gi_pipeline_add(conn, READ_COMMITTED, 0, NULL, false, NULL);
-		gi_pipeline_add_settings(conn);
+		conn->xact.lock_timeout = LockTimeout;
+		queue_text(conn, psprintf("SET LOCAL lock_timeout = %d", LockTimeout));
 	}
-}
-
-void
-gi_pipeline_add(GiConn *conn, const char *sql, int nparams,
-				const char *const *params, bool recurs, PGresult **result)
-{
-	Assert(PQpipelineStatus(conn->pg) != PQ_PIPELINE_OFF);
-	send_statement(conn, sql, nparams, params, recurs, result);
-}
-
-void
-gi_pipeline_add_settings(GiConn *conn)
-{
-	gi_pipeline_add(conn, gi_settings_query(conn), 0, NULL, true, NULL);
-}
-
-void
-gi_pipeline_add_flush(GiConn *conn)
-{
-	if (!PQsendFlushRequest(conn->pg))
+	if (gi_wants_early_answer(conn) && !PQsendFlushRequest(conn->pg))
 		gi_remote_error(conn, NULL);
-}
 
-void
-gi_pipeline_send(GiConn *conn)
-{
+	foreach (cell, calls)
+		queue(conn, lfirst(cell))->call = lfirst(cell);
 	if (!PQpipelineSync(conn->pg))
 		gi_remote_error(conn, NULL);
 }
 
-static void
-append_beginning(StringInfo script, const GiConn *conn)
+void
+gi_send_script(GiConn *conn, GiUse use, const char *sql)
 {
-	appendStringInfoString(script, READ_COMMITTED "; ");
-	gi_settings_append(script, conn);
-}
-
-static bool
-ends_transaction(const RawStmt *raw)
-{
-	const TransactionStmt *stmt = (TransactionStmt *) raw->stmt;
-
-	return IsA(stmt, TransactionStmt) && (stmt->kind == TRANS_STMT_COMMIT ||
-										  stmt->kind == TRANS_STMT_ROLLBACK);
-}
-
-/* Several commands in one string, with the settings before each transaction */
-static void
-send_script(GiConn *conn, const char *sql)
-{
-	List *statements = is_pinned(conn) && (strstr(sql, "COMMIT;") != NULL ||
-										   strstr(sql, "ROLLBACK;") != NULL) ?
-						   raw_parser(sql, RAW_PARSE_DEFAULT) :
-						   NIL;
+	bool begins = begin_sending(conn, false);
 	StringInfoData script;
-	int done = 0;
+	ListCell *cell;
 
 	initStringInfo(&script);
-	if (needs_settings(conn))
-		append_beginning(&script, conn);
-	else if (conn->channel == GI_CHANNEL_BORROWED &&
-			 conn->path != GI_PATH_DIRECT &&
-			 PQtransactionStatus(conn->pg) == PQTRANS_INTRANS)
-		gi_settings_append(&script, conn);
+	if (begins)
+		appendStringInfoString(&script, READ_COMMITTED ";\n");
+	if (begins || may_lack_formats(conn))
+		appendStringInfo(&script, "%s;\n", gi_settings_sql(conn));
+	foreach (cell, gi_xact_prologue(conn, use))
+		appendStringInfo(&script, "%s;\n", (char *) lfirst(cell));
+	appendStringInfoString(&script, sql);
 
-	for (int i = 0; i < list_length(statements) - 1; i++)
-	{
-		const RawStmt *raw = list_nth(statements, i);
-		int end = raw->stmt_location + raw->stmt_len + 1;
-
-		if (!ends_transaction(raw))
-			continue;
-		appendBinaryStringInfo(&script, sql + done, end - done);
-		append_beginning(&script, conn);
-		done = end;
-	}
-	appendStringInfoString(&script, sql + done);
-
-	begin_sending(conn);
-	expect(conn, PQsendQuery(conn->pg, script.data), NULL);
+	expect(conn, PQsendQuery(conn->pg, script.data));
 	pfree(script.data);
-}
-
-static void
-send_one(GiConn *conn, const char *sql, int nparams, const char *const *params,
-		 bool recurs)
-{
-	if (needs_settings(conn))
-	{
-		gi_pipeline_begin(conn);
-		gi_pipeline_add(conn, sql, nparams, params, recurs, NULL);
-		gi_pipeline_send(conn);
-	}
-	else
-	{
-		begin_sending(conn);
-		send_statement(conn, sql, nparams, params, recurs, NULL);
-	}
-}
-
-void
-gi_send(GiConn *conn, const char *sql, int nparams, const char *const *params)
-{
-	if (nparams == 0)
-		send_script(conn, sql);
-	else
-		send_one(conn, sql, nparams, params, false);
-	gi_flush_output(conn);
-}
-
-void
-gi_send_recurring(GiConn *conn, const char *sql, int nparams,
-				  const char *const *params)
-{
-	if (conn->path == GI_PATH_UNKNOWN)
-		gi_greet(conn);
-	send_one(conn, sql, nparams, params, true);
-	gi_flush_output(conn);
-}
-
-PGresult *
-gi_query(GiConn *conn, const char *sql, int nparams, const char *const *params)
-{
-	gi_send(conn, sql, nparams, params);
-	return gi_receive(conn);
-}
-
-void
-gi_command(GiConn *conn, const char *sql)
-{
-	gi_clear(gi_query(conn, sql, 0, NULL));
 }

@@ -4,138 +4,66 @@
  *
  * Behind a pooler the session is not ours: another client gets it when the
  * transaction ends, and our next transaction gets another.  So every setting
- *is made anew in each transaction, and for that transaction only.
+ * is made anew in each transaction, and for that transaction only.
  */
 #include "postgres.h"
 
-#include "utils/builtins.h"
-#include "utils/memutils.h"
-
 #include "remote/internal.h"
 
-#define ENTRIES (1 << GI_CHANNEL_ENTRIES)
-#define POLL (1 << GI_CHANNEL_POLL)
-#define OWNER (1 << GI_CHANNEL_SHARD | ENTRIES | POLL)
-#define ALL (~0)
+/* What postgres_fdw sets, and so all that a user's query gets */
+static const char formats[] =
+	"('search_path','pg_catalog, pg_temp'),('timezone','UTC'),('datestyle','ISO'),"
+	"('intervalstyle','postgres'),('extra_float_digits','3')";
 
-typedef struct Setting
-{
-	int channels;
-	const char *name;
-	const char *value; /* valid both in quotes and without */
-	int since;		   /* the first release that knows it */
-	bool not_on_windows;
-} Setting;
+/* The last four keep locks from long outliving a coordinator that has gone */
+static const char for_owner[] =
+	",('standard_conforming_strings','on'),('array_nulls','on'),('xmloption','content'),"
+	"('row_security','off'),('jit','off'),('statement_timeout','0'),"
+	"('idle_in_transaction_session_timeout','0'),"
+	"('tcp_keepalives_idle','10'),('tcp_keepalives_interval','5'),('tcp_keepalives_count','3'),"
+	"('client_connection_check_interval',"
+	"CASE WHEN pg_catalog.current_setting('dynamic_shared_memory_type')"
+	" OPERATOR(pg_catalog.=) 'windows' THEN '0' ELSE '250' END)";
 
-static const Setting settings[] = {
-	/* What postgres_fdw sets, and so all that a user's query gets */
-	{ALL, "search_path", "pg_catalog, pg_temp"},
-	{ALL, "timezone", "UTC"},
-	{ALL, "datestyle", "ISO"},
-	{ALL, "intervalstyle", "postgres"},
-	{ALL, "extra_float_digits", "3"},
+/*
+ * These transactions hold none of a user's rows.  A poll asks for a flush when
+ * it needs one, and an index server that crashes or fails over loses its seal,
+ * and with it all trust in its entries.
+ */
+static const char no_flush[] = ",('synchronous_commit','off')";
 
-	{OWNER, "standard_conforming_strings", "on"},
-	{OWNER, "array_nulls", "on"},
-	{OWNER, "xmloption", "content"},
-	{OWNER, "row_security", "off"},
-	{OWNER, "jit", "off"},
-	{OWNER, "statement_timeout", "0"},
-	{OWNER, "transaction_timeout", "0", .since = 170000},
-	{OWNER, "idle_in_transaction_session_timeout", "0"},
-	{OWNER & ~POLL, "lock_timeout", "0"},
-	{POLL, "lock_timeout", GI_POLL_LOCK_TIMEOUT},
+/*
+ * Every query for entries is meant to follow a B-tree, and a plan that was
+ * made while a table was small has to do so too.
+ */
+static const char for_entries[] =
+	",('enable_seqscan','off'),('enable_sort','off'),('enable_incremental_sort','off'),"
+	"('enable_hashjoin','off'),('enable_mergejoin','off'),('enable_material','off'),"
+	"('enable_memoize','off'),('enable_indexscan','on'),('enable_nestloop','on'),"
+	"('max_parallel_workers_per_gather','0'),('plan_cache_mode','force_generic_plan'),"
+	"('client_min_messages','error')";
 
-	/* Locks must not long outlive a coordinator that has gone away. */
-	{OWNER, "tcp_keepalives_idle", "10"},
-	{OWNER, "tcp_keepalives_interval", "5"},
-	{OWNER, "tcp_keepalives_count", "3"},
-	{OWNER, "client_connection_check_interval", "250", .since = 140000,
-	 .not_on_windows = true},
-
-	/*
-	 * These transactions hold none of a user's rows.  A poll asks for a flush
-	 * when it needs one, and an index server that crashes or fails over loses
-	 * its seal, and with it all trust in its entries.
-	 */
-	{POLL | ENTRIES, "synchronous_commit", "off"},
-
-	/*
-	 * Every query for entries is meant to follow a B-tree, and a plan that was
-	 * made while a table was small has to do so too.
-	 */
-	{ENTRIES, "enable_seqscan", "off"},
-	{ENTRIES, "enable_sort", "off"},
-	{ENTRIES, "enable_incremental_sort", "off"},
-	{ENTRIES, "enable_hashjoin", "off"},
-	{ENTRIES, "enable_mergejoin", "off"},
-	{ENTRIES, "enable_material", "off"},
-	{ENTRIES, "enable_memoize", "off", .since = 140000},
-	{ENTRIES, "enable_indexscan", "on"},
-	{ENTRIES, "enable_nestloop", "on"},
-	{ENTRIES, "max_parallel_workers_per_gather", "0"},
-	{ENTRIES, "plan_cache_mode", "force_generic_plan"},
-	{ENTRIES, "client_min_messages", "error"},
-};
-
-const char *const gi_greeting_sql =
-	"SELECT pg_catalog.pg_backend_pid(), pg_catalog.version() OPERATOR(pg_catalog.~) 'Visual C|msvc|mingw|windows'";
-
-/* A pooler tells its clients a process ID of its own making */
-void
-gi_greeting_read(GiConn *conn, const PGresult *result)
-{
-	conn->path =
-		pg_strtoint32(PQgetvalue(result, 0, 0)) == PQbackendPID(conn->pg) ?
-			GI_PATH_DIRECT :
-			GI_PATH_POOLED;
-	conn->on_windows = PQgetvalue(result, 0, 1)[0] == 't';
-}
-
-void
-gi_greet(GiConn *conn)
-{
-	PGresult *result = gi_query(conn, gi_greeting_sql, 0, NULL);
-
-	gi_greeting_read(conn, result);
-	gi_clear(result);
-}
-
-static bool
-applies(const Setting *setting, const GiConn *conn)
-{
-	return (setting->channels & 1 << conn->channel) != 0 &&
-		   PQserverVersion(conn->pg) >= setting->since &&
-		   !(setting->not_on_windows && conn->on_windows);
-}
-
-/* As commands that take no snapshot, to go before others in one string */
-void
-gi_settings_append(StringInfo sql, const GiConn *conn)
-{
-	for (int i = 0; i < lengthof(settings); i++)
-		if (applies(&settings[i], conn))
-			appendStringInfo(sql, "SET LOCAL %s = %s; ", settings[i].name,
-							 settings[i].value);
-}
-
-/* As one statement, which can be prepared */
-const char *
-gi_settings_query(GiConn *conn)
+char *
+gi_settings_sql(const GiConn *conn)
 {
 	StringInfoData sql;
 
-	if (conn->settings != NULL)
-		return conn->settings;
-
 	initStringInfo(&sql);
-	appendStringInfoString(&sql, "SELECT WHERE true");
-	for (int i = 0; i < lengthof(settings); i++)
-		if (applies(&settings[i], conn))
-			appendStringInfo(
-				&sql,
-				" AND pg_catalog.set_config('%s', '%s', true) IS NOT NULL",
-				settings[i].name, settings[i].value);
-	conn->settings = MemoryContextStrdup(TopMemoryContext, sql.data);
-	return conn->settings;
+	appendStringInfo(
+		&sql,
+		"SELECT pg_catalog.pg_backend_pid(), pg_catalog.count(pg_catalog.set_config(n, v, true)) FROM (VALUES %s",
+		formats);
+	if (gi_works_for_owner(conn))
+		appendStringInfo(&sql, "%s%s,('lock_timeout','%d')", for_owner,
+						 PQserverVersion(conn->pg) >= 170000 ?
+							 ",('transaction_timeout','0')" :
+							 "",
+						 conn->xact.lock_timeout);
+	if (conn->channel == GI_CHANNEL_ENTRIES ||
+		conn->channel == GI_CHANNEL_POLL)
+		appendStringInfoString(&sql, no_flush);
+	if (conn->channel == GI_CHANNEL_ENTRIES)
+		appendStringInfoString(&sql, for_entries);
+	appendStringInfoString(&sql, ") s(n, v)");
+	return sql.data;
 }

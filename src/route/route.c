@@ -8,6 +8,7 @@
 #include "utils/guc.h"
 #include "utils/snapmgr.h"
 
+#include "remote/remote.h"
 #include "route/internal.h"
 #include "wake/wake.h"
 #include "write/write.h"
@@ -29,6 +30,10 @@ bool
 gi_route_usable(const GiIndex *index, bool writes)
 {
 	if (!gi_enable_routing || !index->valid || index->table->detaching)
+		return false;
+
+	/* An ordinary plan raises the error, if it needs a foreign partition */
+	if (index->table->nforeign > 0 && gi_foreign_tables_are_restricted())
 		return false;
 
 	/*

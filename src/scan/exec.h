@@ -161,29 +161,14 @@ extern void gi_local_fetch(GiFetch *fetch);
 extern void gi_local_end(GiScan *scan);
 
 /* shards.c */
-
-/* A statement for a shard, and then its result */
-typedef struct GiShardQuery
-{
-	const GiPartition *partition;
-	char *sql;
-	int nparams;
-	const char **params;
-	GiConn *conn;
-	PGresult *result;
-} GiShardQuery;
-
 extern void gi_shards_fetch(GiScan *scan, List *fetches, bool *own_connection);
 /* Make postgres_fdw take its snapshots of these partitions now */
 extern void gi_shards_pin(GiScan *scan, const Bitmapset *positions);
 
-/* express.c: the one-round-trip read */
-extern void gi_express_init(void);
+/* fast_read.c: the one-round-trip read */
+extern void gi_fast_read_init(void);
 /* Is this scan the only thing in its transaction that could ask a shard? */
-extern bool gi_express_allowed(const GiScan *scan);
-/* Returns false, with no results, if postgres_fdw had better do it */
-extern bool gi_express_run(GiShardQuery *queries, int n, Oid roleid,
-						   bool needs_settings);
+extern bool gi_fast_read_allowed(const GiScan *scan);
 
 /* direct.c: the qualifying rows of one partition, in the scan's order */
 extern GiDirect *gi_direct_begin(GiScan *scan, const GiPartition *partition);

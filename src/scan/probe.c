@@ -334,7 +334,7 @@ collect(GiProbe *probe)
 						 (probe->cursor == NULL ||
 						  (probe->bounded && scan->plan.decisive &&
 						   nrows + probe->npointers >= probe->wanted)) &&
-						 gi_express_allowed(scan);
+						 gi_fast_read_allowed(scan);
 		scan->may_use_own_connection = false;
 
 		positions = fetch_batch(probe, &own_connection);

@@ -3,7 +3,7 @@
  *	  Fetching rows by row key from shards, all of them at once.
  *
  * The statements run over postgres_fdw's connections, and so within the user's
- * transaction on each shard, unless express.c can take them.
+ * transaction on each shard, unless a fast read can take them.
  */
 #include "postgres.h"
 
@@ -14,61 +14,38 @@
 #include "capture/capture.h"
 #include "scan/exec.h"
 
-/* Partitions on one server share a connection, and so have to take turns */
-static void
-run_borrowed(GiShardQuery *queries, int n, Oid roleid)
+typedef struct Reading
 {
-	int ndone = 0;
-
-	/* Borrowing talks to the shard, so nothing may be under way yet */
-	for (int i = 0; i < n; i++)
-		queries[i].conn = gi_borrow(queries[i].partition->relid, roleid);
-
-	while (ndone < n)
-	{
-		List *busy = NIL;
-		List *sent = NIL;
-		ListCell *cell;
-
-		for (int i = 0; i < n; i++)
-		{
-			GiShardQuery *query = &queries[i];
-
-			if (query->result != NULL || list_member_ptr(busy, query->conn))
-				continue;
-			gi_send(query->conn, query->sql, query->nparams, query->params);
-			busy = lappend(busy, query->conn);
-			sent = lappend(sent, query);
-		}
-		foreach (cell, sent)
-		{
-			GiShardQuery *query = lfirst(cell);
-
-			query->result = gi_receive(query->conn);
-			ndone++;
-		}
-	}
-}
+	GiScan *scan;
+	List *fetches;
+	GiBatch batch; /* has a call for each */
+} Reading;
 
 static void
-build_query(const GiFetch *fetch, GiShardQuery *query)
+add_query(GiBatch *batch, GiConn *conn, const GiFetch *fetch)
 {
 	const GiIndex *index = fetch->member->index;
+	const GiPartition *partition = fetch->member->partition;
 	Datum **row_keys = palloc(fetch->npointers * sizeof(Datum *));
+	const char **params;
 	StringInfoData sql;
 
 	for (int i = 0; i < fetch->npointers; i++)
 		row_keys[i] = &fetch->pointers[i]->entry->values[index->row_key];
 
-	query->partition = fetch->member->partition;
 	initStringInfo(&sql);
 	appendStringInfoString(&sql, "SELECT ");
-	gi_append_columns(&sql, query->partition, fetch->attnums);
-	appendStringInfo(&sql, " FROM %s WHERE ", query->partition->remote_table);
-	query->params =
-		gi_append_row_filter(&sql, fetch->member, row_keys, fetch->npointers);
-	query->nparams = index->ncolumns - index->row_key;
-	query->sql = sql.data;
+	gi_append_columns(&sql, partition, fetch->attnums);
+	appendStringInfo(&sql, " FROM %s WHERE ", partition->remote_table);
+	params = gi_append_row_filter(&sql, conn, fetch->member, row_keys,
+								  fetch->npointers);
+
+	/*
+	 * A prepared statement fails once a column's type has changed, which only
+	 * a fast read can get over.
+	 */
+	gi_batch_add(batch, conn, sql.data, index->ncolumns - index->row_key,
+				 params, conn->channel == GI_CHANNEL_READ);
 }
 
 /* Is the type read and written the same way under any settings? */
@@ -115,59 +92,91 @@ depends_on_settings(const GiScan *scan, List *fetches)
 	return false;
 }
 
+static void
+read_fast(void *arg)
+{
+	Reading *reading = arg;
+	ListCell *cell;
+
+	reading->batch.pins_formats =
+		depends_on_settings(reading->scan, reading->fetches);
+	foreach (cell, reading->fetches)
+	{
+		const GiFetch *fetch = lfirst(cell);
+		const GiPartition *partition = fetch->member->partition;
+
+		LockRelationOid(partition->relid, AccessShareLock);
+		add_query(&reading->batch,
+				  gi_connection(partition->serverid, reading->scan->roleid,
+								GI_CHANNEL_READ),
+				  fetch);
+	}
+	gi_batch_run(&reading->batch);
+}
+
+static void
+read_borrowed(Reading *reading)
+{
+	ListCell *cell;
+
+	gi_batch_clear(&reading->batch);
+	reading->batch.pins_formats = false;
+	foreach (cell, reading->fetches)
+	{
+		const GiFetch *fetch = lfirst(cell);
+
+		add_query(
+			&reading->batch,
+			gi_borrow(fetch->member->partition->relid, reading->scan->roleid),
+			fetch);
+	}
+	gi_batch_run(&reading->batch);
+}
+
 void
 gi_shards_fetch(GiScan *scan, List *fetches, bool *own_connection)
 {
-	int n = list_length(fetches);
-	GiShardQuery *queries = palloc0(n * sizeof(GiShardQuery));
+	Reading reading = {scan, fetches};
 	GiDecoder *decoder = gi_decoder_create(
 		scan->table->desc, ((GiFetch *) linitial(fetches))->attnums);
+	ListCell *fetch;
+	ListCell *call;
 
-	for (int i = 0; i < n; i++)
-	{
-		build_query(list_nth(fetches, i), &queries[i]);
-		LockRelationOid(queries[i].partition->relid, AccessShareLock);
-	}
-
-	*own_connection =
-		*own_connection && gi_express_run(queries, n, scan->roleid,
-										  depends_on_settings(scan, fetches));
+	/* Whatever goes wrong with a fast read, postgres_fdw gets to try next */
+	*own_connection = *own_connection && gi_remote_try(read_fast, &reading);
 	if (!*own_connection)
-		run_borrowed(queries, n, scan->roleid);
+		read_borrowed(&reading);
 
 	/* Conditions can run SQL, so they wait until the connections are idle */
-	for (int i = 0; i < n; i++)
+	forboth (fetch, fetches, call, reading.batch.calls)
 	{
-		for (int row = 0; row < PQntuples(queries[i].result); row++)
+		const PGresult *result = ((GiCall *) lfirst(call))->result;
+
+		for (int row = 0; row < PQntuples(result); row++)
 		{
 			CHECK_FOR_INTERRUPTS();
-			gi_decoder_store(decoder, queries[i].result, row,
-							 scan->fetched_slot);
-			gi_fetch_receive(list_nth(fetches, i), scan->fetched_slot);
+			gi_decoder_store(decoder, result, row, scan->fetched_slot);
+			gi_fetch_receive(lfirst(fetch), scan->fetched_slot);
 		}
-		gi_clear(queries[i].result);
 	}
+	gi_batch_clear(&reading.batch);
 }
 
 void
 gi_shards_pin(GiScan *scan, const Bitmapset *positions)
 {
-	GiShardQuery *queries =
-		palloc0(bms_num_members(positions) * sizeof(GiShardQuery));
-	int position = -1;
-	int n = 0;
+	GiBatch batch = {0};
 
-	while ((position = bms_next_member(positions, position)) >= 0)
+	for (int i = -1; (i = bms_next_member(positions, i)) >= 0;)
 	{
-		const GiPartition *partition = &scan->table->partitions[position];
+		const GiPartition *partition = &scan->table->partitions[i];
 
 		if (!partition->is_foreign)
 			continue;
 		gi_scan_contacts(scan, partition);
-		queries[n++] = (GiShardQuery){partition, "SELECT"};
+		gi_batch_add(&batch, gi_borrow(partition->relid, scan->roleid),
+					 "SELECT", 0, NULL, false);
 	}
-
-	run_borrowed(queries, n, scan->roleid);
-	for (int i = 0; i < n; i++)
-		gi_clear(queries[i].result);
+	gi_batch_run(&batch);
+	gi_batch_clear(&batch);
 }

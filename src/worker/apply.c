@@ -160,7 +160,7 @@ repair(void *arg)
 
 	for (int i = 0; i < NUM_ATTEMPTS && rows != NIL; i++)
 		rows =
-			gi_repair_rows(work->member, &work->page->feed->wire->conn, rows);
+			gi_repair_rows(work->member, &work->page->feed->poll->conn, rows);
 	work->blocked = list_concat(work->blocked, rows);
 	work->nneeded =
 		list_length(work->rows) - list_length(unblocked_rows(work));
@@ -171,7 +171,7 @@ report_failure(const Work *work, ErrorData *error)
 {
 	const GiMember *member = work->member;
 
-	if (PQtransactionStatus(work->page->feed->wire->conn.pg) != PQTRANS_IDLE)
+	if (!gi_is_idle(&work->page->feed->poll->conn))
 		ReThrowError(error);
 
 	/* Unless an index server is down, waiting will not bring the entry. */

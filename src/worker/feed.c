@@ -34,8 +34,9 @@ typedef struct Failure
 
 typedef struct Event
 {
-	GiWire *wire;
-	bool answered;
+	GiPollConn *poll;
+	GiFeed *feed;
+	PGresult *answer;
 	GiProgress progress;
 } Event;
 
@@ -70,8 +71,8 @@ feed_for(const GiPartition *partition)
 	{
 		feed = lfirst(cell);
 		if (feed->relid == partition->relid && feed->root == table->relid &&
-			feed->wire->serverid == partition->serverid &&
-			feed->wire->roleid == table->owner)
+			feed->poll->conn.serverid == partition->serverid &&
+			feed->poll->conn.roleid == table->owner)
 			return feed;
 	}
 
@@ -82,7 +83,7 @@ feed_for(const GiPartition *partition)
 					 .patience = MIN_PATIENCE,
 					 .shows_error = true,
 					 .confirmed_batches = -1};
-	feed->wire = gi_wire_acquire(partition->serverid, table->owner);
+	feed->poll = gi_pollconn_acquire(partition->serverid, table->owner);
 	feed->context = AllocSetContextCreate(
 		TopMemoryContext, "global_index feed", ALLOCSET_SMALL_SIZES);
 	feeds = lappend(feeds, feed);
@@ -127,9 +128,9 @@ gi_feeds_sweep(void)
 			feed->listed = false;
 			continue;
 		}
-		if (feed->wire->feed == feed)
-			gi_wire_close(feed->wire);
-		gi_wire_release(feed->wire);
+		if (gi_pollconn_asker(feed->poll) == feed)
+			gi_disconnect(&feed->poll->conn);
+		gi_pollconn_release(feed->poll);
 		MemoryContextDelete(feed->context);
 		feeds = foreach_delete_current(feeds, cell);
 		pfree(feed);
@@ -234,20 +235,19 @@ fail(GiFeed *feed, const ErrorData *error)
 
 /* An error is the feed's alone if it has left the connection fit for use */
 static void
-fail_wire(GiWire *wire, GiFeed *culprit, const ErrorData *error)
+fail_connection(GiPollConn *poll, GiFeed *culprit, const ErrorData *error)
 {
 	ListCell *cell;
 
-	if (culprit != NULL && wire->state == GI_WIRE_IDLE &&
-		PQtransactionStatus(wire->conn.pg) == PQTRANS_IDLE)
+	if (culprit != NULL && gi_is_idle(&poll->conn))
 	{
 		fail(culprit, error);
 		return;
 	}
 
-	gi_wire_close(wire);
+	gi_disconnect(&poll->conn);
 	foreach (cell, feeds)
-		if (((GiFeed *) lfirst(cell))->wire == wire)
+		if (((GiFeed *) lfirst(cell))->poll == poll)
 			fail(lfirst(cell), error);
 }
 
@@ -298,21 +298,16 @@ static void
 send_poll(void *arg)
 {
 	GiFeed *feed = arg;
-	GiWire *wire = feed->wire;
 	const GiPartition *partition = gi_feed_open(feed);
 	char *fingerprint;
 
-	gi_wires_close_outdated();
 	if (partition == NULL)
 	{
 		back_off(feed, feed->interval);
 		return;
 	}
-	if (wire->state == GI_WIRE_DOWN)
-	{
-		gi_wire_connect(wire);
+	if (!gi_pollconn_open(feed->poll))
 		return;
-	}
 
 	fingerprint = gi_fingerprint(partition);
 	if (feed->fingerprint == NULL ||
@@ -338,17 +333,8 @@ send_poll(void *arg)
 		gi_test_point("worker_before_ack");
 	}
 
-	wire->conn.timeout = feed->patience;
-	gi_poll_send(&wire->conn, partition, &feed->request);
-	gi_wire_expect(wire, feed);
+	gi_poll_send(feed->poll, feed, partition, &feed->request);
 	feed->due = DT_NOEND;
-}
-
-static bool
-can_send(const GiFeed *feed)
-{
-	return feed->wire->state == GI_WIRE_IDLE ||
-		   feed->wire->state == GI_WIRE_DOWN;
 }
 
 /* Returns when the next poll is due, of those that could be sent */
@@ -365,23 +351,23 @@ send_polls(void)
 		GiFeed *feed = lfirst(cell);
 		ErrorData *error;
 
-		/* Its wire may have been closed under a poll. */
-		if (feed->due == DT_NOEND && feed->wire->feed != feed)
+		/* Its connection may have been closed under a poll. */
+		if (feed->due == DT_NOEND && gi_pollconn_asker(feed->poll) != feed)
 			feed->due = DT_NOBEGIN;
-		if (feed->due > now || !can_send(feed))
+		if (feed->due > now || !gi_pollconn_is_free(feed->poll))
 			continue;
 		if ((error = gi_transact(send_poll, feed)) != NULL)
-			fail_wire(feed->wire, feed, error);
-		if (feed->wire->feed == feed && feed->wire->nfeeds > 1)
+			fail_connection(feed->poll, feed, error);
+		if (gi_pollconn_asker(feed->poll) == feed && feed->poll->nusers > 1)
 			sent = lappend(sent, feed);
 	}
 
-	/* Feeds that share a wire take turns. */
+	/* Feeds that share a connection take turns. */
 	foreach (cell, sent)
 		feeds = lappend(list_delete_ptr(feeds, lfirst(cell)), lfirst(cell));
 
 	foreach (cell, feeds)
-		if (can_send(lfirst(cell)))
+		if (gi_pollconn_is_free(((GiFeed *) lfirst(cell))->poll))
 			next = Min(next, ((GiFeed *) lfirst(cell))->due);
 	return next;
 }
@@ -391,39 +377,35 @@ handle_event(void *arg)
 {
 	Event *event = arg;
 
-	event->answered = gi_wire_proceed(event->wire);
-	if (event->answered)
-		event->progress =
-			gi_feed_reply(event->wire->feed, event->wire->result);
+	event->answer = gi_pollconn_proceed(event->poll);
+	if (event->answer == NULL)
+		return;
+	event->poll->conn.timeout = event->feed->patience;
+	event->progress = gi_feed_reply(event->feed, event->answer);
 }
 
 static void
-serve(GiWire *wire)
+serve(GiPollConn *poll)
 {
-	Event event = {.wire = wire};
-	GiFeed *feed = wire->feed;
-	bool was_idle = wire->state == GI_WIRE_IDLE;
+	GiFeed *feed = gi_pollconn_asker(poll);
+	Event event = {.poll = poll, .feed = feed};
 	ErrorData *error = gi_survive(handle_event, &event);
 
-	if (event.answered)
+	if (event.answer != NULL)
 	{
-		PQclear(wire->result);
-		wire->result = NULL;
-		wire->feed = NULL;
+		gi_clear(event.answer);
 		feed->heard = true;
 
 		/* The shard may be slow rather than frozen. */
-		if (PQtransactionStatus(wire->conn.pg) == PQTRANS_ACTIVE)
+		if (!gi_is_idle(&poll->conn))
 			feed->patience = Min(2 * feed->patience, 60 * MIN_PATIENCE);
 		else if (event.progress == GI_CAUGHT_UP)
 			feed->patience = Max(feed->patience / 10 * 9, MIN_PATIENCE);
 	}
 
-	if (error != NULL && was_idle)
-		gi_wire_close(wire);
-	else if (error != NULL)
-		fail_wire(wire, feed, error);
-	else if (event.answered)
+	if (error != NULL)
+		fail_connection(poll, feed, error);
+	else if (event.answer != NULL)
 		schedule(feed, event.progress);
 }
 
@@ -435,7 +417,7 @@ gi_feeds_run(TimestampTz until)
 	TimestampTz next = send_polls();
 	ListCell *cell;
 
-	foreach (cell, gi_wires_wait(Min(next, until)))
+	foreach (cell, gi_pollconns_wait(Min(next, until)))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
 

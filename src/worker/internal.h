@@ -45,52 +45,6 @@ extern ErrorData *gi_transact(void (*function)(void *), void *arg);
 extern bool gi_show_error(const GiMember *member, const ErrorData *error);
 extern void gi_log_error(const ErrorData *error, const char *activity);
 
-/* wire.c: connections that never make the worker wait */
-
-typedef enum GiWireState
-{
-	GI_WIRE_DOWN,
-	GI_WIRE_CONNECTING,
-	GI_WIRE_CONFIGURING,
-	GI_WIRE_IDLE,
-	GI_WIRE_BUSY
-} GiWireState;
-
-typedef struct GiFeed GiFeed;
-
-typedef struct GiWire
-{
-	Oid serverid;
-	Oid roleid;
-	GiConn conn;
-	NameData server_name;
-	GiWireState state;
-	bool needs_password;
-	bool wants_write;
-	TimestampTz deadline; /* of what it is doing, unless down or idle */
-	bool timed_out;
-	GiFeed *feed; /* whose poll it is busy with */
-	PGresult *result;
-	int nfeeds;
-} GiWire;
-
-extern GiWire *gi_wire_acquire(Oid serverid, Oid roleid);
-extern void gi_wire_release(GiWire *wire);
-extern void gi_wire_close(GiWire *wire);
-/* Close all wires if a server or a user mapping has changed */
-extern void gi_wires_close_outdated(void);
-/* Needs a transaction */
-extern void gi_wire_connect(GiWire *wire);
-/* A feed has sent a command */
-extern void gi_wire_expect(GiWire *wire, GiFeed *feed);
-/* The wires that have something to do by then, or as soon as the latch is set */
-extern List *gi_wires_wait(TimestampTz until);
-/*
- * Do it, raising any failure as an error.  Returns true if wire->result then
- * holds the answer to wire->feed, which may be an error too.
- */
-extern bool gi_wire_proceed(GiWire *wire);
-
 /* feed.c: following one foreign partition's log */
 
 /* A pass reads the log as it was at one time; it rarely takes several polls */
@@ -103,11 +57,11 @@ typedef struct GiPass
 	List *outstanding; /* gi_trust_outstanding() at the start, by follower */
 } GiPass;
 
-struct GiFeed
+typedef struct GiFeed
 {
 	Oid root;
 	Oid relid;
-	GiWire *wire;
+	GiPollConn *poll;
 	MemoryContext context;
 	bool listed; /* by the last look at the catalog */
 
@@ -124,7 +78,7 @@ struct GiFeed
 	int64 confirmed_batches; /* the count that the shard last reported */
 	TimestampTz twin_since;	 /* or 0 */
 	TimestampTz next_adjustment;
-};
+} GiFeed;
 
 /* Bring the feeds in line with the catalog: list each table, then sweep */
 extern void gi_feeds_list(Oid root, const GiTable *table);

@@ -41,7 +41,8 @@ gi_feed_open(const GiFeed *feed)
 	GiPartition *partition =
 		table ? gi_partition_get(table, feed->relid) : NULL;
 
-	return partition != NULL && partition->serverid == feed->wire->serverid ?
+	return partition != NULL &&
+				   partition->serverid == feed->poll->conn.serverid ?
 			   partition :
 			   NULL;
 }
@@ -196,7 +197,7 @@ yield_to_owner(GiFeed *feed, const GiPartition *partition,
 	if (ownership == GI_OWNER_LAPSED)
 	{
 		if (!hold_members(feed) ||
-			gi_capture_adjust(&feed->wire->conn, partition,
+			gi_capture_adjust(&feed->poll->conn, partition,
 							  GI_INSTALL_EXTEND) != GI_INSTALLED)
 			return GI_HELD_UP;
 		ereport(
@@ -262,7 +263,7 @@ adjust_capture(void *arg)
 {
 	const GiPage *page = arg;
 
-	gi_capture_adjust(&page->feed->wire->conn, page->partition,
+	gi_capture_adjust(&page->feed->poll->conn, page->partition,
 					  GI_INSTALL_EXACT);
 }
 
@@ -285,7 +286,7 @@ adjust_if_needed(GiPage *page)
 		return;
 	feed->next_adjustment =
 		TimestampTzPlusMilliseconds(now, ADJUSTMENT_INTERVAL);
-	if (PQtransactionStatus(feed->wire->conn.pg) != PQTRANS_IDLE)
+	if (!gi_is_idle(&feed->poll->conn))
 		ReThrowError(error);
 	if (gi_show_error(linitial(page->members), error))
 		gi_log_error(error,
@@ -362,7 +363,7 @@ first_step(void *arg)
 	if (PQresultStatus(page->result) == PGRES_TUPLES_OK)
 		gi_poll_reply(page->result, &feed->request, &reply->poll);
 	else if (!capture_is_gone(page->result))
-		gi_remote_error(&feed->wire->conn, page->result);
+		gi_remote_error(&feed->poll->conn, page->result);
 	gi_feed_forget_acknowledgement(feed);
 
 	page->partition = reopen(feed);
@@ -372,7 +373,7 @@ first_step(void *arg)
 
 	/* An earlier release kept the capture under other names. */
 	if (PQresultStatus(page->result) != PGRES_TUPLES_OK &&
-		gi_capture_migrate(&feed->wire->conn, page->partition,
+		gi_capture_migrate(&feed->poll->conn, page->partition,
 						   &reply->poll.ownership))
 	{
 		reply->progress = GI_MORE_TO_DO;

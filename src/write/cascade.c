@@ -20,69 +20,12 @@
 #include "trust/trust.h"
 #include "write/internal.h"
 
-/* A foreign table that this transaction has written to as some role */
-typedef struct Target
-{
-	Oid relid;
-	Oid serverid;
-	Oid roleid;
-	int level; /* the outermost that wrote */
-	int heard; /* the level that got the shard's list since the last write, or
-				  0 */
-} Target;
-
-/* Both in TopTransactionContext */
-static List *targets;
-static List *changed_roots;
+static List *changed_roots; /* in TopTransactionContext */
 
 void
-gi_cascade_note_write(Oid relid, Oid roleid)
+gi_cascade_forget(void)
 {
-	MemoryContext caller;
-	Target *target;
-	ListCell *cell;
-
-	foreach (cell, targets)
-	{
-		target = lfirst(cell);
-		if (target->relid == relid && target->roleid == roleid)
-		{
-			target->heard = 0;
-			return;
-		}
-	}
-	caller = MemoryContextSwitchTo(TopTransactionContext);
-	target = palloc(sizeof(Target));
-	*target = (Target){relid, GetForeignServerIdByRelId(relid), roleid,
-					   GetCurrentTransactionNestLevel()};
-	targets = lappend(targets, target);
-	MemoryContextSwitchTo(caller);
-}
-
-void
-gi_cascade_end_level(int level, bool committed)
-{
-	ListCell *cell;
-
-	if (level == 1)
-		targets = changed_roots = NIL;
-	foreach (cell, targets)
-	{
-		Target *target = lfirst(cell);
-
-		if (committed)
-		{
-			target->level = Min(target->level, level - 1);
-			target->heard = Min(target->heard, level - 1);
-		}
-		else if (target->level >= level)
-		{
-			targets = foreach_delete_current(targets, cell);
-			pfree(target);
-		}
-		else if (target->heard >= level)
-			target->heard = 0; /* the shard has put the records back */
-	}
+	changed_roots = NIL;
 }
 
 /* Have a capture's records taken, over the connection of the table "via" */
@@ -115,7 +58,7 @@ follow_label(const GiCaptureLabel *label, Oid via, Oid roleid)
 	if (label->serverid == serverid)
 	{
 		via = partition->relid;
-		gi_capture_note_write(via, roleid);
+		gi_note_write(via, roleid)->heard = GetCurrentTransactionNestLevel();
 	}
 	if (!gi_foreign_note(table, partition->relid, via, roleid, false, NULL))
 		return;
@@ -130,47 +73,45 @@ gi_cascade_follow(Oid via, Oid roleid, const PGresult *result)
 	Oid serverid = GetForeignServerIdByRelId(via);
 	ListCell *cell;
 
-	foreach (cell, targets)
+	foreach (cell, gi_writes)
 	{
-		Target *target = lfirst(cell);
+		GiWrite *write = lfirst(cell);
 
-		if (target->heard == 0 && target->serverid == serverid &&
-			target->roleid == roleid)
-			target->heard = GetCurrentTransactionNestLevel();
+		if (write->heard == 0 && write->conn->serverid == serverid &&
+			write->roleid == roleid)
+			write->heard = GetCurrentTransactionNestLevel();
 	}
 	foreach (cell, gi_untaken_labels(result))
 		follow_label(lfirst(cell), via, roleid);
 }
 
 /*
- * Send a query to the shards of some targets, once for each connection.
- * Leaves those targets in the list, and returns their results.
+ * Send a query to the shards of some writes, once for each connection.  Leaves
+ * those writes in the list, and returns their calls.
  */
 static List *
 ask(List **chosen, const char *sql)
 {
+	GiBatch batch = {0};
 	List *conns = NIL;
-	List *results = NIL;
 	ListCell *cell;
 
 	foreach (cell, *chosen)
 	{
-		const Target *target = lfirst(cell);
-		GiConn *conn =
-			get_rel_relkind(target->relid) == RELKIND_FOREIGN_TABLE ?
-				gi_borrow(target->relid, target->roleid) :
-				NULL;
+		const GiWrite *write = lfirst(cell);
 
-		if (conn == NULL || list_member_ptr(conns, conn))
+		if (list_member_ptr(conns, write->conn) ||
+			get_rel_relkind(write->relid) != RELKIND_FOREIGN_TABLE)
 			*chosen = foreach_delete_current(*chosen, cell);
 		else
-			conns = lappend(conns, conn);
+		{
+			conns = lappend(conns, write->conn);
+			gi_batch_add(&batch, gi_borrow(write->relid, write->roleid), sql,
+						 0, NULL, true);
+		}
 	}
-	foreach (cell, conns)
-		gi_send_recurring(lfirst(cell), sql, 0, NULL);
-	foreach (cell, conns)
-		results = lappend(results, gi_receive(lfirst(cell)));
-	return results;
+	gi_batch_run(&batch);
+	return batch.calls;
 }
 
 /*
@@ -178,42 +119,43 @@ ask(List **chosen, const char *sql)
  * A leftover is forgotten only once the catalog tells, so it comes first.
  */
 static bool
-may_have_cascaded(const Target *target)
+may_have_cascaded(const GiWrite *write)
 {
 	const GiShard *shard;
 
-	if (gi_has_leftover(target->serverid))
+	if (gi_has_leftover(write->conn->serverid))
 		return true;
-	shard = gi_shard_of(target->serverid);
-	return shard != NULL && shard->only_partition != target->relid;
+	shard = gi_shard_of(write->conn->serverid);
+	return shard != NULL && shard->only_partition != write->relid;
 }
 
 Oid
 gi_cascade_next_root(void)
 {
 	List *chosen = NIL;
-	List *results;
+	List *calls;
 	ListCell *cell;
-	ListCell *result;
+	ListCell *call;
 	Oid root;
 
-	foreach (cell, changed_roots == NIL ? targets : NIL)
+	foreach (cell, changed_roots == NIL ? gi_writes : NIL)
 	{
-		Target *target = lfirst(cell);
+		GiWrite *write = lfirst(cell);
 
-		if (target->heard != 0)
+		if (write->level == 0 || write->heard != 0)
 			continue;
-		target->heard = GetCurrentTransactionNestLevel();
-		if (may_have_cascaded(target))
-			chosen = lappend(chosen, target);
+		write->heard = GetCurrentTransactionNestLevel();
+		if (may_have_cascaded(write))
+			chosen = lappend(chosen, write);
 	}
-	results = ask(&chosen, gi_untaken_sql);
-	forboth (cell, chosen, result, results)
+	calls = ask(&chosen, gi_untaken_sql);
+	forboth (cell, chosen, call, calls)
 	{
-		const Target *target = lfirst(cell);
+		const GiWrite *write = lfirst(cell);
+		PGresult *result = ((GiCall *) lfirst(call))->result;
 
-		gi_cascade_follow(target->relid, target->roleid, lfirst(result));
-		gi_clear(lfirst(result));
+		gi_cascade_follow(write->relid, write->roleid, result);
+		gi_clear(result);
 	}
 
 	if (changed_roots == NIL)
@@ -224,13 +166,13 @@ gi_cascade_next_root(void)
 }
 
 static bool
-may_defer(const Target *target)
+may_defer(const GiWrite *write)
 {
-	const GiShard *shard = gi_shard_of(target->serverid);
+	const GiShard *shard = gi_shard_of(write->conn->serverid);
 	GiShardFacts facts;
 
 	if (shard == NULL)
-		return gi_has_leftover(target->serverid);
+		return gi_has_leftover(write->conn->serverid);
 	gi_trust_facts(shard->indexoid, shard->member, &facts);
 	return !facts.commits_quietly;
 }
@@ -239,26 +181,26 @@ void
 gi_cascade_run_deferred(void)
 {
 	List *chosen = NIL;
-	List *results;
+	List *calls;
 	ListCell *cell;
-	ListCell *result;
+	ListCell *call;
 
-	foreach (cell, targets)
-		if (may_defer(lfirst(cell)))
+	foreach (cell, gi_writes)
+		if (((GiWrite *) lfirst(cell))->level > 0 && may_defer(lfirst(cell)))
 			chosen = lappend(chosen, lfirst(cell));
-	results = ask(&chosen, gi_deferred_sql);
-	forboth (cell, chosen, result, results)
+	calls = ask(&chosen, gi_deferred_sql);
+	forboth (cell, chosen, call, calls)
 	{
-		const Target *target = lfirst(cell);
+		const GiWrite *write = lfirst(cell);
+		PGresult *result = ((GiCall *) lfirst(call))->result;
 		PGresult *answer;
 
-		if (PQgetisnull(lfirst(result), 0, 0))
+		if (PQgetisnull(result, 0, 0))
 			continue;
-		answer = gi_query(gi_borrow(target->relid, target->roleid),
+		answer = gi_query(gi_borrow(write->relid, write->roleid),
 						  psprintf("SET CONSTRAINTS %s IMMEDIATE; %s",
-								   PQgetvalue(lfirst(result), 0, 0),
-								   gi_untaken_sql),
+								   PQgetvalue(result, 0, 0), gi_untaken_sql),
 						  0, NULL);
-		gi_cascade_follow(target->relid, target->roleid, answer);
+		gi_cascade_follow(write->relid, write->roleid, answer);
 	}
 }

@@ -40,9 +40,7 @@ gi_claim_init(void)
 int
 gi_write_timeout(const GiIndex *index)
 {
-	return index->table->nforeign > 0 || gi_capture_wrote_any() ?
-			   claim_timeout :
-			   0;
+	return index->table->nforeign > 0 || gi_writes != NIL ? claim_timeout : 0;
 }
 
 void

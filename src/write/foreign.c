@@ -6,7 +6,6 @@
 
 #include "access/sysattr.h"
 #include "access/xact.h"
-#include "foreign/fdwapi.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -40,8 +39,7 @@ typedef struct Take
 	const Pending *pending;
 	const GiPartition *partition;
 	bool unsure; /* of having all the records */
-	GiConn *conn;
-	PGresult *result;
+	const GiCall *call;
 } Take;
 
 static List *all_pending; /* in TopTransactionContext */
@@ -161,7 +159,7 @@ gi_foreign_prepare(const GiTable *table)
 		if (member->state == GI_MEMBER_BUILDING &&
 			member->partition->is_foreign &&
 			(member->signature == NULL || member->moved) &&
-			gi_capture_writers(member->partition) == NIL)
+			gi_writers_of(member->partition) == NIL)
 			(void) gi_attempt(install_capture, member->partition);
 	}
 }
@@ -254,10 +252,11 @@ add_records(const Take *take, GiLogReader *reader, List *deltas)
 		CurrentMemoryContext, "global_index record", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 
-	gi_note_shard_btrees(take->partition, gi_take_btrees(take->result));
-	for (int i = 0; i < PQntuples(take->result) - 1; i++)
+	gi_note_shard_btrees(take->partition, gi_take_btrees(take->call->result));
+	for (int i = 0; i < PQntuples(take->call->result) - 1; i++)
 	{
-		add_record(take, gi_log_read(reader, take->result, i, true), deltas);
+		add_record(take, gi_log_read(reader, take->call->result, i, true),
+				   deltas);
 		MemoryContextReset(scratch);
 		CHECK_FOR_INTERRUPTS();
 	}
@@ -272,7 +271,7 @@ add_records(const Take *take, GiLogReader *reader, List *deltas)
 static bool
 conclude_take(const Take *take)
 {
-	GiTakeStatus status = gi_take_status(take->result);
+	GiTakeStatus status = gi_take_status(take->call->result);
 
 	if (status == GI_TAKE_MORE)
 		return true;
@@ -281,30 +280,9 @@ conclude_take(const Take *take)
 	else if ((take->unsure || status == GI_TAKE_UNSURE) &&
 			 !gi_log_is_intact(take->partition))
 		go_without_records(take, refuse_unrecorded);
-	gi_cascade_follow(take->pending->via, take->pending->roleid, take->result);
+	gi_cascade_follow(take->pending->via, take->pending->roleid,
+					  take->call->result);
 	return false;
-}
-
-/* Remove from the list and return one take for each server */
-static List *
-choose_round(List **takes)
-{
-	List *round = NIL;
-	List *servers = NIL;
-	ListCell *cell;
-
-	foreach (cell, *takes)
-	{
-		Take *take = lfirst(cell);
-		Oid serverid = GetForeignServerIdByRelId(take->pending->via);
-
-		if (list_member_oid(servers, serverid))
-			continue;
-		servers = lappend_oid(servers, serverid);
-		round = lappend(round, take);
-		*takes = foreach_delete_current(*takes, cell);
-	}
-	return round;
 }
 
 /* The capture was dropped, or the worker has yet to migrate it */
@@ -319,27 +297,23 @@ explain_missing_capture(void *arg)
 	errhint(NOT_READY_HINT);
 }
 
-/* Nothing else may run while postgres_fdw's connections are busy with this */
 static void
-exchange(List *round)
+run_takes(GiBatch *batch, List *takes)
 {
 	ErrorContextCallback callback = {error_context_stack,
 									 explain_missing_capture};
 	ListCell *cell;
 
-	foreach (cell, round)
+	foreach (cell, takes)
 	{
 		Take *take = lfirst(cell);
 
-		take->conn = gi_borrow(take->pending->via, take->pending->roleid);
+		take->call = gi_take_add(
+			batch, gi_borrow(take->pending->via, take->pending->roleid),
+			take->partition);
 	}
 	error_context_stack = &callback;
-	foreach (cell, round)
-		gi_take_send(((Take *) lfirst(cell))->conn,
-					 ((Take *) lfirst(cell))->partition);
-	foreach (cell, round)
-		((Take *) lfirst(cell))->result =
-			gi_receive(((Take *) lfirst(cell))->conn);
+	gi_batch_run(batch);
 	error_context_stack = callback.previous;
 }
 
@@ -352,23 +326,23 @@ take_all(const GiTable *table, List *takes, List *deltas)
 	gi_test_point("before_take");
 	while (takes != NIL)
 	{
-		List *round = choose_round(&takes);
+		GiBatch batch = {0};
 
-		exchange(round);
-		foreach (cell, round)
+		run_takes(&batch, takes);
+		foreach (cell, takes)
 		{
 			Take *take = lfirst(cell);
 
-			if (PQntuples(take->result) > 1)
+			if (PQntuples(take->call->result) > 1)
 			{
 				if (reader == NULL)
 					reader = gi_log_reader_create(table, table->attnums);
 				add_records(take, reader, deltas);
 			}
-			if (conclude_take(take))
-				takes = lappend(takes, take);
-			gi_clear(take->result);
+			if (!conclude_take(take))
+				takes = foreach_delete_current(takes, cell);
 		}
+		gi_batch_clear(&batch);
 	}
 	gi_test_point("after_take");
 }

@@ -44,7 +44,6 @@ extern void gi_foreign_prepare(const GiTable *table);
 
 /* cascade.c: indexed tables that a shard changes when another is written */
 
-extern void gi_cascade_note_write(Oid relid, Oid roleid);
 /*
  * Make the partitions pending that the result of a take lists.  Locks them, and
  * may use the connection of the foreign table "via", which the result is from.
@@ -54,7 +53,7 @@ extern void gi_cascade_follow(Oid via, Oid roleid, const PGresult *result);
 extern Oid gi_cascade_next_root(void);
 /* Have the shards run now the triggers that would run at their commit */
 extern void gi_cascade_run_deferred(void);
-extern void gi_cascade_end_level(int level, bool committed);
+extern void gi_cascade_forget(void);
 
 /* local.c: what the row trigger of local partitions has seen */
 

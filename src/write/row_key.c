@@ -84,7 +84,7 @@ gi_row_key_is_backed(const GiMember *member)
 	if (!backing->known)
 	{
 		backing->proven = gi_row_key_is_proven(
-			member, gi_capture_connection(member->partition));
+			member, gi_connect_partition(member->partition));
 		backing->known = true;
 	}
 	return backing->proven;
@@ -121,8 +121,7 @@ refuse_if_backed_by_row(const GiMember *member, GiEntry *entry)
 
 	/* This look sees our own rows too, and raises that error if it meets two. */
 	(void) gi_row_has_key(
-		member,
-		partition->is_foreign ? gi_capture_connection(partition) : NULL,
+		member, partition->is_foreign ? gi_connect_partition(partition) : NULL,
 		entry);
 }
 

@@ -90,8 +90,7 @@ gi_write_note_foreign(Oid relid, Oid roleid)
 	/* postgres_fdw has connected by now */
 	if (gi_borrow_hook != NULL)
 		gi_borrow_hook();
-	gi_capture_note_write(relid, roleid);
-	gi_cascade_note_write(relid, roleid);
+	gi_note_write(relid, roleid);
 }
 
 static void

@@ -220,7 +220,7 @@ before_shards_commit(XactEvent event, void *arg)
 
 	is_committing = true;
 	gi_doubt_publish();
-	gi_store_confirm();
+	gi_remote_confirm();
 }
 
 /*
@@ -254,7 +254,6 @@ end_level(int level, bool committed)
 {
 	gi_statement_end_level(level, committed);
 	gi_foreign_end_level(level, committed);
-	gi_cascade_end_level(level, committed);
 	gi_local_changes_end_level(level, committed);
 }
 
@@ -276,6 +275,7 @@ end_transaction(bool committed)
 		gi_worker_wake_at_end();
 
 	end_level(1, committed);
+	gi_cascade_forget();
 	written = flushing = NIL;
 	has_begun = is_committing = false;
 	entries_end = InvalidXLogRecPtr;

@@ -257,7 +257,7 @@ wrote_before_build(const GiMember *member)
 {
 	return member->state == GI_MEMBER_BUILDING &&
 		   TransactionIdIsCurrentTransactionId(member->xmin) &&
-		   gi_capture_writers(member->partition) != NIL;
+		   gi_writers_of(member->partition) != NIL;
 }
 
 static void
@@ -283,7 +283,7 @@ ask_shard(Inquiry *inquiry, TupleTableSlot *row)
 		return;
 
 	gi_log_await_orphans(conn, partition);
-	gi_begin(conn, "BEGIN READ ONLY");
+	gi_command(conn, "BEGIN READ ONLY");
 	scan_foreign(inquiry, conn, by_version, row);
 	gi_command(conn, "COMMIT");
 

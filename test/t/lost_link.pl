@@ -4,7 +4,6 @@ use warnings FATAL => 'all';
 
 use GlobalIndex::Relay;
 use GlobalIndex::Stage;
-use PostgreSQL::Test::Utils;
 use Test::More;
 
 my $stage = GlobalIndex::Stage->new(
@@ -21,14 +20,6 @@ sub is_on_shard
 	my ($id) = @_;
 	return $stage->on(1)->sql("SELECT EXISTS (SELECT FROM t WHERE id = $id)");
 }
-
-# With nothing amiss, the answer to a statement's write is confirmation enough
-$on_ix->sql($_) for q{ALTER SYSTEM SET log_statement = 'all'}, 'SELECT pg_reload_conf()';
-$on_ix->wait_until(q{current_setting('log_statement') = 'all'});
-$one->sql("INSERT INTO t VALUES (1, $_, 'k$_')") for 100 .. 119;
-my $log = slurp_file($ix->logfile);
-is(scalar(() = $log =~ /: INSERT INTO global_index_shard_\w+\.entries/g), 20, 'each insert claims its key');
-cmp_ok(scalar(() = $log =~ /: SELECT pg_advisory_xact_lock_shared\(/g), '<', 20, 'and need not confirm that');
 
 # A writer whose connection is cut has lost its claim, and must not commit
 $one->sql(q{BEGIN; INSERT INTO t VALUES (1, 17, 'hen')});
@@ -115,13 +106,10 @@ $writer->sql($_) for 'BEGIN', q{INSERT INTO t VALUES (1, 24, 'lark')};
 $relay->sever;
 is($writer->ask('COMMIT') . is_on_shard(24), 'error 08006f', 'nor does a transaction block that has no rival');
 
-# A single statement may then get as far as its shard's commit
 $writer = $stage->stop_at('before_doubt', q{INSERT INTO t VALUES (1, 25, 'mole')});
 $relay->sever;
 $stage->release('before_doubt');
-is($writer->finish, 'error 08006', 'a statement that has no rival fails too');
-is($stage->coordinator->sql(q{SELECT EXISTS (SELECT FROM t WHERE k = 'mole')}),
-	is_on_shard(25), 'and reads agree with its shard');
+is($writer->finish . is_on_shard(25), 'error 08006f', 'nor a single statement');
 
 $stage->wait_applied;
 is($stage->coordinator->sql('SELECT faults()'), '', 'no failed commit leaves a fault');

@@ -1,0 +1,97 @@
+/*
+ * disconnect.c
+ *	  Making postgres_fdw_disconnect() and postgres_fdw_disconnect_all() close
+ *	  our connections too.
+ *
+ * The function manager's hook is shown neither arguments nor result, but it
+ * can say which code to call.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
+#include "utils/builtins.h"
+#include "utils/syscache.h"
+
+#include "remote/internal.h"
+
+static needs_fmgr_hook_type next_needs_hook;
+static fmgr_hook_type next_hook;
+
+/* postgres_fdw's two functions, by their number of arguments */
+static PGFunction originals[2];
+
+static bool
+is_disconnect(Oid function)
+{
+	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+	Form_pg_proc form;
+	bool result;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	form = (Form_pg_proc) GETSTRUCT(tuple);
+	result = form->prolang == ClanguageId && form->pronargs <= 1 &&
+			 strcmp(NameStr(form->proname),
+					form->pronargs == 1 ? "postgres_fdw_disconnect" :
+										  "postgres_fdw_disconnect_all") == 0;
+	ReleaseSysCache(tuple);
+	return result;
+}
+
+/* One that this transaction still needs is closed when it ends */
+static Datum
+disconnect(PG_FUNCTION_ARGS)
+{
+	bool closed = DatumGetBool(originals[PG_NARGS()](fcinfo));
+	Oid serverid = PG_NARGS() == 1 ?
+					   get_foreign_server_oid(
+						   text_to_cstring(PG_GETARG_TEXT_PP(0)), false) :
+					   InvalidOid;
+	ListCell *cell;
+
+	foreach (cell, gi_conns)
+	{
+		GiConn *conn = lfirst(cell);
+
+		if (conn->channel == GI_CHANNEL_BORROWED ||
+			(OidIsValid(serverid) && conn->serverid != serverid))
+			continue;
+		conn->outdated = true;
+		if (gi_is_idle(conn))
+		{
+			gi_disconnect(conn);
+			closed = true;
+		}
+	}
+	PG_RETURN_BOOL(closed);
+}
+
+static bool
+needs_hook(Oid function)
+{
+	return is_disconnect(function) ||
+		   (next_needs_hook != NULL && next_needs_hook(function));
+}
+
+static void
+hook(FmgrHookEventType event, FmgrInfo *info, Datum *arg)
+{
+	if (event == FHET_START && info->fn_addr != disconnect &&
+		is_disconnect(info->fn_oid))
+	{
+		originals[info->fn_nargs] = info->fn_addr;
+		info->fn_addr = disconnect;
+	}
+	if (next_hook != NULL)
+		next_hook(event, info, arg);
+}
+
+void
+gi_disconnect_init(void)
+{
+	next_needs_hook = needs_fmgr_hook;
+	needs_fmgr_hook = needs_hook;
+	next_hook = fmgr_hook;
+	fmgr_hook = hook;
+}
