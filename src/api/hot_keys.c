@@ -12,7 +12,7 @@
 
 #include "api/api.h"
 #include "catalog/owner.h"
-#include "entries/entries.h"
+#include "store/store.h"
 
 PG_FUNCTION_INFO_V1(gi_sql_hot_keys);
 PG_FUNCTION_INFO_V1(gi_sql_list_index_partitions);

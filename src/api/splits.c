@@ -23,7 +23,7 @@
 #include "api/api.h"
 #include "catalog/owner.h"
 #include "catalog/splits.h"
-#include "entries/entries.h"
+#include "store/store.h"
 
 PG_FUNCTION_INFO_V1(gi_sql_split_key);
 PG_FUNCTION_INFO_V1(gi_sql_list_splits);

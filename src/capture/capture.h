@@ -10,7 +10,7 @@
 #ifndef GI_CAPTURE_H
 #define GI_CAPTURE_H
 
-#include "entries/entries.h"
+#include "entry/entry.h"
 #include "remote/remote.h"
 
 /* Milliseconds for which a shard stays with an owner that it has not heard of */

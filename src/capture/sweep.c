@@ -13,6 +13,7 @@
 #include "utils/inval.h"
 
 #include "capture/internal.h"
+#include "store/store.h"
 
 /* The fields of captures.sql's result */
 enum

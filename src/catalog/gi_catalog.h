@@ -22,7 +22,7 @@
 #include "nodes/pg_list.h"
 #include "storage/lockdefs.h"
 
-#include "global_index.h"
+#include "util/util.h"
 
 typedef struct GiTable GiTable;
 typedef struct GiIndex GiIndex;

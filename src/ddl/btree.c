@@ -333,7 +333,7 @@ refuse_loss(const Loss *loss)
 void
 gi_btree_note_drop(GiCommand *command, Oid btree)
 {
-	Node *statement = command->pstmt->utilityStmt;
+	Node *statement = command->call->pstmt->utilityStmt;
 	Oid leaf = IndexGetRelation(btree, false);
 	MemoryContext caller;
 	Loss *loss;

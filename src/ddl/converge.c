@@ -18,7 +18,7 @@
 #include "utils/syscache.h"
 
 #include "ddl/private.h"
-#include "entries/entries.h"
+#include "store/store.h"
 #include "wake/wake.h"
 
 static bool

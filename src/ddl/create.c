@@ -215,7 +215,8 @@ gi_create_index(GiCommand *command, IndexStmt *stmt)
 
 	gi_prevent_if_read_only("CREATE INDEX");
 	if (stmt->concurrent)
-		PreventInTransactionBlock(command->context == PROCESS_UTILITY_TOPLEVEL,
+		PreventInTransactionBlock(command->call->context ==
+									  PROCESS_UTILITY_TOPLEVEL,
 								  "CREATE INDEX CONCURRENTLY");
 
 	stmt = copyObject(stmt);

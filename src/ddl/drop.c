@@ -49,7 +49,7 @@ drop_concurrently(GiCommand *command, Oid indexoid)
 	/* Somebody else has dropped it, which is for core to report */
 	if (!OidIsValid(relid))
 	{
-		RemoveRelations((DropStmt *) command->pstmt->utilityStmt);
+		RemoveRelations((DropStmt *) command->call->pstmt->utilityStmt);
 		return;
 	}
 
@@ -74,7 +74,8 @@ drop_index_concurrently(GiCommand *command, DropStmt *stmt, Oid indexoid)
 	bool has_event_triggers;
 
 	gi_prevent_if_read_only("DROP INDEX");
-	PreventInTransactionBlock(command->context == PROCESS_UTILITY_TOPLEVEL,
+	PreventInTransactionBlock(command->call->context ==
+								  PROCESS_UTILITY_TOPLEVEL,
 							  "DROP INDEX CONCURRENTLY");
 	if (!gi_owns_relation(indexoid, GetUserId()))
 		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_INDEX,

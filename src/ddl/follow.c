@@ -19,7 +19,7 @@
 
 #include "catalog/splits.h"
 #include "ddl/private.h"
-#include "entries/entries.h"
+#include "store/store.h"
 
 static void
 follow_rename(Oid indexoid, const char *option, List *names, const char *from,

@@ -27,8 +27,6 @@
 
 GiCommand *gi_observed;
 
-static object_access_hook_type next_access_hook;
-
 static void
 note_oid(GiCommand *command, List **list, Oid oid)
 {
@@ -111,7 +109,7 @@ observe_creation(GiCommand *command, Oid relid)
 	bool is_clone;
 
 	note_oid(command, &command->created, relid);
-	if (!IsA(command->pstmt->utilityStmt, AlterTableStmt))
+	if (!IsA(command->call->pstmt->utilityStmt, AlterTableStmt))
 		return;
 
 	/* So far only the relcache knows the relation */
@@ -223,7 +221,7 @@ static void
 observe_alter(GiCommand *command, Oid classid, Oid objectid, int subid,
 			  const ObjectAccessPostAlter *alter)
 {
-	Node *statement = command->pstmt->utilityStmt;
+	Node *statement = command->call->pstmt->utilityStmt;
 
 	if (classid == InheritsRelationId)
 		observe_inheritance(command, objectid, alter->auxiliary_id);
@@ -246,13 +244,16 @@ observe_alter(GiCommand *command, Oid classid, Oid objectid, int subid,
 		note_oid(command, &command->relocated, objectid);
 }
 
-static void
-observe(GiCommand *command, ObjectAccessType access, Oid classid, Oid objectid,
-		int subid, void *arg)
+void
+gi_ddl_observe(ObjectAccessType access, Oid classid, Oid objectid, int subid,
+			   void *arg)
 {
-	Node *statement = command->pstmt->utilityStmt;
+	GiCommand *command = gi_observed;
+	Node *statement = command ? command->call->pstmt->utilityStmt : NULL;
 	bool is_relation = classid == RelationRelationId && subid == 0;
 
+	if (command == NULL)
+		return;
 	if (access == OAT_POST_ALTER)
 		observe_alter(command, classid, objectid, subid, arg);
 	else if (access == OAT_POST_CREATE && is_relation)
@@ -265,25 +266,4 @@ observe(GiCommand *command, ObjectAccessType access, Oid classid, Oid objectid,
 			 IsA(statement, DropStmt) &&
 			 ((DropStmt *) statement)->removeType == OBJECT_TRIGGER)
 		gi_triggers_protect(objectid);
-}
-
-static void
-access_hook(ObjectAccessType access, Oid classid, Oid objectid, int subid,
-			void *arg)
-{
-	if (next_access_hook)
-		next_access_hook(access, classid, objectid, subid, arg);
-	if (gi_observed == NULL)
-		return;
-	if (!gi_observed->makes_btree)
-		observe(gi_observed, access, classid, objectid, subid, arg);
-	else if (access == OAT_POST_CREATE && classid == RelationRelationId)
-		gi_btree_mark(objectid);
-}
-
-void
-gi_observe_init(void)
-{
-	next_access_hook = object_access_hook;
-	object_access_hook = access_hook;
 }

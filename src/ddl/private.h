@@ -29,14 +29,7 @@ typedef struct GiPlacement
 /* A utility statement that is running, and what it has done so far */
 typedef struct GiCommand
 {
-	PlannedStmt *pstmt;
-	const char *text;
-	bool read_only_tree;
-	ProcessUtilityContext context;
-	ParamListInfo params;
-	QueryEnvironment *environment;
-	DestReceiver *dest;
-	QueryCompletion *completion;
+	const GiUtilityCall *call;
 
 	MemoryContext memory; /* outlives the statement's transactions */
 	List *created;		  /* OIDs of relations of any kind */
@@ -67,7 +60,6 @@ extern void gi_prevent_if_read_only(const char *name);
 
 /* observe.c.  Changes are noted in gi_observed, unless it is NULL. */
 extern GiCommand *gi_observed;
-extern void gi_observe_init(void);
 extern void gi_note_altered(GiCommand *command, Oid relid);
 extern void gi_note_leftover(GiCommand *command, Oid serverid, Oid roleid);
 extern void gi_note_leftovers(GiCommand *command, Oid relid, Oid root);

@@ -234,7 +234,8 @@ reindex_one(GiCommand *command, const ReindexStmt *stmt, Oid indexoid)
 
 	gi_prevent_if_read_only("REINDEX");
 	if (reindex.concurrently)
-		PreventInTransactionBlock(command->context == PROCESS_UTILITY_TOPLEVEL,
+		PreventInTransactionBlock(command->call->context ==
+									  PROCESS_UTILITY_TOPLEVEL,
 								  "REINDEX CONCURRENTLY");
 	if (!gi_may_reindex(IndexGetRelation(indexoid, false), GetUserId()))
 		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_INDEX,

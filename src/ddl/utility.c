@@ -18,23 +18,21 @@
 #include "wake/wake.h"
 #include "write/write.h"
 
-static ProcessUtility_hook_type next_utility_hook;
-
 /* Run the command's statement, or else the one given in its place */
 void
 gi_run_in_core(GiCommand *command, Node *statement)
 {
-	PlannedStmt *pstmt = command->pstmt;
+	const GiUtilityCall *call = command->call;
+	PlannedStmt *pstmt = call->pstmt;
 
 	if (statement != NULL)
 	{
 		pstmt = makeNode(PlannedStmt);
-		*pstmt = *command->pstmt;
+		*pstmt = *command->call->pstmt;
 		pstmt->utilityStmt = statement;
 	}
-	next_utility_hook(pstmt, command->text, command->read_only_tree,
-					  command->context, command->params, command->environment,
-					  command->dest, command->completion);
+	call->core(pstmt, call->text, call->read_only_tree, call->context,
+			   call->params, call->environment, call->dest, call->completion);
 }
 
 /* Core's own checks, for commands that act before it has had its turn */
@@ -138,7 +136,7 @@ prepare_for(Node *statement)
 
 		if (stmt->kind == VAR_SET_MULTI &&
 			strcmp(stmt->name, "TRANSACTION SNAPSHOT") == 0)
-			gi_trust_snapshot_imported();
+			gi_xact.snapshot_imported = true;
 	}
 }
 
@@ -188,29 +186,16 @@ dispatch(GiCommand *command, Node *statement)
  * A statement that runs inside another converges by itself, and leaves alone
  * what the outer one has half done.
  */
-static void
-utility_hook(PlannedStmt *pstmt, const char *text, bool read_only_tree,
-			 ProcessUtilityContext context, ParamListInfo params,
-			 QueryEnvironment *environment, DestReceiver *dest,
-			 QueryCompletion *completion)
+void
+gi_ddl_process(const GiUtilityCall *call)
 {
 	GiCommand *outer = gi_observed;
-	GiCommand command = {
-		.pstmt = pstmt,
-		.text = text,
-		.read_only_tree = read_only_tree,
-		.context = context,
-		.params = params,
-		.environment = environment,
-		.dest = dest,
-		.completion = completion,
-		.memory = CurrentMemoryContext,
-	};
+	GiCommand command = {.call = call, .memory = CurrentMemoryContext};
 
 	gi_observed = &command;
 	PG_TRY();
 	{
-		dispatch(&command, pstmt->utilityStmt);
+		dispatch(&command, call->pstmt->utilityStmt);
 		gi_converge(&command);
 	}
 	PG_FINALLY();
@@ -218,13 +203,4 @@ utility_hook(PlannedStmt *pstmt, const char *text, bool read_only_tree,
 		gi_observed = outer;
 	}
 	PG_END_TRY();
-}
-
-void
-gi_ddl_init(void)
-{
-	next_utility_hook =
-		ProcessUtility_hook ? ProcessUtility_hook : standard_ProcessUtility;
-	ProcessUtility_hook = utility_hook;
-	gi_observe_init();
 }

@@ -29,6 +29,7 @@
 #include "utils/snapmgr.h"
 
 #include "modify/internal.h"
+#include "unique/unique.h"
 #include "write/write.h"
 
 typedef struct Destination Destination;
@@ -262,7 +263,8 @@ begin_reserving(ConflictState *state)
 	/* Before any partition is opened, so that no shard is asked in vain */
 	gi_write_flush(state->table);
 	state->flushed = GetCurrentCommandId(false);
-	state->reservations = gi_reservations_begin(indexes);
+	state->reservations =
+		gi_reservations_begin(indexes, gi_local_changes_pending);
 }
 
 /* Keys stay reserved against the statement's other INSERTs until all are done */

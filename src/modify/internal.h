@@ -10,6 +10,7 @@
 #include "nodes/pathnodes.h"
 #include "optimizer/planner.h"
 
+#include "modify/modify.h"
 #include "route/route.h"
 
 /* What an index said about one use of its table in a statement */
@@ -49,9 +50,6 @@ extern GiTableProbe *gi_probe_table(const GiPlanning *planning, GiTable *table,
 									const RelOptInfo *rel, List *conditions);
 
 /* report.c */
-extern void gi_report_init(void);
-/* Is an EXPLAIN command running?  One that auto_explain logs does not count. */
-extern bool gi_is_explaining(void);
 /* Put a node on top of a started statement, for EXPLAIN to show */
 extern void gi_report_probes(QueryDesc *query, List *probes);
 
@@ -71,15 +69,5 @@ extern void gi_arbiters_attach(PlannedStmt *stmt, List *inserts);
 extern Plan *gi_conflict_plan(Plan *source, List *index_oids);
 /* Tell those nodes of a started statement which ModifyTable each belongs to */
 extern void gi_conflict_start(QueryDesc *query);
-
-/* reserve.c: keys that are claimed ahead of their rows */
-typedef struct GiReservations GiReservations;
-
-extern GiReservations *gi_reservations_begin(List *indexes);
-/* Reserve all keys of a row of the root table, or none if one is taken */
-extern bool gi_reserve(GiReservations *reservations, TupleTableSlot *row);
-/* Keep the last row's keys to the end, or give them up now */
-extern void gi_reservations_settle(GiReservations *reservations, bool keep);
-extern void gi_reservations_end(GiReservations *reservations);
 
 #endif /* GI_MODIFY_INTERNAL_H */

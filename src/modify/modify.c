@@ -31,9 +31,7 @@ typedef struct Survey
 	bool indexed;
 } Survey;
 
-static planner_hook_type next_planner;
-static get_relation_info_hook_type next_relation_info;
-static ExecutorStart_hook_type next_executor_start;
+bool gi_explaining;
 
 /* The innermost one.  Runs of the planner that lack its mark are not its own. */
 static GiPlanning *current_planning;
@@ -94,8 +92,21 @@ is_current(ParamListInfo params)
 }
 
 static PlannedStmt *
-run_planner(GiPlanning *planning, planner_hook_type plan, Query *query,
-			const char *text, int options)
+plan_with_arbiters(Query *query, const char *text, int options,
+				   ParamListInfo params, planner_hook_type next_planner)
+{
+	List *inserts = gi_arbiters_extract(query, params);
+	PlannedStmt *stmt = next_planner(query, text, options, params);
+
+	if (inserts != NIL)
+		gi_arbiters_attach(stmt, inserts);
+	return stmt;
+}
+
+/* With no next_planner, this goes through all the planner's hooks again */
+static PlannedStmt *
+run_planner(GiPlanning *planning, Query *query, const char *text, int options,
+			planner_hook_type next_planner)
 {
 	GiPlanning *outer = current_planning;
 	PlannedStmt *stmt;
@@ -103,25 +114,16 @@ run_planner(GiPlanning *planning, planner_hook_type plan, Query *query,
 	current_planning = planning;
 	PG_TRY();
 	{
-		stmt = plan(query, text, options, planning->mark);
+		stmt = next_planner != NULL ?
+				   plan_with_arbiters(query, text, options, planning->mark,
+									  next_planner) :
+				   planner(query, text, options, planning->mark);
 	}
 	PG_FINALLY();
 	{
 		current_planning = outer;
 	}
 	PG_END_TRY();
-	return stmt;
-}
-
-static PlannedStmt *
-plan_with_arbiters(Query *query, const char *text, int options,
-				   ParamListInfo params)
-{
-	List *inserts = gi_arbiters_extract(query, params);
-	PlannedStmt *stmt = next_planner(query, text, options, params);
-
-	if (inserts != NIL)
-		gi_arbiters_attach(stmt, inserts);
 	return stmt;
 }
 
@@ -137,31 +139,28 @@ make_stand_in(const Plan *plan, Query *query, int options)
 	return &stand_in->scan.plan;
 }
 
-static PlannedStmt *
-modify_planner(Query *query, const char *text, int options,
-			   ParamListInfo params)
+PlannedStmt *
+gi_plan_writes(Query *query, const char *text, int options,
+			   ParamListInfo params, planner_hook_type next_planner)
 {
 	GiPlanning trial = {0};
 	PlannedStmt *stmt;
 	Query *original;
 
 	if (is_current(params) || !may_be_routed(query))
-		return plan_with_arbiters(query, text, options, params);
+		return plan_with_arbiters(query, text, options, params, next_planner);
 
 	original = copyObject(query);
 	trial.mark = gi_planning_mark(params);
-	stmt = run_planner(&trial, plan_with_arbiters, query, text, options);
+	stmt = run_planner(&trial, query, text, options, next_planner);
 	if (trial.probes != NIL)
 		stmt->planTree = make_stand_in(stmt->planTree, original, options);
 	return stmt;
 }
 
-static void
-modify_relation_info(PlannerInfo *root, Oid relid, bool inherits,
-					 RelOptInfo *rel)
+void
+gi_narrow_partitions(PlannerInfo *root, RelOptInfo *rel)
 {
-	if (next_relation_info != NULL)
-		next_relation_info(root, relid, inherits, rel);
 	if (is_current(root->glob->boundParams))
 		gi_narrow(current_planning, root, rel);
 }
@@ -185,7 +184,7 @@ plan_for_execution(QueryDesc *query, int eflags)
 		.mark = gi_planning_mark(query->params),
 		.execution = query,
 		.generic = (eflags & EXEC_FLAG_EXPLAIN_GENERIC) != 0,
-		.explained = is_instrumented(query, eflags) && gi_is_explaining(),
+		.explained = is_instrumented(query, eflags) && gi_explaining,
 		.cursor = (options & CURSOR_OPT_FAST_PLAN) != 0,
 	};
 
@@ -193,12 +192,13 @@ plan_for_execution(QueryDesc *query, int eflags)
 	gi_check_permissions(query->plannedstmt);
 
 	query->plannedstmt =
-		run_planner(&planning, planner, original, query->sourceText, options);
+		run_planner(&planning, original, query->sourceText, options, NULL);
 	return planning.probes;
 }
 
-static void
-modify_executor_start(QueryDesc *query, int eflags)
+void
+gi_start_writes(QueryDesc *query, int eflags,
+				ExecutorStart_hook_type next_executor_start)
 {
 	Plan *top = query->plannedstmt->planTree;
 	MemoryContext plan_context = NULL;
@@ -225,18 +225,4 @@ modify_executor_start(QueryDesc *query, int eflags)
 		gi_conflict_start(query);
 	if (probes != NIL && is_instrumented(query, eflags))
 		gi_report_probes(query, probes);
-}
-
-/* Comes after gi_write_init(), whose hooks must see the plan that runs */
-void
-gi_modify_init(void)
-{
-	next_planner = planner_hook ? planner_hook : standard_planner;
-	planner_hook = modify_planner;
-	next_relation_info = get_relation_info_hook;
-	get_relation_info_hook = modify_relation_info;
-	next_executor_start =
-		ExecutorStart_hook ? ExecutorStart_hook : standard_ExecutorStart;
-	ExecutorStart_hook = modify_executor_start;
-	gi_report_init();
 }

@@ -25,44 +25,6 @@ typedef struct ReportState
 	List *distrust;
 } ReportState;
 
-static ProcessUtility_hook_type next_process_utility;
-static bool explaining;
-
-static void
-report_process_utility(PlannedStmt *stmt, const char *text, bool read_only,
-					   ProcessUtilityContext context, ParamListInfo params,
-					   QueryEnvironment *environment, DestReceiver *dest,
-					   QueryCompletion *completion)
-{
-	bool outer = explaining;
-
-	explaining |= IsA(stmt->utilityStmt, ExplainStmt);
-	PG_TRY();
-	{
-		next_process_utility(stmt, text, read_only, context, params,
-							 environment, dest, completion);
-	}
-	PG_FINALLY();
-	{
-		explaining = outer;
-	}
-	PG_END_TRY();
-}
-
-bool
-gi_is_explaining(void)
-{
-	return explaining;
-}
-
-void
-gi_report_init(void)
-{
-	next_process_utility =
-		ProcessUtility_hook ? ProcessUtility_hook : standard_ProcessUtility;
-	ProcessUtility_hook = report_process_utility;
-}
-
 static void
 report_begin(CustomScanState *node, EState *estate, int eflags)
 {

@@ -7,7 +7,7 @@
 #ifndef GI_RECONCILE_H
 #define GI_RECONCILE_H
 
-#include "entries/entries.h"
+#include "store/store.h"
 #include "remote/remote.h"
 
 /*

@@ -7,7 +7,7 @@
 #ifndef GI_ROW_KEY_H
 #define GI_ROW_KEY_H
 
-#include "entries/entries.h"
+#include "store/store.h"
 #include "remote/remote.h"
 
 /*

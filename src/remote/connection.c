@@ -203,27 +203,6 @@ gi_connect_owner(const GiPartition *partition)
 					  GI_CHANNEL_SHARD);
 }
 
-static void
-at_transaction_event(XactEvent event, void *arg)
-{
-	if (event == XACT_EVENT_PRE_COMMIT)
-		gi_remote_commit();
-	else if (event == XACT_EVENT_PRE_PREPARE)
-		gi_remote_refuse_prepare();
-	else if (event != XACT_EVENT_PARALLEL_PRE_COMMIT)
-		gi_remote_end(1, event != XACT_EVENT_ABORT &&
-							 event != XACT_EVENT_PARALLEL_ABORT);
-}
-
-static void
-at_subtransaction_event(SubXactEvent event, SubTransactionId subxact,
-						SubTransactionId parent, void *arg)
-{
-	if (event == SUBXACT_EVENT_COMMIT_SUB || event == SUBXACT_EVENT_ABORT_SUB)
-		gi_remote_end(GetCurrentTransactionNestLevel(),
-					  event == SUBXACT_EVENT_COMMIT_SUB);
-}
-
 void
 gi_remote_init(void)
 {
@@ -234,7 +213,4 @@ gi_remote_init(void)
 		PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
 	CacheRegisterSyscacheCallback(FOREIGNSERVEROID, mark_outdated, 0);
 	CacheRegisterSyscacheCallback(USERMAPPINGOID, mark_outdated, 0);
-	gi_disconnect_init();
-	RegisterXactCallback(at_transaction_event, NULL);
-	RegisterSubXactCallback(at_subtransaction_event, NULL);
 }

@@ -15,14 +15,11 @@
 
 #include "remote/internal.h"
 
-static needs_fmgr_hook_type next_needs_hook;
-static fmgr_hook_type next_hook;
-
 /* postgres_fdw's two functions, by their number of arguments */
 static PGFunction originals[2];
 
-static bool
-is_disconnect(Oid function)
+bool
+gi_is_disconnect(Oid function)
 {
 	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
 	Form_pg_proc form;
@@ -67,31 +64,12 @@ disconnect(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(closed);
 }
 
-static bool
-needs_hook(Oid function)
+void
+gi_wrap_disconnect(FmgrInfo *info)
 {
-	return is_disconnect(function) ||
-		   (next_needs_hook != NULL && next_needs_hook(function));
-}
-
-static void
-hook(FmgrHookEventType event, FmgrInfo *info, Datum *arg)
-{
-	if (event == FHET_START && info->fn_addr != disconnect &&
-		is_disconnect(info->fn_oid))
+	if (info->fn_addr != disconnect && gi_is_disconnect(info->fn_oid))
 	{
 		originals[info->fn_nargs] = info->fn_addr;
 		info->fn_addr = disconnect;
 	}
-	if (next_hook != NULL)
-		next_hook(event, info, arg);
-}
-
-void
-gi_disconnect_init(void)
-{
-	next_needs_hook = needs_fmgr_hook;
-	needs_fmgr_hook = needs_hook;
-	next_hook = fmgr_hook;
-	fmgr_hook = hook;
 }

@@ -137,7 +137,4 @@ extern void gi_abandon(GiConn *conn);
 /* written.c */
 extern void gi_writes_end(int level, bool committed);
 
-/* disconnect.c */
-extern void gi_disconnect_init(void);
-
 #endif /* GI_REMOTE_INTERNAL_H */

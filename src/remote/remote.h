@@ -111,6 +111,11 @@ extern void gi_disconnect(GiConn *conn);
 /* Is it open, outside a transaction, and not busy? */
 extern bool gi_is_idle(const GiConn *conn);
 
+/* disconnect.c: for the function manager's hooks */
+
+extern bool gi_is_disconnect(Oid function);
+extern void gi_wrap_disconnect(FmgrInfo *info);
+
 /* options.c: does this session forbid queries to use them? */
 extern bool gi_foreign_tables_are_restricted(void);
 
@@ -120,7 +125,7 @@ extern bool gi_foreign_tables_are_restricted(void);
  * receive every result before anything else can run.
  */
 extern GiConn *gi_borrow(Oid relid, Oid roleid);
-/* Called after each borrow, so once postgres_fdw has registered its callbacks */
+/* Called whenever postgres_fdw is known to have registered its callbacks */
 extern void (*gi_borrow_hook)(void);
 
 /* written.c */
@@ -134,9 +139,6 @@ typedef struct GiWrite
 	int level; /* the outermost that wrote; 0 once all was rolled back */
 	int heard; /* the level that has since asked what else changed, or 0 */
 } GiWrite;
-
-/* All of them, in the transaction's memory */
-extern List *gi_writes;
 
 extern GiWrite *gi_note_write(Oid relid, Oid roleid);
 /* The roles that wrote, even in vain: they have fixed their snapshots there */

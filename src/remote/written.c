@@ -13,15 +13,13 @@
 
 #include "remote/internal.h"
 
-List *gi_writes;
-
 GiWrite *
 gi_note_write(Oid relid, Oid roleid)
 {
 	GiWrite *write = NULL;
 	ListCell *cell;
 
-	foreach (cell, gi_writes)
+	foreach (cell, gi_xact.foreign_writes)
 		if (((GiWrite *) lfirst(cell))->relid == relid &&
 			((GiWrite *) lfirst(cell))->roleid == roleid)
 			write = lfirst(cell);
@@ -33,9 +31,11 @@ gi_note_write(Oid relid, Oid roleid)
 
 		write = palloc(sizeof(GiWrite));
 		*write = (GiWrite){conn, relid, roleid};
-		gi_writes = lappend(gi_writes, write);
+		gi_xact.foreign_writes = lappend(gi_xact.foreign_writes, write);
 		MemoryContextSwitchTo(caller);
 	}
+	if (gi_borrow_hook != NULL)
+		gi_borrow_hook();
 	if (write->level == 0)
 		write->level = GetCurrentTransactionNestLevel();
 	write->heard = 0;
@@ -48,9 +48,7 @@ gi_writes_end(int level, bool committed)
 {
 	ListCell *cell;
 
-	if (level == 1)
-		gi_writes = NIL;
-	foreach (cell, gi_writes)
+	foreach (cell, gi_xact.foreign_writes)
 	{
 		GiWrite *write = lfirst(cell);
 
@@ -67,7 +65,7 @@ gi_writers_of(const GiPartition *partition)
 	List *writers = NIL;
 	ListCell *cell;
 
-	foreach (cell, gi_writes)
+	foreach (cell, gi_xact.foreign_writes)
 		if (((GiWrite *) lfirst(cell))->relid == partition->relid)
 			writers = lappend_oid(writers, ((GiWrite *) lfirst(cell))->roleid);
 	return writers;

@@ -139,7 +139,7 @@ judge_all(GiRoute *route)
 	const GiIndex *index = route->index;
 	TimestampTz horizon =
 		index->table->nforeign > 0 ? gi_trust_horizon() : DT_NOBEGIN;
-	bool has_written = gi_write_has_begun();
+	bool has_written = gi_xact.has_written;
 	bool catching_up = false;
 
 	for (int i = 0; i < index->table->npartitions; i++)

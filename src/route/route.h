@@ -8,7 +8,7 @@
 
 #include "nodes/params.h"
 
-#include "entries/entries.h"
+#include "store/store.h"
 #include "trust/trust.h"
 
 typedef struct GiRoute

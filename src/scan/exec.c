@@ -350,6 +350,5 @@ gi_scan_init(void)
 {
 	gi_plan_init();
 	gi_position_init();
-	gi_planner_init();
 	gi_fast_read_init();
 }

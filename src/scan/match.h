@@ -11,7 +11,7 @@
 
 #include "nodes/execnodes.h"
 
-#include "entries/entries.h"
+#include "store/store.h"
 
 typedef struct GiMatch
 {

@@ -65,7 +65,6 @@ typedef struct GiScanPlan
 } GiScanPlan;
 
 /* planner.c */
-extern void gi_planner_init(void);
 /* The index that gi_scan_force() named, if it is one of this table's */
 extern GiIndex *gi_forced_index(const PlannerInfo *root, const GiTable *table);
 /* Is the statement that of a named cursor? */

@@ -44,10 +44,6 @@ typedef enum Pruning
 	PRUNES_TO_ONE
 } Pruning;
 
-static planner_hook_type next_planner;
-static get_relation_info_hook_type next_relation_info;
-static set_rel_pathlist_hook_type next_set_pathlist;
-
 static Attempt *innermost_attempt;
 static Oid index_to_force;
 
@@ -263,15 +259,11 @@ looks_routable(PlannerInfo *root, const RelOptInfo *rel, const GiTable *table)
 	return false;
 }
 
-static void
-scan_relation_info(PlannerInfo *root, Oid relid, bool inhparent,
-				   RelOptInfo *rel)
+void
+gi_hide_partitions(PlannerInfo *root, Oid relid, RelOptInfo *rel)
 {
 	const Attempt *attempt = attempt_of(root);
 	GiTable *table;
-
-	if (next_relation_info != NULL)
-		next_relation_info(root, relid, inhparent, rel);
 
 	/* Core will take it for empty, which a UNION ALL above would believe */
 	if (attempt == NULL || rel->reloptkind != RELOPT_BASEREL ||
@@ -430,9 +422,8 @@ plan_exposed(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 		rel->nparts = 0;
 }
 
-static void
-scan_set_pathlist(PlannerInfo *root, RelOptInfo *rel, Index rti,
-				  RangeTblEntry *rte)
+void
+gi_add_routed_paths(PlannerInfo *root, RelOptInfo *rel, RangeTblEntry *rte)
 {
 	GiTable *table;
 
@@ -446,9 +437,6 @@ scan_set_pathlist(PlannerInfo *root, RelOptInfo *rel, Index rti,
 	}
 	else if ((table = table_to_read(root, rel)) != NULL)
 		plan_exposed(root, rel, table);
-
-	if (next_set_pathlist != NULL)
-		next_set_pathlist(root, rel, rti, rte);
 }
 
 /* Does a query, or one within it, read an indexed table? */
@@ -478,8 +466,9 @@ reads_indexed_table(Node *node, void *context)
 							 QTW_IGNORE_RT_SUBQUERIES);
 }
 
-static PlannedStmt *
-scan_planner(Query *query, const char *text, int options, ParamListInfo params)
+PlannedStmt *
+gi_plan_reads(Query *query, const char *text, int options,
+			  ParamListInfo params, planner_hook_type next_planner)
 {
 	Attempt *outer = innermost_attempt;
 	Attempt this = {
@@ -517,15 +506,4 @@ scan_planner(Query *query, const char *text, int options, ParamListInfo params)
 		stmt->planTree = gi_position_attach(stmt->planTree, stmt->rtable);
 
 	return stmt;
-}
-
-void
-gi_planner_init(void)
-{
-	next_planner = planner_hook ? planner_hook : standard_planner;
-	planner_hook = scan_planner;
-	next_relation_info = get_relation_info_hook;
-	get_relation_info_hook = scan_relation_info;
-	next_set_pathlist = set_rel_pathlist_hook;
-	set_rel_pathlist_hook = scan_set_pathlist;
 }

@@ -9,7 +9,17 @@
 #ifndef GI_SCAN_H
 #define GI_SCAN_H
 
+#include "optimizer/planner.h"
+
 extern void gi_scan_init(void);
+
+/* For the planner's hooks: the statement, each relation, and each one's paths */
+extern PlannedStmt *gi_plan_reads(Query *query, const char *text, int options,
+								  ParamListInfo params,
+								  planner_hook_type next_planner);
+extern void gi_hide_partitions(PlannerInfo *root, Oid relid, RelOptInfo *rel);
+extern void gi_add_routed_paths(PlannerInfo *root, RelOptInfo *rel,
+								RangeTblEntry *rte);
 
 /*
  * Make the next statement that is planned read this index's table through this

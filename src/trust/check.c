@@ -12,34 +12,15 @@
 
 #include "trust/slot.h"
 
-static bool snapshot_imported;
-
-static void
-at_transaction_end(XactEvent event, void *arg)
-{
-	snapshot_imported = false;
-}
-
-void
-gi_check_init(void)
-{
-	RegisterXactCallback(at_transaction_end, NULL);
-}
-
-void
-gi_trust_snapshot_imported(void)
-{
-	snapshot_imported = true;
-}
-
 TimestampTz
 gi_trust_horizon(void)
 {
 	TimestampTz start = GetCurrentTransactionStartTimestamp();
 
 	/* If the system's clock was set back, the start cannot be placed. */
-	return snapshot_imported || GetCurrentTimestamp() < start ? DT_NOBEGIN :
-																start;
+	return gi_xact.snapshot_imported || GetCurrentTimestamp() < start ?
+			   DT_NOBEGIN :
+			   start;
 }
 
 static int

@@ -35,9 +35,6 @@ typedef struct Changes
 	int16 places[MAX_KEYS];
 } Changes;
 
-static List *all_changes; /* in TopTransactionContext */
-static bool published;
-
 /*
  * A writer that is committing still holds its entries, so a rival's claim waits
  * for it.  But an index server lets go as soon as it loses the connection.
@@ -54,10 +51,10 @@ changes_of(const GiMember *member)
 	MemoryContext caller;
 	Changes *changes;
 
-	Assert(!published);
-	for (int i = list_length(all_changes) - 1; i >= 0; i--)
+	Assert(!gi_xact.doubt_published);
+	for (int i = list_length(gi_xact.doubts) - 1; i >= 0; i--)
 	{
-		changes = list_nth(all_changes, i);
+		changes = list_nth(gi_xact.doubts, i);
 		if (changes->key.member == member->id)
 			return changes;
 	}
@@ -66,7 +63,7 @@ changes_of(const GiMember *member)
 	changes = palloc0(sizeof(Changes));
 	changes->key = gi_slot_key(member);
 	changes->is_awaited = can_lose_claims(member->index);
-	all_changes = lappend(all_changes, changes);
+	gi_xact.doubts = lappend(gi_xact.doubts, changes);
 	MemoryContextSwitchTo(caller);
 	return changes;
 }
@@ -216,20 +213,20 @@ gi_doubt_publish(void)
 {
 	ListCell *cell;
 
-	if (published || all_changes == NIL)
+	if (gi_xact.doubts == NIL)
 		return;
 
 	gi_test_point("before_doubt");
-	foreach (cell, all_changes)
+	foreach (cell, gi_xact.doubts)
 		lock_for_commit(lfirst(cell));
 
 	LWLockAcquire(gi_slots_lock, LW_EXCLUSIVE);
-	foreach (cell, all_changes)
+	foreach (cell, gi_xact.doubts)
 		((Changes *) lfirst(cell))->slot =
 			gi_slot_enter(&((Changes *) lfirst(cell))->key);
-	foreach (cell, all_changes)
+	foreach (cell, gi_xact.doubts)
 		publish(lfirst(cell));
-	published = true;
+	gi_xact.doubt_published = true;
 	LWLockRelease(gi_slots_lock);
 	gi_test_point("after_doubt");
 }
@@ -308,45 +305,27 @@ gi_doubt_settle(GiSlot *slot, TimestampTz as_of)
 	}
 }
 
-/* By now other backends already see this transaction as ended */
-static void
-at_transaction_end(XactEvent event, void *arg)
+void
+gi_doubt_conclude(bool committed)
 {
+	TimestampTz now;
 	ListCell *cell;
 
-	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT &&
-		event != XACT_EVENT_PREPARE)
+	if (!gi_xact.doubt_published)
 		return;
-
-	if (published)
-	{
-		TimestampTz now;
-
-		LWLockAcquire(gi_slots_lock, LW_EXCLUSIVE);
-		now = gi_clock();
-		foreach (cell, all_changes)
-			conclude(lfirst(cell), event != XACT_EVENT_ABORT, now);
-		LWLockRelease(gi_slots_lock);
-	}
-	all_changes = NIL;
-	published = false;
+	LWLockAcquire(gi_slots_lock, LW_EXCLUSIVE);
+	now = gi_clock();
+	foreach (cell, gi_xact.doubts)
+		conclude(lfirst(cell), committed, now);
+	LWLockRelease(gi_slots_lock);
 }
 
 /* Too much doubt is safe, but a count of records has to be a lower bound */
-static void
-at_subtransaction_end(SubXactEvent event, SubTransactionId subxact,
-					  SubTransactionId parent, void *arg)
+void
+gi_doubt_abort_subtransaction(void)
 {
 	ListCell *cell;
 
-	if (event == SUBXACT_EVENT_ABORT_SUB)
-		foreach (cell, all_changes)
-			((Changes *) lfirst(cell))->ntaken = 0;
-}
-
-void
-gi_doubt_init(void)
-{
-	RegisterXactCallback(at_transaction_end, NULL);
-	RegisterSubXactCallback(at_subtransaction_end, NULL);
+	foreach (cell, gi_xact.doubts)
+		((Changes *) lfirst(cell))->ntaken = 0;
 }

@@ -43,14 +43,9 @@ static HTAB *slots;
 static HTAB *counters;
 static GiSlot *hints[NUM_HINTS];
 
-static shmem_request_hook_type next_request_hook;
-static shmem_startup_hook_type next_startup_hook;
-
-static void
-request_memory(void)
+void
+gi_trust_request_memory(void)
 {
-	if (next_request_hook != NULL)
-		next_request_hook();
 	RequestAddinShmemSpace(MAXALIGN(sizeof(Shared)) +
 						   hash_estimate_size(max_members, sizeof(GiSlot)) +
 						   hash_estimate_size(max_members, sizeof(Counters)));
@@ -66,15 +61,11 @@ attach_table(const char *name, Size entry_size)
 						 HASH_ELEM | HASH_BLOBS | HASH_FIXED_SIZE);
 }
 
-static void
-attach_memory(void)
+void
+gi_trust_attach_memory(void)
 {
 	bool found;
 
-	if (next_startup_hook != NULL)
-		next_startup_hook();
-
-	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
 	shared = ShmemInitStruct("global_index trust", sizeof(Shared), &found);
 	if (!found)
 	{
@@ -88,7 +79,6 @@ attach_memory(void)
 	counters = attach_table("global_index counters", sizeof(Counters));
 	gi_slots_lock = &GetNamedLWLockTranche(LOCK_TRANCHE)->lock;
 	gi_slotless_committers = &shared->slotless_committers;
-	LWLockRelease(AddinShmemInitLock);
 }
 
 void
@@ -99,14 +89,6 @@ gi_trust_init(void)
 		"How many pairs of a global index and a foreign partition the server can vouch for.",
 		"Those beyond the limit are always asked directly.", &max_members,
 		max_members, 16, 1000000, PGC_POSTMASTER, 0, NULL, NULL, NULL);
-
-	next_request_hook = shmem_request_hook;
-	shmem_request_hook = request_memory;
-	next_startup_hook = shmem_startup_hook;
-	shmem_startup_hook = attach_memory;
-
-	gi_check_init();
-	gi_doubt_init();
 }
 
 TimestampTz

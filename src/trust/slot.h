@@ -119,14 +119,9 @@ extern bool gi_slot_is_quiet(const GiMember *member, TimestampTz since);
 
 /* doubt.c */
 
-extern void gi_doubt_init(void);
 /* Wait for the writers that are committing, if they can have lost a claim */
 extern void gi_doubt_await_commits(const GiMember *member, int timeout);
 /* Resolve the failures from before a time */
 extern void gi_doubt_settle(GiSlot *slot, TimestampTz as_of);
-
-/* check.c */
-
-extern void gi_check_init(void);
 
 #endif /* GI_SLOT_H */

@@ -12,7 +12,7 @@
 #include "datatype/timestamp.h"
 #include "utils/snapshot.h"
 
-#include "entries/entries.h"
+#include "entry/entry.h"
 
 /* Why a partition cannot be skipped */
 typedef enum GiDistrust
@@ -81,6 +81,8 @@ typedef struct GiShardFacts
 } GiShardFacts;
 
 extern void gi_trust_init(void);
+extern void gi_trust_request_memory(void);
+extern void gi_trust_attach_memory(void);
 
 /*
  * The coordinator's clock, made never to repeat or go back.  A token is one
@@ -94,8 +96,6 @@ extern int64 gi_run(void);
 
 /* No snapshot of this transaction, here or on a shard, is older than this */
 extern TimestampTz gi_trust_horizon(void);
-/* Call on SET TRANSACTION SNAPSHOT */
-extern void gi_trust_snapshot_imported(void);
 /* Has the member been ready, and these keys out of doubt, ever since then? */
 extern GiDistrust gi_trust_check(const GiMember *member, const GiKeySet *keys,
 								 TimestampTz since);
@@ -129,8 +129,11 @@ extern void gi_doubt_add(const GiMember *member, const GiEntry *entry);
 extern void gi_doubt_unapplied(const GiMember *member);
 /* It took this many records from the shard's log */
 extern void gi_doubt_note_taken(const GiMember *member, int64 nrecords);
-/* Before any other server commits.  Further calls do nothing. */
+/* Before any other server commits */
 extern void gi_doubt_publish(void);
+/* Once others see the transaction as ended: resolve it, or mark it as failed */
+extern void gi_doubt_conclude(bool committed);
+extern void gi_doubt_abort_subtransaction(void);
 
 /* For builds and the worker */
 

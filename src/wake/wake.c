@@ -16,7 +16,8 @@
 #include "utils/resowner.h"
 #include "utils/timestamp.h"
 
-#include "global_index.h"
+#include "util/util.h"
+#include "util/util.h"
 #include "wake/wake.h"
 
 #define LOCK_TRANCHE "GlobalIndexSeats"
@@ -27,7 +28,7 @@
 /* Milliseconds between launches for one seat, and until a failure is reported */
 #define RELAUNCH_DELAY 1000
 
-typedef struct Seat
+typedef struct GiSeat
 {
 	Oid dbid; /* InvalidOid if the seat is free */
 	pid_t pid;
@@ -48,12 +49,7 @@ typedef struct Seats
 static Seats *shared;
 static LWLock *lock;
 
-static Seat *own_seat;	   /* in a worker */
-static Seat *evicted_seat; /* by this transaction */
-static bool wake_at_end;
-
-static shmem_request_hook_type next_request_hook;
-static shmem_startup_hook_type next_startup_hook;
+static Seat *own_seat; /* in a worker */
 
 static int
 num_seats(void)
@@ -67,29 +63,22 @@ memory_size(void)
 	return offsetof(Seats, seats) + num_seats() * sizeof(Seat);
 }
 
-static void
-request_memory(void)
+void
+gi_wake_request_memory(void)
 {
-	if (next_request_hook != NULL)
-		next_request_hook();
 	RequestAddinShmemSpace(memory_size());
 	RequestNamedLWLockTranche(LOCK_TRANCHE, 1);
 }
 
-static void
-attach_memory(void)
+void
+gi_wake_attach_memory(void)
 {
 	bool found;
 
-	if (next_startup_hook != NULL)
-		next_startup_hook();
-
-	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
 	shared = ShmemInitStruct("global_index seats", memory_size(), &found);
 	if (!found)
 		memset(shared, 0, memory_size());
 	lock = &GetNamedLWLockTranche(LOCK_TRANCHE)->lock;
-	LWLockRelease(AddinShmemInitLock);
 }
 
 /* These three need the lock */
@@ -162,22 +151,22 @@ gi_worker_wake(void)
 void
 gi_worker_wake_at_end(void)
 {
-	wake_at_end = true;
+	gi_xact.wakes_worker = true;
 }
 
 /* Core waits a few seconds for the worker to leave, and it stops its janitors */
 void
 gi_worker_evict(Oid dbid)
 {
-	if (shared == NULL || evicted_seat != NULL || !OidIsValid(dbid))
+	if (shared == NULL || gi_xact.evicted_seat != NULL || !OidIsValid(dbid))
 		return;
 
 	LWLockAcquire(lock, LW_EXCLUSIVE);
-	evicted_seat = find_seat(dbid);
-	if (evicted_seat != NULL)
-		evicted_seat->nevictors++;
-	if (evicted_seat != NULL && evicted_seat->pid != 0)
-		(void) kill(evicted_seat->pid, SIGTERM);
+	gi_xact.evicted_seat = find_seat(dbid);
+	if (gi_xact.evicted_seat != NULL)
+		gi_xact.evicted_seat->nevictors++;
+	if (gi_xact.evicted_seat != NULL && gi_xact.evicted_seat->pid != 0)
+		(void) kill(gi_xact.evicted_seat->pid, SIGTERM);
 	LWLockRelease(lock);
 }
 
@@ -335,42 +324,12 @@ gi_seat_give_up(void)
 	return own_seat == NULL;
 }
 
-static void
-at_transaction_end(XactEvent event, void *arg)
-{
-	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT &&
-		event != XACT_EVENT_PREPARE)
-		return;
-
-	if (evicted_seat != NULL)
-	{
-		LWLockAcquire(lock, LW_EXCLUSIVE);
-		evicted_seat->nevictors--;
-		LWLockRelease(lock);
-		evicted_seat = NULL;
-	}
-}
-
-/* By now the transaction's invalidations are sent, and its locks released */
-static void
-after_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level,
-			  void *arg)
-{
-	if (wake_at_end && is_top_level && phase == RESOURCE_RELEASE_AFTER_LOCKS &&
-		CurrentResourceOwner == TopTransactionResourceOwner)
-	{
-		wake_at_end = false;
-		gi_worker_wake();
-	}
-}
-
 void
-gi_wake_init(void)
+gi_worker_end_eviction(void)
 {
-	next_request_hook = shmem_request_hook;
-	shmem_request_hook = request_memory;
-	next_startup_hook = shmem_startup_hook;
-	shmem_startup_hook = attach_memory;
-	RegisterXactCallback(at_transaction_end, NULL);
-	RegisterResourceReleaseCallback(after_release, NULL);
+	if (gi_xact.evicted_seat == NULL)
+		return;
+	LWLockAcquire(lock, LW_EXCLUSIVE);
+	gi_xact.evicted_seat->nevictors--;
+	LWLockRelease(lock);
 }

@@ -9,7 +9,8 @@
 #ifndef GI_WAKE_H
 #define GI_WAKE_H
 
-extern void gi_wake_init(void);
+extern void gi_wake_request_memory(void);
+extern void gi_wake_attach_memory(void);
 
 /* Have this database's worker look at the catalog and poll every shard now */
 extern void gi_worker_wake(void);
@@ -20,6 +21,7 @@ extern void gi_worker_ensure(void);
 
 /* Keep a database free of workers until this transaction ends */
 extern void gi_worker_evict(Oid dbid);
+extern void gi_worker_end_eviction(void);
 
 /* Why this database has no worker, or NULL */
 extern const char *gi_worker_problem(void);

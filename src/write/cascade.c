@@ -20,14 +20,6 @@
 #include "trust/trust.h"
 #include "write/internal.h"
 
-static List *changed_roots; /* in TopTransactionContext */
-
-void
-gi_cascade_forget(void)
-{
-	changed_roots = NIL;
-}
-
 /* Have a capture's records taken, over the connection of the table "via" */
 static void
 follow_label(const GiCaptureLabel *label, Oid via, Oid roleid)
@@ -63,7 +55,8 @@ follow_label(const GiCaptureLabel *label, Oid via, Oid roleid)
 	if (!gi_foreign_note(table, partition->relid, via, roleid, false, NULL))
 		return;
 	caller = MemoryContextSwitchTo(TopTransactionContext);
-	changed_roots = list_append_unique_oid(changed_roots, table->relid);
+	gi_xact.cascaded_roots =
+		list_append_unique_oid(gi_xact.cascaded_roots, table->relid);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -73,7 +66,7 @@ gi_cascade_follow(Oid via, Oid roleid, const PGresult *result)
 	Oid serverid = GetForeignServerIdByRelId(via);
 	ListCell *cell;
 
-	foreach (cell, gi_writes)
+	foreach (cell, gi_xact.foreign_writes)
 	{
 		GiWrite *write = lfirst(cell);
 
@@ -138,7 +131,8 @@ gi_cascade_next_root(void)
 	ListCell *call;
 	Oid root;
 
-	foreach (cell, changed_roots == NIL ? gi_writes : NIL)
+	foreach (cell,
+			 gi_xact.cascaded_roots == NIL ? gi_xact.foreign_writes : NIL)
 	{
 		GiWrite *write = lfirst(cell);
 
@@ -158,10 +152,10 @@ gi_cascade_next_root(void)
 		gi_clear(result);
 	}
 
-	if (changed_roots == NIL)
+	if (gi_xact.cascaded_roots == NIL)
 		return InvalidOid;
-	root = llast_oid(changed_roots);
-	changed_roots = list_delete_last(changed_roots);
+	root = llast_oid(gi_xact.cascaded_roots);
+	gi_xact.cascaded_roots = list_delete_last(gi_xact.cascaded_roots);
 	return root;
 }
 
@@ -185,7 +179,7 @@ gi_cascade_run_deferred(void)
 	ListCell *cell;
 	ListCell *call;
 
-	foreach (cell, gi_writes)
+	foreach (cell, gi_xact.foreign_writes)
 		if (((GiWrite *) lfirst(cell))->level > 0 && may_defer(lfirst(cell)))
 			chosen = lappend(chosen, lfirst(cell));
 	calls = ask(&chosen, gi_deferred_sql);

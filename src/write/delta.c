@@ -15,7 +15,6 @@
 #include "reconcile/row_key.h"
 #include "trust/trust.h"
 #include "write/internal.h"
-#include "write/row_key.h"
 
 /* Entries are held in lists up to these limits, and spooled beyond */
 #define BATCH_LENGTH 1000
@@ -345,7 +344,7 @@ gi_delta_apply(GiDelta *delta)
 
 	delta->batch_context = AllocSetContextCreate(
 		delta->context, "global_index batch", ALLOCSET_DEFAULT_SIZES);
-	delta->store = gi_store_open(delta->index, gi_write_timeout(delta->index));
+	delta->store = gi_store_open(delta->index, gi_claim_timeout(delta->index));
 	gi_store_expect_keys(delta->store);
 
 	if (delta->spool == NULL)

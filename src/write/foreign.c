@@ -12,7 +12,6 @@
 
 #include "trust/trust.h"
 #include "write/internal.h"
-#include "write/row_key.h"
 
 /* Milliseconds that a writer waits for each max_backlog records, and at most */
 #define THROTTLE_STEP 10
@@ -42,8 +41,6 @@ typedef struct Take
 	const GiCall *call;
 } Take;
 
-static List *all_pending; /* in TopTransactionContext */
-
 bool
 gi_foreign_note(const GiTable *table, Oid relid, Oid via, Oid roleid,
 				bool inserts, const Bitmapset *updated)
@@ -53,7 +50,7 @@ gi_foreign_note(const GiTable *table, Oid relid, Oid via, Oid roleid,
 	bool is_new;
 	ListCell *cell;
 
-	foreach (cell, all_pending)
+	foreach (cell, gi_xact.pending_takes)
 	{
 		Pending *other = lfirst(cell);
 
@@ -67,7 +64,7 @@ gi_foreign_note(const GiTable *table, Oid relid, Oid via, Oid roleid,
 		pending = palloc(sizeof(Pending));
 		*pending = (Pending){table->relid, relid, via, roleid,
 							 GetCurrentTransactionNestLevel()};
-		all_pending = lappend(all_pending, pending);
+		gi_xact.pending_takes = lappend(gi_xact.pending_takes, pending);
 	}
 	pending->inserts |= inserts;
 	pending->updated = bms_add_members(pending->updated, updated);
@@ -80,7 +77,7 @@ gi_foreign_is_pending(Oid relid)
 {
 	ListCell *cell;
 
-	foreach (cell, all_pending)
+	foreach (cell, gi_xact.pending_takes)
 		if (((Pending *) lfirst(cell))->relid == relid)
 			return true;
 	return false;
@@ -89,8 +86,9 @@ gi_foreign_is_pending(Oid relid)
 Oid
 gi_foreign_any(void)
 {
-	return all_pending != NIL ? ((Pending *) linitial(all_pending))->root :
-								InvalidOid;
+	return gi_xact.pending_takes != NIL ?
+			   ((Pending *) linitial(gi_xact.pending_takes))->root :
+			   InvalidOid;
 }
 
 /* Forget the writes at this level and below, of one table or of all */
@@ -99,14 +97,15 @@ forget(Oid root, int level)
 {
 	ListCell *cell;
 
-	foreach (cell, all_pending)
+	foreach (cell, gi_xact.pending_takes)
 	{
 		Pending *pending = lfirst(cell);
 
 		if (pending->level >= level &&
 			(!OidIsValid(root) || pending->root == root))
 		{
-			all_pending = foreach_delete_current(all_pending, cell);
+			gi_xact.pending_takes =
+				foreach_delete_current(gi_xact.pending_takes, cell);
 			bms_free(pending->updated);
 			pfree(pending);
 		}
@@ -118,9 +117,9 @@ gi_foreign_end_level(int level, bool committed)
 {
 	ListCell *cell;
 
-	if (!committed || level == 1)
+	if (!committed)
 		forget(InvalidOid, level);
-	foreach (cell, all_pending)
+	foreach (cell, gi_xact.pending_takes)
 		((Pending *) lfirst(cell))->level =
 			Min(((Pending *) lfirst(cell))->level, level - 1);
 }
@@ -392,7 +391,7 @@ begin_takes(GiTable *table, int position, long *delay)
 	List *takes = NIL;
 	ListCell *cell;
 
-	for_each_from (cell, all_pending, position)
+	for_each_from (cell, gi_xact.pending_takes, position)
 	{
 		Take *take = palloc0(sizeof(Take));
 
@@ -414,12 +413,13 @@ void
 gi_foreign_collect(Oid root, GiTable *table, List *deltas, bool final)
 {
 	/* A take can show that the shard has changed further partitions. */
-	for (int ndone = 0; table != NULL && ndone < list_length(all_pending);)
+	for (int ndone = 0;
+		 table != NULL && ndone < list_length(gi_xact.pending_takes);)
 	{
 		long delay = 0;
 		List *takes = begin_takes(table, ndone, &delay);
 
-		ndone = list_length(all_pending);
+		ndone = list_length(gi_xact.pending_takes);
 		if (delay > 0 && final)
 		{
 			gi_test_point("throttle");

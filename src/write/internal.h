@@ -6,11 +6,11 @@
 #define GI_WRITE_INTERNAL_H
 
 #include "capture/capture.h"
+#include "unique/unique.h"
 #include "write/write.h"
 
 /* statement.c: the statements that are writing */
 
-extern void gi_statement_init(void);
 /* Is one of them writing the table? */
 extern bool gi_statement_writes_table(Oid root);
 /*
@@ -53,11 +53,9 @@ extern void gi_cascade_follow(Oid via, Oid roleid, const PGresult *result);
 extern Oid gi_cascade_next_root(void);
 /* Have the shards run now the triggers that would run at their commit */
 extern void gi_cascade_run_deferred(void);
-extern void gi_cascade_forget(void);
 
 /* local.c: what the row trigger of local partitions has seen */
 
-extern bool gi_local_changes_pending(Oid relid);
 extern Oid gi_local_changes_any(void);
 extern void gi_local_changes_collect(Oid root, GiTable *table, List *deltas);
 extern void gi_local_changes_end_level(int level, bool committed);
@@ -74,27 +72,7 @@ extern void gi_delta_add(GiDelta *delta, const GiMember *member, int64 version,
 						 TupleTableSlot *before, TupleTableSlot *after);
 extern void gi_delta_apply(GiDelta *delta);
 
-/* claim.c */
-
-extern void gi_claim_init(void);
-/* As gi_store_apply(), but raises an error if another row has one of the keys */
-extern void gi_claim(GiStore *store, GiIndex *index, List *removals,
-					 List *additions);
-/* Raise the error for a write that needs a unique check on a passive index */
-extern void gi_refuse_passive(const GiMember *member);
-
-/* witness.c */
-
-/*
- * Does this transaction hold the lock that TRUNCATE takes on a shard?  Then no
- * other connection can read the table, and all of its rows are ours.
- */
-extern bool gi_has_truncated(const GiPartition *partition);
-
-/* One of the claims whose key another row of the partition has, or NULL */
-extern GiEntry *gi_ask_partition(const GiMember *member, List *claims);
-
-/* transaction.c */
+/* flush.c */
 
 /* Collect and apply a table's changes */
 extern void gi_flush(Oid root);
@@ -102,6 +80,5 @@ extern void gi_flush(Oid root);
 extern void gi_note_partition(Oid relid);
 /* The entries will not show all that it has written there */
 extern void gi_note_unapplied(const GiMember *member);
-extern void gi_note_begun(void);
 
 #endif /* GI_WRITE_INTERNAL_H */

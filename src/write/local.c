@@ -47,8 +47,6 @@ typedef struct Source
 	AttrMap *map;		  /* from the root's columns to the partition's */
 } Source;
 
-static List *all_changes; /* in TopTransactionContext */
-
 static TupleDesc
 image_desc(TupleDesc root)
 {
@@ -71,7 +69,7 @@ changes_of(const GiTable *table)
 	Changes *changes;
 	ListCell *cell;
 
-	foreach (cell, all_changes)
+	foreach (cell, gi_xact.local_changes)
 		if (((Changes *) lfirst(cell))->table == table)
 			return lfirst(cell);
 
@@ -92,9 +90,9 @@ changes_of(const GiTable *table)
 	CurrentResourceOwner = owner;
 
 	MemoryContextSwitchTo(TopTransactionContext);
-	all_changes = lappend(all_changes, changes);
+	gi_xact.local_changes = lappend(gi_xact.local_changes, changes);
 	MemoryContextSwitchTo(caller);
-	gi_note_begun();
+	gi_xact.has_written = true;
 	return changes;
 }
 
@@ -217,7 +215,7 @@ gi_local_changes_pending(Oid relid)
 {
 	ListCell *cell;
 
-	foreach (cell, all_changes)
+	foreach (cell, gi_xact.local_changes)
 		if (list_member_oid(((Changes *) lfirst(cell))->partitions, relid))
 			return true;
 	return false;
@@ -226,8 +224,8 @@ gi_local_changes_pending(Oid relid)
 Oid
 gi_local_changes_any(void)
 {
-	return all_changes != NIL ?
-			   ((Changes *) linitial(all_changes))->table->relid :
+	return gi_xact.local_changes != NIL ?
+			   ((Changes *) linitial(gi_xact.local_changes))->table->relid :
 			   InvalidOid;
 }
 
@@ -272,13 +270,13 @@ gi_local_changes_collect(Oid root, GiTable *table, List *deltas)
 	ListCell *cell;
 
 	/* An outer level's changes must not depend on this one committing. */
-	foreach (cell, all_changes)
+	foreach (cell, gi_xact.local_changes)
 		if (((Changes *) lfirst(cell))->table->relid == root &&
 			((Changes *) lfirst(cell))->level <
 				GetCurrentTransactionNestLevel())
 			return;
 
-	foreach (cell, all_changes)
+	foreach (cell, gi_xact.local_changes)
 	{
 		Changes *changes = lfirst(cell);
 		MemoryContext scratch;
@@ -303,7 +301,8 @@ gi_local_changes_collect(Oid root, GiTable *table, List *deltas)
 			CHECK_FOR_INTERRUPTS();
 		}
 		ExecClearTuple(changes->image);
-		all_changes = foreach_delete_current(all_changes, cell);
+		gi_xact.local_changes =
+			foreach_delete_current(gi_xact.local_changes, cell);
 		discard(changes);
 	}
 }
@@ -313,11 +312,7 @@ gi_local_changes_end_level(int level, bool committed)
 {
 	ListCell *cell;
 
-	/* The end of the transaction frees the memory and the files. */
-	if (level == 1)
-		all_changes = NIL;
-
-	foreach (cell, all_changes)
+	foreach (cell, gi_xact.local_changes)
 	{
 		Changes *changes = lfirst(cell);
 
@@ -325,7 +320,8 @@ gi_local_changes_end_level(int level, bool committed)
 			changes->level = Min(changes->level, level - 1);
 		else if (changes->level >= level)
 		{
-			all_changes = foreach_delete_current(all_changes, cell);
+			gi_xact.local_changes =
+				foreach_delete_current(gi_xact.local_changes, cell);
 			discard(changes);
 		}
 	}

@@ -21,6 +21,10 @@
 
 #include "write/internal.h"
 
+/*
+ * One that has neither an executor nor a target is over, but left its triggers
+ * to the statement around it.  Foreign key actions do that.
+ */
 typedef struct Statement
 {
 	int level;		 /* of transaction nesting */
@@ -29,16 +33,6 @@ typedef struct Statement
 	Oid copy_target; /* while COPY runs it */
 } Statement;
 
-/*
- * Outermost first, in TopTransactionContext.  One that has neither an executor
- * nor a target is over, but left its triggers to the statement around it.
- * Foreign key actions do that.
- */
-static List *statements;
-
-static ExecutorStart_hook_type next_start_hook;
-static ExecutorFinish_hook_type next_finish_hook;
-
 static Statement *
 push_statement(void)
 {
@@ -46,8 +40,8 @@ push_statement(void)
 	Statement *statement = palloc0(sizeof(Statement));
 
 	statement->level = GetCurrentTransactionNestLevel();
-	statements = lappend(statements, statement);
-	gi_note_begun();
+	gi_xact.statements = lappend(gi_xact.statements, statement);
+	gi_xact.has_written = true;
 	MemoryContextSwitchTo(caller);
 	return statement;
 }
@@ -55,9 +49,9 @@ push_statement(void)
 static void
 pop_statement(void)
 {
-	Statement *statement = llast(statements);
+	Statement *statement = llast(gi_xact.statements);
 
-	statements = list_delete_last(statements);
+	gi_xact.statements = list_delete_last(gi_xact.statements);
 	list_free(statement->roots);
 	pfree(statement);
 }
@@ -87,9 +81,6 @@ is_locked_for_writing(Oid relid)
 void
 gi_write_note_foreign(Oid relid, Oid roleid)
 {
-	/* postgres_fdw has connected by now */
-	if (gi_borrow_hook != NULL)
-		gi_borrow_hook();
 	gi_note_write(relid, roleid);
 }
 
@@ -173,7 +164,7 @@ gi_statement_writes_table(Oid root)
 {
 	ListCell *cell;
 
-	foreach (cell, statements)
+	foreach (cell, gi_xact.statements)
 		if (list_member_oid(((Statement *) lfirst(cell))->roots, root))
 			return true;
 	return false;
@@ -196,11 +187,11 @@ end_statement(int position)
 	List *roots = NIL;
 	ListCell *cell;
 
-	note_writes(list_nth(statements, position));
-	while (list_length(statements) > position)
+	note_writes(list_nth(gi_xact.statements, position));
+	while (list_length(gi_xact.statements) > position)
 	{
 		roots = list_concat_unique_oid(
-			roots, ((Statement *) llast(statements))->roots);
+			roots, ((Statement *) llast(gi_xact.statements))->roots);
 		pop_statement();
 	}
 
@@ -211,19 +202,13 @@ end_statement(int position)
 	gi_write_flush_cascades();
 }
 
-static void
-start_executor(QueryDesc *query, int eflags)
+void
+gi_write_executor_started(QueryDesc *query, int eflags)
 {
-	PlannedStmt *plan;
+	const PlannedStmt *plan = query->plannedstmt;
 	Statement *statement;
 	ListCell *cell;
 
-	if (next_start_hook != NULL)
-		next_start_hook(query, eflags);
-	else
-		standard_ExecutorStart(query, eflags);
-
-	plan = query->plannedstmt;
 	if (plan->resultRelations == NIL || (eflags & EXEC_FLAG_EXPLAIN_ONLY) ||
 		IsParallelWorker())
 		return;
@@ -236,19 +221,14 @@ start_executor(QueryDesc *query, int eflags)
 					   ((ResultRelInfo *) lfirst(cell))->ri_RelationDesc));
 }
 
-static void
-finish_executor(QueryDesc *query)
+void
+gi_write_executor_finished(QueryDesc *query)
 {
 	EState *estate = query->estate;
 
-	if (next_finish_hook != NULL)
-		next_finish_hook(query);
-	else
-		standard_ExecutorFinish(query);
-
-	for (int i = list_length(statements) - 1; i >= 0; i--)
+	for (int i = list_length(gi_xact.statements) - 1; i >= 0; i--)
 	{
-		Statement *statement = list_nth(statements, i);
+		Statement *statement = list_nth(gi_xact.statements, i);
 		MemoryContext caller;
 
 		if (statement->estate != estate)
@@ -260,12 +240,12 @@ finish_executor(QueryDesc *query)
 		else
 		{
 			/* Rather than pile up, it leaves its tables to a single stand-in. */
-			Statement *below = list_nth(statements, i - 1);
+			Statement *below = list_nth(gi_xact.statements, i - 1);
 
 			note_writes(statement);
 			statement->estate = NULL;
-			if (i == list_length(statements) - 1 && below->estate == NULL &&
-				!OidIsValid(below->copy_target) &&
+			if (i == list_length(gi_xact.statements) - 1 &&
+				below->estate == NULL && !OidIsValid(below->copy_target) &&
 				below->level == statement->level)
 			{
 				MemoryContextSwitchTo(TopTransactionContext);
@@ -291,10 +271,11 @@ gi_write_begin_copy(Oid relid)
 void
 gi_write_end_copy(Oid relid)
 {
-	int position = list_length(statements) - 1;
+	int position = list_length(gi_xact.statements) - 1;
 
-	while (((Statement *) list_nth(statements, position))->copy_target !=
-		   relid)
+	while (
+		((Statement *) list_nth(gi_xact.statements, position))->copy_target !=
+		relid)
 		position--;
 	end_statement(position);
 }
@@ -304,7 +285,7 @@ gi_write_flush(GiTable *table)
 {
 	ListCell *cell;
 
-	foreach (cell, statements)
+	foreach (cell, gi_xact.statements)
 		if (list_member_oid(((Statement *) lfirst(cell))->roots, table->relid))
 			note_writes(lfirst(cell));
 	gi_flush(table->relid);
@@ -334,7 +315,7 @@ gi_statement_changed(const GiPartition *partition, Snapshot snapshot)
 {
 	ListCell *cell;
 
-	foreach (cell, statements)
+	foreach (cell, gi_xact.statements)
 	{
 		const Statement *statement = lfirst(cell);
 		const EState *estate = statement->estate;
@@ -364,20 +345,12 @@ gi_statement_end_level(int level, bool committed)
 {
 	ListCell *cell;
 
-	while (statements != NIL &&
+	while (gi_xact.statements != NIL &&
 		   (level == 1 ||
-			(!committed && ((Statement *) llast(statements))->level >= level)))
+			(!committed &&
+			 ((Statement *) llast(gi_xact.statements))->level >= level)))
 		pop_statement();
-	foreach (cell, statements)
+	foreach (cell, gi_xact.statements)
 		((Statement *) lfirst(cell))->level =
 			Min(((Statement *) lfirst(cell))->level, level - 1);
-}
-
-void
-gi_statement_init(void)
-{
-	next_start_hook = ExecutorStart_hook;
-	ExecutorStart_hook = start_executor;
-	next_finish_hook = ExecutorFinish_hook;
-	ExecutorFinish_hook = finish_executor;
 }

@@ -13,7 +13,9 @@
 
 #include "datatype/timestamp.h"
 
-#include "entries/entries.h"
+#include "executor/execdesc.h"
+
+#include "store/store.h"
 
 /*
  * Two trigger functions live here, which ddl/triggers.c puts in place.
@@ -22,7 +24,9 @@
  * the library is not preloaded.
  */
 
-extern void gi_write_init(void);
+/* For the executor's hooks, after core has had its turn */
+extern void gi_write_executor_started(QueryDesc *query, int eflags);
+extern void gi_write_executor_finished(QueryDesc *query);
 
 /* COPY FROM bypasses the executor's hooks, so it is bracketed with these */
 extern void gi_write_begin_copy(Oid relid);
@@ -45,22 +49,20 @@ extern void gi_write_flush_cascades(void);
 extern void gi_write_truncated(GiPartition *partition, Oid roleid);
 
 /*
- * Claim keys ahead of their rows, for ON CONFLICT.  Waits as a claim does, and
- * returns false if a row has the key.  Otherwise *entry, whose member and row
- * key the caller made up, is in the store until the caller removes it.
+ * Apply all that is left, just before the commit.  Logical replication, for
+ * one, writes rows without running a statement.
  */
-extern bool gi_write_try_claim(GiStore *store, GiIndex *index, GiEntry *entry);
-
-/* How long this transaction may wait for an entry, for gi_store_open() */
-extern int gi_write_timeout(const GiIndex *index);
-
-/* If false, nothing is pending */
-extern bool gi_write_has_begun(void);
+extern void gi_write_flush_all(void);
+extern void gi_write_end_subtransaction(int level, bool committed);
+extern void gi_write_end_transaction(void);
 /*
  * Has this transaction written to the partition in a way that a read of the
  * entries would miss?
  */
 extern bool gi_write_is_pending(const GiMember *member, Snapshot snapshot);
+/* Has the row trigger seen changes of a local partition that await a flush? */
+extern bool gi_local_changes_pending(Oid relid);
+
 /* When this session last committed a write to the partition, or DT_NOBEGIN */
 extern TimestampTz gi_write_last_commit(const GiPartition *partition);
 

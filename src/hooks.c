@@ -1,0 +1,196 @@
+/*
+ * hooks.c
+ *	  Each of PostgreSQL's hooks, and the order in which it calls the parts.
+ *
+ * Transaction callbacks are in xact/commit.c.
+ */
+#include "postgres.h"
+
+#include "catalog/objectaccess.h"
+#include "executor/executor.h"
+#include "fmgr.h"
+#include "miscadmin.h"
+#include "optimizer/paths.h"
+#include "optimizer/plancat.h"
+#include "optimizer/planner.h"
+#include "storage/ipc.h"
+#include "storage/lwlock.h"
+#include "tcop/utility.h"
+
+#include "ddl/ddl.h"
+#include "hooks.h"
+#include "modify/modify.h"
+#include "remote/remote.h"
+#include "scan/scan.h"
+#include "trust/trust.h"
+#include "wake/wake.h"
+#include "write/write.h"
+
+static shmem_request_hook_type next_shmem_request;
+static shmem_startup_hook_type next_shmem_startup;
+static planner_hook_type next_planner;
+static get_relation_info_hook_type next_relation_info;
+static set_rel_pathlist_hook_type next_set_pathlist;
+static ExecutorStart_hook_type next_executor_start;
+static ExecutorFinish_hook_type next_executor_finish;
+static ProcessUtility_hook_type next_utility;
+static object_access_hook_type next_object_access;
+static needs_fmgr_hook_type next_needs_fmgr;
+static fmgr_hook_type next_fmgr;
+
+static void
+on_shmem_request(void)
+{
+	if (next_shmem_request != NULL)
+		next_shmem_request();
+	gi_wake_request_memory();
+	gi_trust_request_memory();
+	gi_store_request_memory();
+}
+
+static void
+on_shmem_startup(void)
+{
+	if (next_shmem_startup != NULL)
+		next_shmem_startup();
+	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+	gi_wake_attach_memory();
+	gi_trust_attach_memory();
+	gi_store_attach_memory();
+	LWLockRelease(AddinShmemInitLock);
+}
+
+/* Routed reads can make core plan a statement twice */
+static PlannedStmt *
+plan_reads(Query *query, const char *text, int options, ParamListInfo params)
+{
+	return gi_plan_reads(query, text, options, params, next_planner);
+}
+
+static PlannedStmt *
+on_planner(Query *query, const char *text, int options, ParamListInfo params)
+{
+	return gi_plan_writes(query, text, options, params, plan_reads);
+}
+
+static void
+on_relation_info(PlannerInfo *root, Oid relid, bool inherits, RelOptInfo *rel)
+{
+	if (next_relation_info != NULL)
+		next_relation_info(root, relid, inherits, rel);
+	gi_hide_partitions(root, relid, rel);
+	gi_narrow_partitions(root, rel);
+}
+
+static void
+on_set_pathlist(PlannerInfo *root, RelOptInfo *rel, Index rti,
+				RangeTblEntry *rte)
+{
+	gi_add_routed_paths(root, rel, rte);
+	if (next_set_pathlist != NULL)
+		next_set_pathlist(root, rel, rti, rte);
+}
+
+static void
+count_statement(void)
+{
+	gi_xact.nstatements = Min(gi_xact.nstatements + 1, 2);
+}
+
+/* A routed write gets its true plan only now, and all that follows sees that */
+static void
+on_executor_start(QueryDesc *query, int eflags)
+{
+	count_statement();
+	gi_start_writes(query, eflags, next_executor_start);
+	gi_write_executor_started(query, eflags);
+}
+
+static void
+on_executor_finish(QueryDesc *query)
+{
+	next_executor_finish(query);
+	gi_write_executor_finished(query);
+}
+
+static void
+on_utility(PlannedStmt *pstmt, const char *text, bool read_only_tree,
+		   ProcessUtilityContext context, ParamListInfo params,
+		   QueryEnvironment *environment, DestReceiver *dest,
+		   QueryCompletion *completion)
+{
+	GiUtilityCall call = {next_utility,	  pstmt,   text,
+						  read_only_tree, context, params,
+						  environment,	  dest,	   completion};
+	bool was_explaining = gi_explaining;
+
+	/* These two only wrap the statement that counts. */
+	if (IsA(pstmt->utilityStmt, ExplainStmt))
+		gi_explaining = true;
+	else if (!IsA(pstmt->utilityStmt, ExecuteStmt))
+		count_statement();
+
+	PG_TRY();
+	{
+		gi_ddl_process(&call);
+	}
+	PG_FINALLY();
+	{
+		gi_explaining = was_explaining;
+	}
+	PG_END_TRY();
+}
+
+static void
+on_object_access(ObjectAccessType access, Oid classid, Oid objectid, int subid,
+				 void *arg)
+{
+	if (next_object_access != NULL)
+		next_object_access(access, classid, objectid, subid, arg);
+	gi_ddl_observe(access, classid, objectid, subid, arg);
+}
+
+static bool
+on_needs_fmgr(Oid function)
+{
+	return gi_is_disconnect(function) ||
+		   (next_needs_fmgr != NULL && next_needs_fmgr(function));
+}
+
+static void
+on_fmgr(FmgrHookEventType event, FmgrInfo *info, Datum *arg)
+{
+	if (event == FHET_START)
+		gi_wrap_disconnect(info);
+	if (next_fmgr != NULL)
+		next_fmgr(event, info, arg);
+}
+
+/* "standard" is what core does where there is no hook, if anything */
+#define INSTALL(hook, ours, next, standard)                                   \
+	((next) = (hook) != NULL ? (hook) : (standard), (hook) = (ours))
+
+void
+gi_install_ddl_hooks(void)
+{
+	INSTALL(ProcessUtility_hook, on_utility, next_utility,
+			standard_ProcessUtility);
+	INSTALL(object_access_hook, on_object_access, next_object_access, NULL);
+}
+
+void
+gi_install_other_hooks(void)
+{
+	INSTALL(shmem_request_hook, on_shmem_request, next_shmem_request, NULL);
+	INSTALL(shmem_startup_hook, on_shmem_startup, next_shmem_startup, NULL);
+	INSTALL(planner_hook, on_planner, next_planner, standard_planner);
+	INSTALL(get_relation_info_hook, on_relation_info, next_relation_info,
+			NULL);
+	INSTALL(set_rel_pathlist_hook, on_set_pathlist, next_set_pathlist, NULL);
+	INSTALL(ExecutorStart_hook, on_executor_start, next_executor_start,
+			standard_ExecutorStart);
+	INSTALL(ExecutorFinish_hook, on_executor_finish, next_executor_finish,
+			standard_ExecutorFinish);
+	INSTALL(needs_fmgr_hook, on_needs_fmgr, next_needs_fmgr, NULL);
+	INSTALL(fmgr_hook, on_fmgr, next_fmgr, NULL);
+}

@@ -1,0 +1,54 @@
+/*
+ * init.c
+ *	  Loading the library.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+#include "miscadmin.h"
+#include "utils/guc.h"
+
+#include "hooks.h"
+#include "remote/remote.h"
+#include "route/route.h"
+#include "scan/scan.h"
+#include "trust/trust.h"
+#include "unique/unique.h"
+#include "worker/worker.h"
+#include "xact/xact.h"
+
+PG_MODULE_MAGIC;
+
+PGDLLEXPORT void _PG_init(void);
+
+void
+_PG_init(void)
+{
+	/*
+	 * pg_upgrade loads each library to see that it exists, and restores the
+	 * schema, in servers that need not preload anything.  No row is written.
+	 */
+	if (!process_shared_preload_libraries_in_progress && !IsBinaryUpgrade)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			 errmsg("global_index must be loaded when the server starts"),
+			 errhint(
+				 "Add global_index to shared_preload_libraries, and restart the server.")));
+
+	gi_catalog_init();
+	gi_install_ddl_hooks();
+	if (!process_shared_preload_libraries_in_progress)
+		return;
+
+	gi_util_init();
+	gi_remote_init();
+	gi_trust_init();
+	gi_unique_init();
+	gi_xact_init();
+	gi_route_init();
+	gi_scan_init();
+	gi_worker_init();
+	gi_install_other_hooks();
+	MarkGUCPrefixReserved(GI_EXTENSION);
+}

@@ -1,0 +1,104 @@
+/*
+ * exchange.c
+ *	  Running a batch on an index's servers, together with a check of their
+ *seals.
+ */
+#include "postgres.h"
+
+#include "store/servers/servers.h"
+
+GiConn *
+gi_server_connection(const GiIndex *index, int server)
+{
+	Oid serverid = list_nth_oid(index->servers, server);
+	GiConn *conn =
+		gi_connection(serverid, index->table->owner, GI_CHANNEL_ENTRIES);
+
+	conn->timeout = gi_server_patience(serverid);
+	return conn;
+}
+
+/* The text and the parameters must last until the exchange has run */
+GiCall *
+gi_exchange_add(GiExchange *exchange, int server, const char *sql,
+				List *params)
+{
+	const char **values = palloc(list_length(params) * sizeof(char *));
+
+	for (int i = 0; i < list_length(params); i++)
+		values[i] = list_nth(params, i);
+	exchange->servers = bms_add_member(exchange->servers, server);
+	return gi_batch_add(&exchange->batch,
+						gi_server_connection(exchange->index, server), sql,
+						list_length(params), values, false);
+}
+
+/* Returns a server whose seal is wrong, or -1.  It can be run again. */
+int
+gi_exchange_run(GiExchange *exchange)
+{
+	const Bitmapset *servers = exchange->sealed ? exchange->servers : NULL;
+	GiExchange whole = *exchange;
+	int unsound = -1;
+
+	whole.batch.calls = NIL;
+	for (int server = -1; (server = bms_next_member(servers, server)) >= 0;)
+		gi_schema_add_guard(&whole, server);
+	whole.batch.calls = list_concat(whole.batch.calls, exchange->batch.calls);
+
+	/* A seal that holds after the calls also held when they took snapshots */
+	for (int server = -1; (server = bms_next_member(servers, server)) >= 0;)
+		gi_seal_add_check(&whole, server);
+	gi_batch_run(&whole.batch);
+
+	for (int server = -1; (server = bms_prev_member(servers, server)) >= 0;)
+	{
+		const GiCall *check = llast(whole.batch.calls);
+
+		if (!gi_seal_matches(exchange->index, server, check->result))
+			unsound = server;
+		gi_clear(check->result);
+		whole.batch.calls = list_delete_last(whole.batch.calls);
+	}
+	return unsound;
+}
+
+static void
+try_exchange(void *arg)
+{
+	GiExchange *exchange = arg;
+
+	exchange->sound = gi_exchange_run(exchange) < 0;
+}
+
+/* Run an exchange that only reads.  Returns false if a server is unavailable. */
+bool
+gi_exchange_try(GiExchange *exchange)
+{
+	const GiIndex *index = exchange->index;
+
+	for (int i = -1; (i = bms_next_member(exchange->servers, i)) >= 0;)
+		if (gi_server_is_silent(list_nth_oid(index->servers, i)))
+			return false;
+	return index->seals != NULL && gi_remote_try(try_exchange, exchange) &&
+		   exchange->sound;
+}
+
+/* One command for one server, whatever its seal */
+PGresult *
+gi_server_query(const GiIndex *index, int server, GiUse use, const char *sql,
+				List *params)
+{
+	GiExchange exchange = {.index = index, .batch.use = use};
+	GiCall *call = gi_exchange_add(&exchange, server, sql, params);
+
+	gi_exchange_run(&exchange);
+	return call->result;
+}
+
+/* Several commands that change something, which a pipeline would not take */
+void
+gi_server_script(const GiIndex *index, int server, const char *sql)
+{
+	gi_write_command(gi_server_connection(index, server), sql);
+}

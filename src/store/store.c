@@ -1,0 +1,219 @@
+/*
+ * store.c
+ *	  Changing entries, wherever they are kept.
+ */
+#include "postgres.h"
+
+#include "utils/guc.h"
+#include "utils/memutils.h"
+
+#include "store/servers/servers.h"
+
+typedef struct Operation
+{
+	ErrorContextCallback callback;
+	int guc_level;
+} Operation;
+
+/* Errors from the entry tables are put in terms of the index that users know */
+static void
+explain_error(void *arg)
+{
+	const GiStore *store = arg;
+
+	switch (geterrcode())
+	{
+		case ERRCODE_PROGRAM_LIMIT_EXCEEDED:
+			errmsg("key is too large for global index \"%s\"",
+				   store->index->name);
+			errdetail(
+				"After compression, the key and the row key together must fit in a third of a page.");
+			errhint(
+				"Index a hash or a prefix of the value, or move the column to INCLUDE.");
+			break;
+		case ERRCODE_LOCK_NOT_AVAILABLE:
+			errcontext("while waiting for an entry of global index \"%s\"",
+					   store->index->name);
+			errhint(
+				"Retry the transaction. The wait is limited by lock_timeout, and by global_index.claim_timeout, which breaks deadlocks that span servers.");
+			break;
+		case ERRCODE_T_R_DEADLOCK_DETECTED:
+			errcontext("while waiting for an entry of global index \"%s\"",
+					   store->index->name);
+			break;
+		default:
+			break;
+	}
+}
+
+/* Begin an operation on the keys of some entries, or on any if there are none */
+static void
+enter(Operation *operation, GiStore *store, List *entries)
+{
+	operation->callback =
+		(ErrorContextCallback){error_context_stack, explain_error, store};
+	error_context_stack = &operation->callback;
+	operation->guc_level = gi_limit_waits(store->timeout);
+	store->index = entries != NIL ?
+					   gi_placement_hold_keys(store->index, entries) :
+					   gi_placement_hold(store->index);
+}
+
+static void
+leave(const Operation *operation)
+{
+	AtEOXact_GUC(true, operation->guc_level);
+	error_context_stack = operation->callback.previous;
+}
+
+/*
+ * Can an entry of this member conflict with a claim?  One that the definition
+ * does not know may be made up for ON CONFLICT, or be newer.  It need not even
+ * be committed: TRUNCATE and ATTACH let the other partitions' writers carry on.
+ */
+bool
+gi_member_counts(GiIndex *index, int32 member)
+{
+	return member < 0 || gi_member_get(index, member) != NULL ||
+		   gi_member_exists(index->oid, member);
+}
+
+GiStore *
+gi_store_open(GiIndex *index, int timeout)
+{
+	MemoryContext context = AllocSetContextCreate(
+		CurrentMemoryContext, "global_index store", ALLOCSET_DEFAULT_SIZES);
+	GiStore *store = MemoryContextAllocZero(context, sizeof(GiStore));
+
+	store->index = index;
+	store->methods =
+		index->servers != NIL ? &gi_remote_methods : &gi_local_methods;
+	store->timeout = timeout;
+	store->context = context;
+	store->shelves = MemoryContextAllocZero(context, index->nindex_partitions *
+														 sizeof(GiShelf *));
+	return store;
+}
+
+void
+gi_store_expect_keys(GiStore *store)
+{
+	store->exact = true;
+}
+
+void
+gi_store_close(GiStore *store)
+{
+	for (int i = 0; i < store->index->nindex_partitions; i++)
+	{
+		if (store->shelves[i] != NULL)
+			gi_shelf_close(store->shelves[i]);
+	}
+	MemoryContextDelete(store->context);
+}
+
+/* Placeholders do not count */
+static void
+count_writes(const GiIndex *index, List *entries)
+{
+	ListCell *cell;
+
+	foreach (cell, entries)
+	{
+		const GiEntry *entry = lfirst(cell);
+
+		if (entry->member < 0)
+			continue;
+		gi_count_key(index, gi_entry_hash(index, entry), true);
+		gi_count_partition(index, gi_entry_partition(index, entry), true);
+	}
+}
+
+List *
+gi_store_apply(GiStore *store, List *removals, List *additions, bool claim)
+{
+	List *keyed =
+		store->exact ? list_concat_copy(removals, additions) : additions;
+	Operation operation;
+	List *conflicts;
+
+	if (removals == NIL && additions == NIL)
+		return NIL;
+	enter(&operation, store, store->exact ? keyed : NIL);
+	conflicts = store->methods->apply(store, removals, additions, claim);
+	leave(&operation);
+	count_writes(store->index, keyed);
+	return conflicts;
+}
+
+List *
+gi_store_find_rows(GiStore *store, List *rows)
+{
+	Operation operation;
+	List *entries;
+
+	enter(&operation, store, NIL);
+	entries = store->methods->find_rows(store, rows);
+	leave(&operation);
+	return entries;
+}
+
+static bool
+check(GiStore *store, const GiEntry *entry, bool remove)
+{
+	Operation operation;
+	bool exists;
+
+	enter(&operation, store, NIL);
+	exists = store->methods->check(store, entry, remove);
+	leave(&operation);
+	return exists;
+}
+
+bool
+gi_store_delete(GiStore *store, const GiEntry *entry)
+{
+	return check(store, entry, true);
+}
+
+bool
+gi_store_unchanged(GiStore *store, const GiEntry *entry)
+{
+	return check(store, entry, false);
+}
+
+void
+gi_store_load(GiStore *store, GiSpool *entries)
+{
+	Operation operation;
+
+	enter(&operation, store, NIL);
+	store->methods->load(store, entries);
+	leave(&operation);
+}
+
+int64
+gi_store_sweep(GiStore *store, int32 member, int64 limit)
+{
+	Operation operation;
+	int64 count;
+
+	enter(&operation, store, NIL);
+	count = store->methods->sweep(store, member, limit);
+	leave(&operation);
+	return count;
+}
+
+void
+gi_store_request_memory(void)
+{
+	gi_traffic_request();
+	gi_silence_request();
+}
+
+void
+gi_store_attach_memory(void)
+{
+	gi_traffic_attach();
+	gi_silence_attach();
+}

@@ -1,0 +1,75 @@
+/*
+ * unique.h
+ *	  Keeping keys unique: claims, and what settles a conflict.
+ */
+#ifndef GI_UNIQUE_H
+#define GI_UNIQUE_H
+
+#include "capture/capture.h"
+#include "store/store.h"
+
+/* claim.c */
+
+extern void gi_unique_init(void);
+/* As gi_store_apply(), but raises an error if another row has one of the keys */
+extern void gi_claim(GiStore *store, GiIndex *index, List *removals,
+					 List *additions);
+/* Raise the error for a write that needs a unique check on a passive index */
+extern void gi_refuse_passive(const GiMember *member);
+
+/* Has a running statement changed a local partition, but not its entries? */
+typedef bool (*GiUnflushedTest)(Oid relid);
+
+/*
+ * Claim keys ahead of their rows, for ON CONFLICT.  Waits as a claim does, and
+ * returns false if a row has the key.  Otherwise *entry, whose member and row
+ * key the caller made up, is in the store until the caller removes it.
+ */
+extern bool gi_try_claim(GiStore *store, GiIndex *index, GiEntry *entry,
+						 GiUnflushedTest is_unflushed);
+
+/* How long this transaction may wait for an entry, for gi_store_open() */
+extern int gi_claim_timeout(const GiIndex *index);
+
+/* recheck.c */
+
+/*
+ * Does this transaction hold the lock that TRUNCATE takes on a shard?  Then no
+ * other connection can read the table, and all of its rows are ours.
+ */
+extern bool gi_has_truncated(const GiPartition *partition);
+
+/* One of the claims whose key another row of the partition has, or NULL */
+extern GiEntry *gi_ask_partition(const GiMember *member, List *claims);
+
+/* row_key.c: refusing a second row with one row key, where no B-tree does */
+
+/* Give it the text of gi_take_btrees() */
+extern void gi_note_shard_btrees(const GiPartition *partition,
+								 const char *btrees);
+
+/*
+ * Does a B-tree keep the row key unique in a partition that this transaction
+ * has written?  Asks a shard the first time, and when that text has changed.
+ */
+extern bool gi_row_key_is_backed(const GiMember *member);
+
+/*
+ * Raise an error if another row has the row key of one of these new entries,
+ * which are not stored yet.  Until this transaction ends, it makes others who
+ * claim those row keys wait.
+ */
+extern void gi_claim_row_keys(GiStore *store, GiIndex *index, List *rows);
+
+/* reserve.c: keys that are claimed ahead of their rows */
+typedef struct GiReservations GiReservations;
+
+extern GiReservations *gi_reservations_begin(List *indexes,
+											 GiUnflushedTest is_unflushed);
+/* Reserve all keys of a row of the root table, or none if one is taken */
+extern bool gi_reserve(GiReservations *reservations, TupleTableSlot *row);
+/* Keep the last row's keys to the end, or give them up now */
+extern void gi_reservations_settle(GiReservations *reservations, bool keep);
+extern void gi_reservations_end(GiReservations *reservations);
+
+#endif /* GI_UNIQUE_H */

@@ -1,0 +1,163 @@
+/*
+ * util.c
+ *	  The few services that all parts share.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "common/hashfn.h"
+#include "fmgr.h"
+#include "miscadmin.h"
+#include "storage/latch.h"
+#include "storage/lock.h"
+#include "storage/proc.h"
+#include "utils/builtins.h"
+#include "utils/fmgrprotos.h"
+#include "utils/guc.h"
+#include "utils/resowner.h"
+#include "utils/varlena.h"
+#include "utils/wait_event.h"
+
+#include "util/util.h"
+
+GiXact gi_xact;
+
+static char *test_points;
+
+void
+gi_util_init(void)
+{
+	DefineCustomStringVariable(
+		"global_index.test_points",
+		"Places where tests make a process wait or fail.", NULL, &test_points,
+		"", PGC_SUSET,
+		GUC_NOT_IN_SAMPLE | GUC_NO_SHOW_ALL | GUC_SUPERUSER_ONLY, NULL, NULL,
+		NULL);
+}
+
+void
+gi_become(Oid roleid, GiSavedRole *saved)
+{
+	GetUserIdAndSecContext(&saved->roleid, &saved->sec_context);
+	SetUserIdAndSecContext(roleid,
+						   saved->sec_context | SECURITY_RESTRICTED_OPERATION);
+	saved->guc_level = NewGUCNestLevel();
+	set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET,
+					  PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+}
+
+void
+gi_unbecome(const GiSavedRole *saved)
+{
+	AtEOXact_GUC(false, saved->guc_level);
+	SetUserIdAndSecContext(saved->roleid, saved->sec_context);
+}
+
+ErrorData *
+gi_attempt(void (*function)(void *), void *arg)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *volatile error = NULL;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		function(arg);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+
+	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	return error;
+}
+
+void
+gi_sleep(long milliseconds)
+{
+	static uint32 event;
+
+	if (event == 0)
+		event = WaitEventExtensionNew("GlobalIndexSleep");
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					 milliseconds, event);
+	ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
+}
+
+void
+gi_test_point(const char *name)
+{
+	List *items;
+	ListCell *cell;
+
+	if (likely(test_points == NULL || test_points[0] == '\0') ||
+		!SplitGUCList(pstrdup(test_points), ',', &items))
+		return;
+
+	foreach (cell, items)
+	{
+		if (strcmp(lfirst(cell), psprintf("%s:error", name)) == 0)
+			ereport(ERROR, (errcode(ERRCODE_RAISE_EXCEPTION),
+							errmsg("error at test point \"%s\"", name)));
+
+		if (strcmp(lfirst(cell), psprintf("%s:wait", name)) == 0)
+		{
+			int32 hash = (int32) hash_bytes((const unsigned char *) name,
+											(int) strlen(name));
+			int level = NewGUCNestLevel();
+
+			set_config_option("lock_timeout", "0", PGC_USERSET, PGC_S_SESSION,
+							  GUC_ACTION_SAVE, true, 0, false);
+			DirectFunctionCall1(pg_advisory_lock_shared_int8,
+								Int64GetDatum(hash));
+			DirectFunctionCall1(pg_advisory_unlock_shared_int8,
+								Int64GetDatum(hash));
+			AtEOXact_GUC(true, level);
+		}
+	}
+}
+
+int
+gi_limit_waits(int timeout)
+{
+	int level = NewGUCNestLevel();
+
+	if (timeout > 0 && (LockTimeout == 0 || timeout < LockTimeout))
+		set_config_option("lock_timeout", psprintf("%d", timeout), PGC_USERSET,
+						  PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	return level;
+}
+
+DefElem *
+gi_find_option(List *options, const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, options)
+		if (strcmp(lfirst_node(DefElem, cell)->defname, name) == 0)
+			return lfirst(cell);
+	return NULL;
+}
+
+char *
+gi_digest(const char *string)
+{
+	bytea *hash = DatumGetByteaPP(
+		DirectFunctionCall1(sha256_bytea, CStringGetTextDatum(string)));
+	char *hex = palloc0(2 * VARSIZE_ANY_EXHDR(hash) + 1);
+
+	hex_encode(VARDATA_ANY(hash), VARSIZE_ANY_EXHDR(hash), hex);
+	return hex;
+}

@@ -1,0 +1,60 @@
+/*
+ * xact_state.h
+ *	  All that a backend remembers about its transaction.
+ *
+ * Each part keeps its own fields, and xact/commit.c clears them all when the
+ * transaction ends.  Lists are in TopTransactionContext.  What a transaction
+ * has done on another server is kept with that connection, in GiRemoteXact.
+ */
+#ifndef GI_XACT_STATE_H
+#define GI_XACT_STATE_H
+
+#include "access/xlogdefs.h"
+#include "nodes/pg_list.h"
+
+/* The phases of a commit, in their order; xact/commit.c says what each does */
+typedef enum GiCommitPhase
+{
+	GI_COMMIT_NOT_BEGUN,
+	GI_COMMIT_APPLY,
+	GI_COMMIT_DOUBT,
+	GI_COMMIT_CONFIRM,
+	GI_COMMIT_SHARDS,
+	GI_COMMIT_INDEX_SERVERS,
+	GI_COMMIT_COORDINATOR
+} GiCommitPhase;
+
+typedef struct GiXact
+{
+	GiCommitPhase phase; /* the last that has begun */
+	int nstatements;	 /* started at any depth, counted up to two */
+
+	/* write */
+	bool has_written;		/* if not, the rest of these are empty */
+	List *statements;		/* those that are writing, outermost first */
+	List *local_changes;	/* row images that wait for a flush */
+	List *pending_takes;	/* foreign partitions that may have records */
+	List *cascaded_roots;	/* OIDs of tables that a shard changed by itself */
+	List *written;			/* the partitions that have been flushed */
+	List *flushing;			/* those of them that the present flush concerns */
+	XLogRecPtr entries_end; /* of our WAL, when it last held only entries */
+
+	/* trust */
+	List *doubts; /* the keys that were changed, for each member */
+	bool doubt_published;
+	bool snapshot_imported; /* by SET TRANSACTION SNAPSHOT */
+
+	/* store */
+	List *split_indexes; /* OIDs */
+
+	/* remote */
+	List *foreign_writes; /* of GiWrite */
+
+	/* wake */
+	struct GiSeat *evicted_seat;
+	bool wakes_worker; /* once the locks are released, and so cleared last */
+} GiXact;
+
+extern GiXact gi_xact;
+
+#endif /* GI_XACT_STATE_H */
