@@ -21,6 +21,7 @@
 #include "utils/typcache.h"
 
 #include "ddl/private.h"
+#include "remote/remote.h"
 
 /* May a global index be created on this relation? */
 void
@@ -52,16 +53,6 @@ gi_check_table(Oid relid)
 			 errhint("Use a permanent table.")));
 }
 
-/* The wrapper may have any name; what counts is the code behind it */
-static bool
-uses_postgres_fdw(const ForeignServer *server)
-{
-	Oid handler = GetForeignDataWrapper(server->fdwid)->fdwhandler;
-
-	return OidIsValid(handler) &&
-		   strcmp(get_func_name(handler), "postgres_fdw_handler") == 0;
-}
-
 /* May this leaf be under a global index? */
 void
 gi_check_partition(Oid relid)
@@ -81,7 +72,7 @@ gi_check_partition(Oid relid)
 		ForeignServer *server =
 			GetForeignServer(GetForeignTable(relid)->serverid);
 
-		if (!uses_postgres_fdw(server))
+		if (!gi_uses_postgres_fdw(server))
 			ereport(
 				ERROR,
 				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -302,7 +293,7 @@ check_servers(List *names)
 
 		if (result != ACLCHECK_OK)
 			aclcheck_error(result, OBJECT_FOREIGN_SERVER, server->servername);
-		if (!uses_postgres_fdw(server))
+		if (!gi_uses_postgres_fdw(server))
 			ereport(ERROR,
 					(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 					 errmsg("server \"%s\" cannot hold index partitions",

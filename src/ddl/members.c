@@ -338,7 +338,7 @@ gi_truncate_partitions(List *relids)
 			continue;
 
 		if (get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE)
-			gi_write_note_foreign(relid, GetUserId());
+			gi_note_write(relid, GetUserId());
 
 		/* Looking the table up for each partition would load it each time */
 		if (table == NULL || gi_partition_get(table, relid) == NULL)

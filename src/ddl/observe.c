@@ -249,7 +249,8 @@ gi_ddl_observe(ObjectAccessType access, Oid classid, Oid objectid, int subid,
 			   void *arg)
 {
 	GiCommand *command = gi_observed;
-	Node *statement = command ? command->call->pstmt->utilityStmt : NULL;
+	Node *statement =
+		command && command->call ? command->call->pstmt->utilityStmt : NULL;
 	bool is_relation = classid == RelationRelationId && subid == 0;
 
 	if (command == NULL)

@@ -14,6 +14,7 @@
 #include "funcapi.h"
 #include "libpq-events.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
@@ -106,6 +107,16 @@ adopt(GiConn *conn, PGconn *pg)
 		ereport(ERROR,
 				(errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory")));
 	conn->pg = pg;
+}
+
+/* The wrapper may have any name; what counts is the code behind it */
+bool
+gi_uses_postgres_fdw(const ForeignServer *server)
+{
+	Oid handler = GetForeignDataWrapper(server->fdwid)->fdwhandler;
+
+	return OidIsValid(handler) &&
+		   strcmp(get_func_name(handler), "postgres_fdw_handler") == 0;
 }
 
 GiConn *

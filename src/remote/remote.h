@@ -11,6 +11,7 @@
 #define GI_REMOTE_H
 
 #include "executor/tuptable.h"
+#include "foreign/foreign.h"
 #include "lib/stringinfo.h"
 #include "libpq-fe.h"
 
@@ -125,7 +126,8 @@ extern bool gi_foreign_tables_are_restricted(void);
  * receive every result before anything else can run.
  */
 extern GiConn *gi_borrow(Oid relid, Oid roleid);
-/* Called whenever postgres_fdw is known to have registered its callbacks */
+extern bool gi_uses_postgres_fdw(const ForeignServer *server);
+/* Called after each borrow, so once postgres_fdw has registered its callbacks */
 extern void (*gi_borrow_hook)(void);
 
 /* written.c */
@@ -140,6 +142,7 @@ typedef struct GiWrite
 	int heard; /* the level that has since asked what else changed, or 0 */
 } GiWrite;
 
+/* NULL for a table of another wrapper */
 extern GiWrite *gi_note_write(Oid relid, Oid roleid);
 /* The roles that wrote, even in vain: they have fixed their snapshots there */
 extern List *gi_writers_of(const GiPartition *partition);

@@ -25,17 +25,25 @@ gi_note_write(Oid relid, Oid roleid)
 			write = lfirst(cell);
 	if (write == NULL)
 	{
-		GiConn *conn = gi_connection(GetForeignServerIdByRelId(relid), roleid,
-									 GI_CHANNEL_BORROWED);
-		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+		ForeignServer *server =
+			GetForeignServer(GetForeignServerIdByRelId(relid));
+		MemoryContext caller;
+		GiConn *conn;
+
+		if (!gi_uses_postgres_fdw(server))
+			return NULL;
+
+		/* The first borrow lets our commit get ahead of postgres_fdw's. */
+		conn = gi_borrow_hook != NULL ? gi_borrow(relid, roleid) :
+										gi_connection(server->serverid, roleid,
+													  GI_CHANNEL_BORROWED);
+		caller = MemoryContextSwitchTo(TopTransactionContext);
 
 		write = palloc(sizeof(GiWrite));
 		*write = (GiWrite){conn, relid, roleid};
 		gi_xact.foreign_writes = lappend(gi_xact.foreign_writes, write);
 		MemoryContextSwitchTo(caller);
 	}
-	if (gi_borrow_hook != NULL)
-		gi_borrow_hook();
 	if (write->level == 0)
 		write->level = GetCurrentTransactionNestLevel();
 	write->heard = 0;

@@ -78,19 +78,13 @@ is_locked_for_writing(Oid relid)
 	return CheckRelationOidLockedByMe(relid, RowExclusiveLock, false);
 }
 
-void
-gi_write_note_foreign(Oid relid, Oid roleid)
-{
-	gi_note_write(relid, roleid);
-}
-
 static void
 note_foreign_write(Oid relid, Oid roleid, bool inserts,
 				   const Bitmapset *updated)
 {
 	GiTable *table = gi_table_of(relid);
 
-	gi_write_note_foreign(relid, roleid);
+	gi_note_write(relid, roleid);
 	if (table != NULL)
 		gi_foreign_note(table, relid, relid, roleid, inserts, updated);
 }

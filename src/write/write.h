@@ -36,10 +36,9 @@ extern void gi_write_end_copy(Oid relid);
 extern void gi_write_flush(GiTable *table);
 
 /*
- * A foreign table was written past the executor.  After the last, apply what
- * that has changed in the indexed tables of their shards.
+ * Apply what shards have changed by themselves in indexed tables, since the
+ * writes of gi_note_write()
  */
-extern void gi_write_note_foreign(Oid relid, Oid roleid);
 extern void gi_write_flush_cascades(void);
 
 /*
