@@ -35,11 +35,11 @@ BEGIN
 				   name, (SELECT password FROM regress.fleet));
 END $$;
 
--- Sees to it that the foreign servers shard1 to shard<count> exist.
-CREATE PROCEDURE need_shards(count int) LANGUAGE plpgsql AS $$
+-- Sees to it that the foreign servers <prefix>1 to <prefix><count> exist.
+CREATE PROCEDURE need_shards(count int, prefix text DEFAULT 'shard') LANGUAGE plpgsql AS $$
 BEGIN
 	FOR n IN 1..count LOOP
-		CALL regress.add_database('shard' || n, 1 + (n - 1) % 4);
+		CALL regress.add_database(prefix || n, 1 + (n - 1) % 4);
 	END LOOP;
 END $$;
 

@@ -36,26 +36,28 @@ BEGIN
 END $$;
 
 -- Makes a partitioned table over the shards' tables of another name.
-CREATE PROCEDURE link_listings(name text, remote_name text, shards int) LANGUAGE plpgsql AS $$
+CREATE PROCEDURE link_listings(name text, remote_name text, shards int, prefix text DEFAULT 'shard')
+LANGUAGE plpgsql AS $$
 BEGIN
 	EXECUTE format('CREATE TABLE %I (%s) PARTITION BY RANGE (dealer_id)', name, regress.listing_columns());
 	FOR n IN 1..shards LOOP
 		EXECUTE format('CREATE FOREIGN TABLE %I PARTITION OF %I FOR VALUES FROM (%s) TO (%s)
 						SERVER %I OPTIONS (table_name %L)',
 					   name || '_' || n, name, (n - 1) * 1024 / shards, n * 1024 / shards,
-					   'shard' || n, remote_name);
+					   prefix || n, remote_name);
 	END LOOP;
 END $$;
 
 -- Makes a table of that many listings, with one partition on each shard.
-CREATE PROCEDURE make_listings(name text, rows bigint, shards int) LANGUAGE plpgsql AS $$
+CREATE PROCEDURE make_listings(name text, rows bigint, shards int, prefix text DEFAULT 'shard')
+LANGUAGE plpgsql AS $$
 BEGIN
-	CALL regress.need_shards(shards);
+	CALL regress.need_shards(shards, prefix);
 	FOR n IN 1..shards LOOP
-		CALL regress.load_shard('shard' || n, name,
+		CALL regress.load_shard(prefix || n, name,
 			regress.listings(0, rows, (n - 1) * 1024 / shards, n * 1024 / shards));
 	END LOOP;
-	CALL regress.link_listings(name, name, shards);
+	CALL regress.link_listings(name, name, shards, prefix);
 END $$;
 
 -- Runs a statement on each shard that holds a partition of a table.

@@ -68,13 +68,14 @@ sub listings
 	return $self->value("SELECT listings($low, $high)");
 }
 
-# Makes a table of listings over shards.  Parameters: rows, and shards (32).
+# Makes a table of listings over shards.  Parameters: rows, shards (32), and
+# prefix (of the shards' names; each prefix has databases of its own).
 sub make_sharded
 {
 	my ($self, $name, %params) = @_;
 
-	$self->run(sprintf "CALL make_listings('%s', %d, %d)",
-		$name, $params{rows} // $self->rows, $params{shards} // 32);
+	$self->run(sprintf "CALL make_listings('%s', %d, %d, '%s')",
+		$name, $params{rows} // $self->rows, $params{shards} // 32, $params{prefix} // 'shard');
 	return;
 }
 

@@ -37,11 +37,13 @@ my $trigger = <<~'SQL';
 		FOR EACH ROW EXECUTE FUNCTION keep_lookup_table();
 	SQL
 
+# A write to any table of a shard costs more while another table there has an
+# index, so the baselines are in databases that have none.
 sub _make_tables
 {
 	my ($db, @tables) = @_;
 
-	$db->make_sharded($_) for @tables;
+	$db->make_sharded($_, prefix => $_ eq 'indexed' ? 'shard' : 'plain') for @tables;
 	return unless grep { $_ eq 'triggered' } @tables;
 	$db->make_lookup_table('triggered');
 	$db->run($trigger);
