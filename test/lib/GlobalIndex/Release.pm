@@ -339,7 +339,10 @@ sub entry_remover
 			  WHERE relkind = 'r' AND relname ~ '^(entries|seal)_'})
 	} @SERVERS;
 
-	return sub { $self->server($_)->sql($drops{$_}) for @SERVERS };
+	return sub {
+		$self->server($_)->sql($drops{$_}) for @SERVERS;
+		$self->sql("SELECT global_index.cleanup('$_')") for @SERVERS;
+	};
 }
 
 sub migrated_ok
@@ -358,6 +361,7 @@ sub _schema
 	for (split /\n/, $node->sql(_script('schema')))
 	{
 		s/[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32,}/RANDOM/g;
+		s/(::oid = '|"place": ")\d[\d ]*/$1OID/g;
 		s/"fenced": "RANDOM"/"fenced": null/g;
 		s/\b(global_index_shard)_[0-9a-f]+_\d+_/$1_STORE_/g;
 		s/\b(entries|apply|seal)_\w+/$1_ID/g;

@@ -60,3 +60,7 @@ GRANT USAGE ON FOREIGN SERVER shard2, shard3, ix TO alice;
 CREATE USER MAPPING FOR alice SERVER shard2 OPTIONS (password_required 'false');
 CREATE USER MAPPING FOR alice SERVER shard3 OPTIONS (password_required 'false');
 CREATE USER MAPPING FOR alice SERVER ix OPTIONS (password_required 'false');
+
+-- Another role's reads of o are routed only if its mapping names the remote role.
+SELECT format('ALTER USER MAPPING FOR CURRENT_USER SERVER %I OPTIONS (ADD user %L)', name, current_user)
+FROM shards \gexec
