@@ -244,17 +244,13 @@ observe_alter(GiCommand *command, Oid classid, Oid objectid, int subid,
 		note_oid(command, &command->relocated, objectid);
 }
 
-void
-gi_ddl_observe(ObjectAccessType access, Oid classid, Oid objectid, int subid,
-			   void *arg)
+static void
+observe(GiCommand *command, ObjectAccessType access, Oid classid, Oid objectid,
+		int subid, void *arg)
 {
-	GiCommand *command = gi_observed;
-	Node *statement =
-		command && command->call ? command->call->pstmt->utilityStmt : NULL;
+	Node *statement = command->call->pstmt->utilityStmt;
 	bool is_relation = classid == RelationRelationId && subid == 0;
 
-	if (command == NULL)
-		return;
 	if (access == OAT_POST_ALTER)
 		observe_alter(command, classid, objectid, subid, arg);
 	else if (access == OAT_POST_CREATE && is_relation)
@@ -267,4 +263,16 @@ gi_ddl_observe(ObjectAccessType access, Oid classid, Oid objectid, int subid,
 			 IsA(statement, DropStmt) &&
 			 ((DropStmt *) statement)->removeType == OBJECT_TRIGGER)
 		gi_triggers_protect(objectid);
+}
+
+void
+gi_ddl_observe(ObjectAccessType access, Oid classid, Oid objectid, int subid,
+			   void *arg)
+{
+	if (gi_observed == NULL)
+		return;
+	if (!gi_observed->makes_btree)
+		observe(gi_observed, access, classid, objectid, subid, arg);
+	else if (access == OAT_POST_CREATE && classid == RelationRelationId)
+		gi_btree_mark(objectid);
 }
