@@ -5,8 +5,8 @@
  * Such an orphan may have a COMMIT on its way, so nothing can be concluded
  * from the shard until it has ended.  Whoever takes records holds an advisory
  * lock on the shard whose key is its transaction ID here, scrambled with the
- * run.  The key of another run unscrambles to an ID that is not running, but
- * for a chance of about one in a billion.
+ * boot ID.  A key from before a restart unscrambles to an ID that is not
+ *running, but for a chance of about one in a billion.
  */
 #include "postgres.h"
 
@@ -29,7 +29,7 @@ static const char writers_template[] =
 int32
 gi_writer_key(TransactionId xid)
 {
-	return (int32) (xid ^ (uint32) gi_run());
+	return (int32) (xid ^ (uint32) gi_boot_id());
 }
 
 char *

@@ -109,7 +109,7 @@ gi_poll_stamps(const PGresult *result)
 	{
 		if (PQgetisnull(result, i, FIELD_RUN))
 			stamps[i] = GI_STAMP_NONE;
-		else if (get_int64(result, i, FIELD_RUN) != gi_run())
+		else if (get_int64(result, i, FIELD_RUN) != gi_boot_id())
 			stamps[i] = GI_STAMP_FAILED;
 		else
 		{

@@ -4,8 +4,8 @@ DROP TABLE IF EXISTS %1$s.log, %1$s.state;
 
 CREATE TABLE %1$s.log (
 	version bigserial PRIMARY KEY,
-	-- The stamp: the coordinator's transaction that took the record, and the
-	-- members that it applied the record to
+	-- The stamp: the coordinator's boot ID, its transaction that took the record,
+	-- and the members that it applied the record to
 	run bigint,
 	xid bigint,
 	-- This transaction's record before this one, if that was not yet taken

@@ -60,7 +60,7 @@ add_take(GiBatch *batch, GiConn *conn, const GiCaptureLabel *label,
 {
 	const char *params[] = {
 		secret_of(label),
-		psprintf(INT64_FORMAT, gi_run()),
+		psprintf(INT64_FORMAT, gi_boot_id()),
 		psprintf(UINT64_FORMAT,
 				 U64FromFullTransactionId(GetTopFullTransactionId())),
 		members,

@@ -21,7 +21,7 @@
 
 typedef struct Shared
 {
-	int64 run;
+	int64 boot_id;
 	pg_atomic_uint64 clock;
 	int slotless_committers;
 } Shared;
@@ -69,7 +69,7 @@ gi_trust_attach_memory(void)
 	shared = ShmemInitStruct("global_index trust", sizeof(Shared), &found);
 	if (!found)
 	{
-		if (!pg_strong_random(&shared->run, sizeof(shared->run)))
+		if (!pg_strong_random(&shared->boot_id, sizeof(shared->boot_id)))
 			ereport(FATAL, (errcode(ERRCODE_INTERNAL_ERROR),
 							errmsg("could not generate random values")));
 		pg_atomic_init_u64(&shared->clock, 0);
@@ -105,9 +105,9 @@ gi_clock(void)
 }
 
 int64
-gi_run(void)
+gi_boot_id(void)
 {
-	return shared->run;
+	return shared->boot_id;
 }
 
 GiSlotKey

@@ -90,7 +90,7 @@ extern void gi_trust_attach_memory(void);
  */
 extern TimestampTz gi_clock(void);
 /* Random, and new whenever shared memory is: transaction IDs may then repeat */
-extern int64 gi_run(void);
+extern int64 gi_boot_id(void);
 
 /* For readers and claims */
 

@@ -65,7 +65,7 @@ misses_records(const Work *work, int outstanding)
 {
 	const GiPage *page = work->page;
 
-	if (page->feed->request.after != 0 ||
+	if (page->follower->request.after != 0 ||
 		page->last_version < page->reply->last_version)
 		return false;
 	for (int i = 0; i < page->reply->nrecords && outstanding > 0; i++)
@@ -159,8 +159,8 @@ repair(void *arg)
 	List *rows = unblocked_rows(work);
 
 	for (int i = 0; i < NUM_ATTEMPTS && rows != NIL; i++)
-		rows =
-			gi_repair_rows(work->member, &work->page->feed->poll->conn, rows);
+		rows = gi_repair_rows(work->member, &work->page->follower->poll->conn,
+							  rows);
 	work->blocked = list_concat(work->blocked, rows);
 	work->nneeded =
 		list_length(work->rows) - list_length(unblocked_rows(work));
@@ -171,7 +171,7 @@ report_failure(const Work *work, ErrorData *error)
 {
 	const GiMember *member = work->member;
 
-	if (!gi_is_idle(&work->page->feed->poll->conn))
+	if (!gi_is_idle(&work->page->follower->poll->conn))
 		ReThrowError(error);
 
 	/* Unless an index server is down, waiting will not bring the entry. */
@@ -192,7 +192,8 @@ apply_needed(Work *work)
 	ErrorData *error;
 
 	/* Only the first page is sure to show every earlier record of a row. */
-	if (!work->member->index->async && work->page->feed->request.after != 0)
+	if (!work->member->index->async &&
+		work->page->follower->request.after != 0)
 		return false;
 
 	if (gi_attempt(read_rows, work) != NULL)
@@ -211,7 +212,7 @@ apply_needed(Work *work)
 static void
 apply_to_member(GiPage *page, const GiMember *member, int outstanding)
 {
-	GiFeed *feed = page->feed;
+	GiFollower *follower = page->follower;
 	int nrecords = page->reply->nrecords;
 	Work work = {.page = page, .member = member};
 	bool locked = nrecords == 0 || gi_member_try_lock(member);
@@ -243,10 +244,10 @@ apply_to_member(GiPage *page, const GiMember *member, int outstanding)
 		page->lost = lappend(page->lost, (GiMember *) member);
 	else if (work.nneeded > 0)
 	{
-		MemoryContext caller = MemoryContextSwitchTo(feed->context);
+		MemoryContext caller = MemoryContextSwitchTo(follower->context);
 
-		feed->pass.held_back =
-			list_append_unique_int(feed->pass.held_back, member->id);
+		follower->pass.held_back =
+			list_append_unique_int(follower->pass.held_back, member->id);
 		MemoryContextSwitchTo(caller);
 	}
 }
@@ -268,7 +269,8 @@ gi_page_apply(GiPage *page)
 	page->may_delete = nrecords > 0;
 
 	gi_become_owner(page->partition->table, &saved);
-	forboth (member, page->members, outstanding, page->feed->pass.outstanding)
+	forboth (member, page->members, outstanding,
+			 page->follower->pass.outstanding)
 		apply_to_member(page, lfirst(member), lfirst_int(outstanding));
 	gi_resign(&saved);
 }

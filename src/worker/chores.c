@@ -240,7 +240,7 @@ gi_chores_run(void)
 		finished |= has_finished(chore);
 
 	/* The findings are then out of date; and a copy must touch nothing. */
-	if (finished || gi_feeds_unsure())
+	if (finished || gi_followers_unsure())
 		return finished;
 
 	if (findings.untidy != 0 && assign(&tidy))

@@ -45,7 +45,7 @@ extern ErrorData *gi_transact(void (*function)(void *), void *arg);
 extern bool gi_show_error(const GiMember *member, const ErrorData *error);
 extern void gi_log_error(const ErrorData *error, const char *activity);
 
-/* feed.c: following one foreign partition's log */
+/* follower.c: following one foreign partition's log */
 
 /* A pass reads the log as it was at one time; it rarely takes several polls */
 typedef struct GiPass
@@ -54,10 +54,11 @@ typedef struct GiPass
 	int64 last_version; /* that it has to reach */
 	bool no_orphans;
 	List *held_back;   /* ids of members for which it left something behind */
-	List *outstanding; /* gi_trust_outstanding() at the start, by follower */
+	List *outstanding; /* gi_trust_outstanding() at the start, by logged member
+						*/
 } GiPass;
 
-typedef struct GiFeed
+typedef struct GiFollower
 {
 	Oid root;
 	Oid relid;
@@ -68,7 +69,7 @@ typedef struct GiFeed
 	int interval; /* milliseconds between passes */
 	TimestampTz due;
 	int delay;	  /* the last one, while things go badly */
-	int patience; /* for a reply while applying, which holds up all feeds */
+	int patience; /* for a reply while applying, which holds up all followers */
 	bool heard;	  /* a poll has been answered, or has failed */
 	bool shows_error;
 
@@ -78,16 +79,16 @@ typedef struct GiFeed
 	int64 confirmed_batches; /* the count that the shard last reported */
 	TimestampTz twin_since;	 /* or 0 */
 	TimestampTz next_adjustment;
-} GiFeed;
+} GiFollower;
 
-/* Bring the feeds in line with the catalog: list each table, then sweep */
-extern void gi_feeds_list(Oid root, const GiTable *table);
-extern void gi_feeds_sweep(void);
-extern void gi_feeds_hurry(void);
+/* Bring the followers in line with the catalog: list each table, then sweep */
+extern void gi_followers_list(Oid root, const GiTable *table);
+extern void gi_followers_sweep(void);
+extern void gi_followers_hurry(void);
 /* Send the polls that are due, wait at most until then, and handle replies */
-extern void gi_feeds_run(TimestampTz until);
+extern void gi_followers_run(TimestampTz until);
 /* Could this server still turn out to be a copy of the shards' owner? */
-extern bool gi_feeds_unsure(void);
+extern bool gi_followers_unsure(void);
 
 /* reply.c */
 
@@ -98,22 +99,23 @@ typedef enum GiProgress
 	GI_HELD_UP	   /* poll again soon */
 } GiProgress;
 
-/* The feed's partition, or NULL if it is gone or its table is locked */
-extern GiPartition *gi_feed_open(const GiFeed *feed);
+/* The follower's partition, or NULL if it is gone or its table is locked */
+extern GiPartition *gi_follower_open(const GiFollower *follower);
 extern char *gi_fingerprint(const GiPartition *partition);
 /* The partition's members that rely on its log */
-extern List *gi_followers(const GiPartition *partition);
-extern void gi_feed_forget_acknowledgement(GiFeed *feed);
+extern List *gi_logged_members(const GiPartition *partition);
+extern void gi_follower_forget_acknowledgement(GiFollower *follower);
 /* Act on the answer to a poll, in transactions of its own */
-extern GiProgress gi_feed_reply(GiFeed *feed, const PGresult *result);
+extern GiProgress gi_follower_reply(GiFollower *follower,
+									const PGresult *result);
 
 /* apply.c: one page of records */
 
 typedef struct GiPage
 {
-	GiFeed *feed;
+	GiFollower *follower;
 	const GiPartition *partition;
-	List *members; /* the followers */
+	List *members; /* of gi_logged_members() */
 	const PGresult *result;
 	const GiPollReply *reply;
 

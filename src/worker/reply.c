@@ -33,22 +33,23 @@ typedef struct Reply
 } Reply;
 
 GiPartition *
-gi_feed_open(const GiFeed *feed)
+gi_follower_open(const GiFollower *follower)
 {
-	GiTable *table = ConditionalLockRelationOid(feed->root, AccessShareLock) ?
-						 gi_table_of(feed->root) :
-						 NULL;
+	GiTable *table =
+		ConditionalLockRelationOid(follower->root, AccessShareLock) ?
+			gi_table_of(follower->root) :
+			NULL;
 	GiPartition *partition =
-		table ? gi_partition_get(table, feed->relid) : NULL;
+		table ? gi_partition_get(table, follower->relid) : NULL;
 
 	return partition != NULL &&
-				   partition->serverid == feed->poll->conn.serverid ?
+				   partition->serverid == follower->poll->conn.serverid ?
 			   partition :
 			   NULL;
 }
 
 List *
-gi_followers(const GiPartition *partition)
+gi_logged_members(const GiPartition *partition)
 {
 	List *members = NIL;
 	ListCell *cell;
@@ -74,7 +75,7 @@ gi_fingerprint(const GiPartition *partition)
 
 	initStringInfo(&text);
 	appendStringInfoString(&text, partition->source);
-	foreach (cell, gi_followers(partition))
+	foreach (cell, gi_logged_members(partition))
 	{
 		const GiMember *member = lfirst(cell);
 
@@ -85,35 +86,36 @@ gi_fingerprint(const GiPartition *partition)
 	return text.data;
 }
 
-/* The feed's partition, if its members are still those that were polled for */
+/* The follower's partition, if its members are still those that were polled
+ * for */
 static GiPartition *
-reopen(const GiFeed *feed)
+reopen(const GiFollower *follower)
 {
 	GiPartition *partition;
 
 	AcceptInvalidationMessages();
-	partition = gi_feed_open(feed);
-	return partition != NULL &&
-				   strcmp(gi_fingerprint(partition), feed->fingerprint) == 0 ?
+	partition = gi_follower_open(follower);
+	return partition != NULL && strcmp(gi_fingerprint(partition),
+									   follower->fingerprint) == 0 ?
 			   partition :
 			   NULL;
 }
 
 /* Make sure that they stay so: no build is under way, and none can start */
 static bool
-hold_members(const GiFeed *feed)
+hold_members(const GiFollower *follower)
 {
-	return gi_capture_try_lock(feed->relid) && reopen(feed) != NULL;
+	return gi_capture_try_lock(follower->relid) && reopen(follower) != NULL;
 }
 
 void
-gi_feed_forget_acknowledgement(GiFeed *feed)
+gi_follower_forget_acknowledgement(GiFollower *follower)
 {
-	if (feed->request.acknowledged == NULL)
+	if (follower->request.acknowledged == NULL)
 		return;
-	pfree(feed->request.acknowledged);
-	pfree(feed->request.receipt);
-	feed->request.acknowledged = feed->request.receipt = NULL;
+	pfree(follower->request.acknowledged);
+	pfree(follower->request.receipt);
+	follower->request.acknowledged = follower->request.receipt = NULL;
 }
 
 /*
@@ -121,7 +123,7 @@ gi_feed_forget_acknowledgement(GiFeed *feed)
  * to wait; they are distrusted either way.
  */
 static bool
-start_over(const GiFeed *feed, List *members, const char *signature,
+start_over(const GiFollower *follower, List *members, const char *signature,
 		   const char *reason)
 {
 	bool locked = true;
@@ -132,7 +134,7 @@ start_over(const GiFeed *feed, List *members, const char *signature,
 		gi_trust_withdraw(lfirst(cell));
 		locked &= gi_member_try_lock(lfirst(cell));
 	}
-	if (!locked || !hold_members(feed))
+	if (!locked || !hold_members(follower))
 		return false;
 
 	foreach (cell, members)
@@ -153,11 +155,11 @@ start_over(const GiFeed *feed, List *members, const char *signature,
 }
 
 static void
-become_passive(const GiFeed *feed, const GiPartition *partition)
+become_passive(const GiFollower *follower, const GiPartition *partition)
 {
 	ListCell *cell;
 
-	if (!hold_members(feed))
+	if (!hold_members(follower))
 		return;
 
 	ereport(
@@ -183,21 +185,21 @@ become_passive(const GiFeed *feed, const GiPartition *partition)
  * then its lease lapses.  If it does not, we are the copy.
  */
 static GiProgress
-yield_to_owner(GiFeed *feed, const GiPartition *partition,
+yield_to_owner(GiFollower *follower, const GiPartition *partition,
 			   GiOwnership ownership)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	ListCell *cell;
 
-	foreach (cell, gi_followers(partition))
+	foreach (cell, gi_logged_members(partition))
 		gi_trust_suspend(lfirst(cell));
-	if (feed->twin_since == 0)
-		feed->twin_since = now;
+	if (follower->twin_since == 0)
+		follower->twin_since = now;
 
 	if (ownership == GI_OWNER_LAPSED)
 	{
-		if (!hold_members(feed) ||
-			gi_capture_adjust(&feed->poll->conn, partition,
+		if (!hold_members(follower) ||
+			gi_capture_adjust(&follower->poll->conn, partition,
 							  GI_INSTALL_EXTEND) != GI_INSTALLED)
 			return GI_HELD_UP;
 		ereport(
@@ -206,14 +208,14 @@ yield_to_owner(GiFeed *feed, const GiPartition *partition,
 				 "this coordinator has taken over the shard of partition \"%s\"",
 				 partition->name),
 			 errdetail("The lease of its last owner had lapsed.")));
-		foreach (cell, gi_followers(partition))
+		foreach (cell, gi_logged_members(partition))
 			gi_trust_withdraw(lfirst(cell));
 		return GI_MORE_TO_DO;
 	}
 
 	if (ownership == GI_OWNER_OTHER ||
-		TimestampDifferenceExceeds(feed->twin_since, now, TWIN_PATIENCE))
-		become_passive(feed, partition);
+		TimestampDifferenceExceeds(follower->twin_since, now, TWIN_PATIENCE))
+		become_passive(follower, partition);
 	return GI_HELD_UP;
 }
 
@@ -231,7 +233,7 @@ signatures_agree(const GiPage *page)
 
 	if (damaged != NIL)
 		start_over(
-			page->feed, damaged, NULL,
+			page->follower, damaged, NULL,
 			_("Its table was truncated, rewritten, altered or restored, or lost its trigger, or its shard was promoted."));
 	return damaged == NIL;
 }
@@ -240,19 +242,19 @@ signatures_agree(const GiPage *page)
 static bool
 counts_agree(const GiPage *page)
 {
-	GiFeed *feed = page->feed;
+	GiFollower *follower = page->follower;
 	int64 ours = gi_batches_get(page->partition);
 	int64 theirs = page->reply->batches;
 
 	if (theirs == ours ||
 		(theirs == ours - 1 && page->reply->last_version > 0 &&
-		 feed->confirmed_batches != ours))
+		 follower->confirmed_batches != ours))
 	{
-		feed->confirmed_batches = theirs;
+		follower->confirmed_batches = theirs;
 		return true;
 	}
 
-	if (start_over(feed, page->members, page->reply->signature,
+	if (start_over(follower, page->members, page->reply->signature,
 				   _("The coordinator or the shard has gone back in time.")))
 		gi_batches_set(page->partition, theirs);
 	return false;
@@ -263,7 +265,7 @@ adjust_capture(void *arg)
 {
 	const GiPage *page = arg;
 
-	gi_capture_adjust(&page->feed->poll->conn, page->partition,
+	gi_capture_adjust(&page->follower->poll->conn, page->partition,
 					  GI_INSTALL_EXACT);
 }
 
@@ -271,22 +273,22 @@ adjust_capture(void *arg)
 static void
 adjust_if_needed(GiPage *page)
 {
-	GiFeed *feed = page->feed;
+	GiFollower *follower = page->follower;
 	TimestampTz now = GetCurrentTimestamp();
 	ErrorData *error;
 
-	if (page->reply->as_wanted || now < feed->next_adjustment ||
+	if (page->reply->as_wanted || now < follower->next_adjustment ||
 		list_length(page->members) <
 			list_length(page->partition->table->indexes) ||
-		!hold_members(feed))
+		!hold_members(follower))
 		return;
 
 	error = gi_attempt(adjust_capture, page);
 	if (error == NULL)
 		return;
-	feed->next_adjustment =
+	follower->next_adjustment =
 		TimestampTzPlusMilliseconds(now, ADJUSTMENT_INTERVAL);
-	if (!gi_is_idle(&feed->poll->conn))
+	if (!gi_is_idle(&follower->poll->conn))
 		ReThrowError(error);
 	if (gi_show_error(linitial(page->members), error))
 		gi_log_error(error,
@@ -299,25 +301,25 @@ static void
 handle_page(Reply *reply)
 {
 	GiPage *page = &reply->page;
-	GiFeed *feed = page->feed;
+	GiFollower *follower = page->follower;
 	ListCell *cell;
 
 	foreach (cell, page->members)
 		gi_poll_publish(&reply->poll, lfirst(cell));
 
-	if (feed->request.after == 0)
+	if (follower->request.after == 0)
 	{
-		feed->pass.last_version = reply->poll.last_version;
-		feed->pass.no_orphans = reply->poll.no_orphans;
+		follower->pass.last_version = reply->poll.last_version;
+		follower->pass.no_orphans = reply->poll.no_orphans;
 	}
 
 	gi_page_apply(page);
 	if (page->lost != NIL &&
-		!start_over(feed, page->lost, reply->poll.signature,
+		!start_over(follower, page->lost, reply->poll.signature,
 					_("A change is missing from its log, or cannot be read.")))
 		return;
 
-	if (page->may_delete && (page->lost != NIL || hold_members(feed)) &&
+	if (page->may_delete && (page->lost != NIL || hold_members(follower)) &&
 		(reply->acknowledged = gi_page_acknowledge(page)) != NULL)
 	{
 		gi_batches_set(page->partition, reply->poll.batches + 1);
@@ -329,7 +331,7 @@ handle_page(Reply *reply)
 	}
 
 	reply->pass_is_over = reply->poll.nrecords == 0 ||
-						  page->last_version >= feed->pass.last_version;
+						  page->last_version >= follower->pass.last_version;
 	if (page->lost != NIL)
 		reply->pass_is_over = false;
 	else if (reply->pass_is_over)
@@ -358,22 +360,22 @@ first_step(void *arg)
 {
 	Reply *reply = arg;
 	GiPage *page = &reply->page;
-	GiFeed *feed = page->feed;
+	GiFollower *follower = page->follower;
 
 	if (PQresultStatus(page->result) == PGRES_TUPLES_OK)
-		gi_poll_reply(page->result, &feed->request, &reply->poll);
+		gi_poll_reply(page->result, &follower->request, &reply->poll);
 	else if (!capture_is_gone(page->result))
-		gi_remote_error(&feed->poll->conn, page->result);
-	gi_feed_forget_acknowledgement(feed);
+		gi_remote_error(&follower->poll->conn, page->result);
+	gi_follower_forget_acknowledgement(follower);
 
-	page->partition = reopen(feed);
+	page->partition = reopen(follower);
 	if (page->partition == NULL ||
-		(page->members = gi_followers(page->partition)) == NIL)
+		(page->members = gi_logged_members(page->partition)) == NIL)
 		return;
 
 	/* An earlier release kept the capture under other names. */
 	if (PQresultStatus(page->result) != PGRES_TUPLES_OK &&
-		gi_capture_migrate(&feed->poll->conn, page->partition,
+		gi_capture_migrate(&follower->poll->conn, page->partition,
 						   &reply->poll.ownership))
 	{
 		reply->progress = GI_MORE_TO_DO;
@@ -383,10 +385,10 @@ first_step(void *arg)
 	if (reply->poll.ownership != GI_OWNER_US)
 	{
 		reply->progress =
-			yield_to_owner(feed, page->partition, reply->poll.ownership);
+			yield_to_owner(follower, page->partition, reply->poll.ownership);
 		return;
 	}
-	feed->twin_since = 0;
+	follower->twin_since = 0;
 	if (signatures_agree(page) && counts_agree(page))
 		handle_page(reply);
 }
@@ -396,20 +398,20 @@ static void
 second_step(void *arg)
 {
 	Reply *reply = arg;
-	GiFeed *feed = reply->page.feed;
-	const GiPartition *partition = reopen(feed);
-	bool clear_errors = feed->shows_error && !reply->page.failed;
+	GiFollower *follower = reply->page.follower;
+	const GiPartition *partition = reopen(follower);
+	bool clear_errors = follower->shows_error && !reply->page.failed;
 	ListCell *cell;
 
 	if (partition == NULL)
 		return;
 
 	reply->progress = GI_CAUGHT_UP;
-	foreach (cell, gi_followers(partition))
+	foreach (cell, gi_logged_members(partition))
 	{
 		const GiMember *member = lfirst(cell);
 
-		if (list_member_int(feed->pass.held_back, member->id))
+		if (list_member_int(follower->pass.held_back, member->id))
 		{
 			reply->progress = GI_HELD_UP;
 			continue;
@@ -418,12 +420,13 @@ second_step(void *arg)
 			gi_show_error(member, NULL);
 		if (member->state != GI_MEMBER_BUILT)
 			continue;
-		gi_trust_advance(member, feed->pass.start, feed->pass.no_orphans);
+		gi_trust_advance(member, follower->pass.start,
+						 follower->pass.no_orphans);
 		if (gi_trust_prepare(member))
 			reply->progress = GI_HELD_UP;
 	}
 	if (reply->progress == GI_CAUGHT_UP)
-		feed->shows_error = false;
+		follower->shows_error = false;
 }
 
 static void
@@ -436,31 +439,31 @@ run_step(void (*step)(void *), Reply *reply)
 }
 
 GiProgress
-gi_feed_reply(GiFeed *feed, const PGresult *result)
+gi_follower_reply(GiFollower *follower, const PGresult *result)
 {
-	Reply reply = {.page = {.feed = feed, .result = result},
+	Reply reply = {.page = {.follower = follower, .result = result},
 				   .progress = GI_HELD_UP};
 
 	reply.page.reply = &reply.poll;
 	run_step(first_step, &reply);
 	if (reply.acknowledged != NULL)
 	{
-		feed->request.acknowledged =
-			MemoryContextStrdup(feed->context, reply.acknowledged);
-		feed->request.receipt =
-			MemoryContextStrdup(feed->context, reply.poll.receipt);
-		feed->request.batches = reply.poll.batches + 1;
+		follower->request.acknowledged =
+			MemoryContextStrdup(follower->context, reply.acknowledged);
+		follower->request.receipt =
+			MemoryContextStrdup(follower->context, reply.poll.receipt);
+		follower->request.batches = reply.poll.batches + 1;
 	}
 
 	/* Start from the front again, unless that would get the same page. */
-	feed->request.after = reply.progress == GI_MORE_TO_DO &&
-								  reply.acknowledged == NULL &&
-								  reply.page.lost == NIL ?
-							  reply.page.last_version :
-							  0;
+	follower->request.after = reply.progress == GI_MORE_TO_DO &&
+									  reply.acknowledged == NULL &&
+									  reply.page.lost == NIL ?
+								  reply.page.last_version :
+								  0;
 
 	if (reply.pass_is_over)
 		run_step(second_step, &reply);
-	feed->shows_error |= reply.page.failed;
+	follower->shows_error |= reply.page.failed;
 	return reply.progress;
 }

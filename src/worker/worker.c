@@ -40,12 +40,12 @@ review_catalog(void *arg)
 		if (ConditionalLockRelationOid(root, AccessShareLock) &&
 			(table = gi_table_of(root)) == NULL)
 			continue;
-		gi_feeds_list(root, table);
+		gi_followers_list(root, table);
 		if (table != NULL)
 			gi_chores_note(table);
 	}
 	gi_chores_end();
-	gi_feeds_sweep();
+	gi_followers_sweep();
 	if (review->collect)
 		gi_trust_collect();
 	review->any_table = roots != NIL;
@@ -95,11 +95,11 @@ gi_worker_main(Datum arg)
 			pgstat_report_stat(false);
 		}
 		if (woken)
-			gi_feeds_hurry();
+			gi_followers_hurry();
 
 		if (gi_chores_run())
 			next_review = DT_NOBEGIN;
-		gi_feeds_run(next_review);
+		gi_followers_run(next_review);
 		gi_process_interrupts();
 		MemoryContextReset(scratch);
 	}
