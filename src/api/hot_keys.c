@@ -67,17 +67,16 @@ static void
 put_partition(ReturnSetInfo *result, const GiIndex *index, int partition)
 {
 	GiTraffic traffic = gi_partition_traffic(index, partition);
+	Oid serverid = gi_store_server(index, partition);
 	Datum values[PARTITION_NCOLUMNS] = {0};
 	bool isnull[PARTITION_NCOLUMNS] = {0};
 
 	gi_api_view_prefix(index, values);
 	values[PARTITION_NUMBER] = Int32GetDatum(partition);
-	isnull[PARTITION_SERVER] = index->servers == NIL;
-	if (index->servers != NIL)
-		values[PARTITION_SERVER] = CStringGetTextDatum(
-			GetForeignServer(
-				list_nth_oid(index->servers, gi_server_of(index, partition)))
-				->servername);
+	isnull[PARTITION_SERVER] = !OidIsValid(serverid);
+	if (OidIsValid(serverid))
+		values[PARTITION_SERVER] =
+			CStringGetTextDatum(GetForeignServer(serverid)->servername);
 	values[PARTITION_TABLE] =
 		CStringGetTextDatum(gi_store_table_name(index, partition));
 	values[PARTITION_READS] = Int64GetDatum(traffic.reads);

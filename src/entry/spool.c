@@ -126,6 +126,8 @@ gi_spool_put(GiSpool *spool, const GiEntry *entry, int32 tag)
 {
 	TupleTableSlot *slot = ExecClearTuple(spool->in);
 
+	Assert(!spool->sorted);
+
 	slot->tts_values[SPOOL_VERSION] = Int64GetDatum(entry->version);
 	slot->tts_values[SPOOL_MEMBER] = Int32GetDatum(entry->member);
 	slot->tts_values[SPOOL_TAG] = Int32GetDatum(tag);

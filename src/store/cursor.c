@@ -8,12 +8,11 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "store/servers/servers.h"
+#include "store/placement/placement.h"
 
 struct GiCursor
 {
 	GiRequest request;
-	GiIndex *index; /* the caller's definition, whose members count */
 	MemoryContext context;
 	List *streams;
 	binaryheap *heap; /* of the streams that have an entry; NULL at first */
@@ -26,25 +25,11 @@ create_cursor(GiIndex *index, Snapshot snapshot)
 		CurrentMemoryContext, "global_index cursor", ALLOCSET_DEFAULT_SIZES);
 	GiCursor *cursor = MemoryContextAllocZero(context, sizeof(GiCursor));
 
-	cursor->index = index;
+	cursor->request.asked = index;
 	cursor->context = context;
 	cursor->request.direction = ForwardScanDirection;
 	cursor->request.snapshot = snapshot;
 	return cursor;
-}
-
-/* Has no member of the older definition been given a new epoch? */
-static bool
-same_epochs(GiIndex *newer, const GiIndex *older)
-{
-	for (int i = 0; i < older->table->npartitions; i++)
-	{
-		const GiMember *member = gi_member_get(newer, older->members[i].id);
-
-		if (member != NULL && member->epoch != older->members[i].epoch)
-			return false;
-	}
-	return true;
 }
 
 static void
@@ -61,9 +46,10 @@ choose_partitions(GiRequest *request, bool counted)
 		bool one_key =
 			gi_range_hash(index, list_nth(request->ranges, i), &hash);
 
-		request->partitions[i] = one_key && placed ?
-									 gi_hash_partitions(index, hash) :
-									 gi_all_partitions(index);
+		request->partitions[i] =
+			one_key && placed ?
+				gi_hash_partitions(index, hash) :
+				bms_add_range(NULL, 0, index->nindex_partitions - 1);
 		request->concerned =
 			bms_add_members(request->concerned, request->partitions[i]);
 		if (one_key && counted)
@@ -79,20 +65,14 @@ start_cursor(GiCursor *cursor, List *ranges, bool counted)
 {
 	MemoryContext caller = MemoryContextSwitchTo(cursor->context);
 	GiRequest *request = &cursor->request;
-	GiIndex *index = gi_placement_begin_read(cursor->index);
-	bool available = true;
+	GiIndex *index = gi_placement_begin_read(request->asked);
+	bool available;
 
 	request->index = index;
 	request->ranges = list_copy(ranges);
 	choose_partitions(request, counted);
 
-	/* Newer seals may be about a loss that the caller's members do not show */
-	if (index->servers == NIL)
-		cursor->streams = gi_local_streams(request);
-	else if (ranges != NIL)
-		available =
-			(index == cursor->index || same_epochs(index, cursor->index)) &&
-			gi_remote_streams(request, &cursor->streams);
+	available = gi_methods_of(index)->scan(request, &cursor->streams);
 	gi_placement_end_read(index);
 	MemoryContextSwitchTo(caller);
 
@@ -232,7 +212,8 @@ gi_cursor_next(GiCursor *cursor)
 		CHECK_FOR_INTERRUPTS();
 		stream = advance(cursor);
 	} while (stream != NULL && cursor->request.member == 0 &&
-			 gi_member_get(cursor->index, stream->entry.member) == NULL);
+			 gi_member_get(cursor->request.asked, stream->entry.member) ==
+				 NULL);
 
 	MemoryContextSwitchTo(caller);
 	return stream != NULL ? &stream->entry : NULL;

@@ -1,6 +1,6 @@
 /*
  * store.c
- *	  Changing entries, wherever they are kept.
+ *	  Making a store and changing its entries, wherever they are kept.
  */
 #include "postgres.h"
 
@@ -78,20 +78,64 @@ gi_member_counts(GiIndex *index, int32 member)
 		   gi_member_exists(index->oid, member);
 }
 
+char *
+gi_column_name(const GiIndex *index, int column)
+{
+	if (column < index->nkeys)
+		return psprintf("key%d", column + 1);
+	if (column < index->row_key)
+		return psprintf("include%d", column - index->nkeys + 1);
+	if (column < index->ncolumns)
+		return psprintf("row%d", column - index->row_key + 1);
+	return column == GI_MEMBER_COLUMN(index) ? "member" : "version";
+}
+
+bool
+gi_store_commits_apart(const GiIndex *index)
+{
+	return gi_methods_of(index)->commits_apart;
+}
+
+void
+gi_store_create(GiIndex *index, bool passive)
+{
+	if (GI_NORDERED(index) >= INDEX_MAX_KEYS)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_TOO_MANY_COLUMNS),
+			 errmsg(
+				 "the key and the row key of global index \"%s\" have more than %d columns together",
+				 index->name, INDEX_MAX_KEYS - 1)));
+
+	Assert(index->store != 0);
+	gi_methods_of(index)->create(index, passive);
+}
+
+char *
+gi_store_table_name(const GiIndex *index, int partition)
+{
+	return gi_methods_of(index)->table_name(index, partition);
+}
+
+int64
+gi_store_size(const GiIndex *index, int partition)
+{
+	return gi_methods_of(index)->size(index, partition);
+}
+
 GiStore *
 gi_store_open(GiIndex *index, int timeout)
 {
 	MemoryContext context = AllocSetContextCreate(
 		CurrentMemoryContext, "global_index store", ALLOCSET_DEFAULT_SIZES);
-	GiStore *store = MemoryContextAllocZero(context, sizeof(GiStore));
+	GiStore *store = MemoryContextAllocZero(
+		context,
+		offsetof(GiStore, rels) + index->nindex_partitions * sizeof(void *));
 
 	store->index = index;
-	store->methods =
-		index->servers != NIL ? &gi_remote_methods : &gi_local_methods;
+	store->methods = gi_methods_of(index);
 	store->timeout = timeout;
 	store->context = context;
-	store->shelves = MemoryContextAllocZero(context, index->nindex_partitions *
-														 sizeof(GiShelf *));
 	return store;
 }
 
@@ -104,11 +148,8 @@ gi_store_expect_keys(GiStore *store)
 void
 gi_store_close(GiStore *store)
 {
-	for (int i = 0; i < store->index->nindex_partitions; i++)
-	{
-		if (store->shelves[i] != NULL)
-			gi_shelf_close(store->shelves[i]);
-	}
+	if (store->methods->close != NULL)
+		store->methods->close(store);
 	MemoryContextDelete(store->context);
 }
 
@@ -164,6 +205,7 @@ check(GiStore *store, const GiEntry *entry, bool remove)
 	Operation operation;
 	bool exists;
 
+	Assert(ItemPointerIsValid(&entry->tid));
 	enter(&operation, store, NIL);
 	exists = store->methods->check(store, entry, remove);
 	leave(&operation);
@@ -185,11 +227,22 @@ gi_store_unchanged(GiStore *store, const GiEntry *entry)
 void
 gi_store_load(GiStore *store, GiSpool *entries)
 {
+	MemoryContext context = AllocSetContextCreate(
+		store->context, "global_index load", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
 	Operation operation;
+	List *batch;
 
 	enter(&operation, store, NIL);
-	store->methods->load(store, entries);
+	store->fresh = gi_store_is_fresh(store->index);
+	do
+	{
+		MemoryContextReset(context);
+		batch = gi_spool_batch(entries);
+		store->methods->load(store, batch);
+	} while (batch != NIL);
 	leave(&operation);
+	MemoryContextSwitchTo(caller);
 }
 
 int64

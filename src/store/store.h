@@ -19,6 +19,13 @@
 extern void gi_store_request_memory(void);
 extern void gi_store_attach_memory(void);
 
+/*
+ * Do the entries have transactions of their own, on other servers?  Then a
+ * cursor ignores its snapshot, an entry's xmin is not one of ours, a lost
+ * connection lets go of claims, and gi_store_recover() has to be called.
+ */
+extern bool gi_store_commits_apart(const GiIndex *index);
+
 /* Entry tables.  All of this is undone if the transaction aborts. */
 
 /* For a store number that was just assigned; "passive" spares the servers */
@@ -33,8 +40,8 @@ extern void gi_store_drop(int32 store);
  * Their schemas go with them.
  */
 extern int gi_store_sweep_server(Oid serverid, Oid roleid);
-/* The position in index->servers of an index partition's server */
-extern int gi_server_of(const GiIndex *index, int partition);
+/* The foreign server that has an index partition, or InvalidOid */
+extern Oid gi_store_server(const GiIndex *index, int index_partition);
 /* The qualified name of an index partition's table, and its size or -1 */
 extern char *gi_store_table_name(const GiIndex *index, int index_partition);
 extern int64 gi_store_size(const GiIndex *index, int index_partition);

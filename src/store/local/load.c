@@ -11,114 +11,87 @@
 #include "storage/bufmgr.h"
 #include "utils/memutils.h"
 
-#include "store/internal.h"
+#include "store/local/local.h"
 
-/* Insert entries into one table, with slots that the caller provides */
 static void
-load_batch(GiStore *store, GiShelf *shelf, List *entries,
-		   TupleTableSlot **slots, bool indexed)
+load_partition(GiStore *store, GiEntryRel *rel, List *entries)
 {
+	TupleDesc desc = CreateTupleDescCopy(RelationGetDescr(rel->table));
 	int n = list_length(entries);
+	TupleTableSlot **slots = palloc(n * sizeof(TupleTableSlot *));
 
 	for (int i = 0; i < n; i++)
 	{
+		slots[i] = MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple);
 		gi_entry_to_slot(store->index, list_nth(entries, i), slots[i]);
 		ExecStoreVirtualTuple(slots[i]);
 	}
-	table_multi_insert(shelf->table, slots, n, GetCurrentCommandId(true), 0,
+	table_multi_insert(rel->table, slots, n, GetCurrentCommandId(true), 0,
 					   NULL);
-	for (int i = 0; i < n; i++)
-	{
-		if (indexed)
-			gi_shelf_index(shelf, slots[i]);
-		ExecClearTuple(slots[i]);
-	}
+	for (int i = 0; !store->fresh && i < n; i++)
+		gi_entry_rel_index(rel, slots[i]);
 }
 
 /* Sorting builds a B-tree much faster than inserting does */
 static void
 rebuild_btrees(GiStore *store, int partition)
 {
-	Oid relid = RelationGetRelid(gi_store_shelf(store, partition)->table);
+	Oid relid = RelationGetRelid(gi_store_rel(store, partition)->table);
 	ReindexParams params = {0};
 
-	gi_shelf_close(store->shelves[partition]);
-	store->shelves[partition] = NULL;
+	gi_entry_rel_close(store->rels[partition]);
+	store->rels[partition] = NULL;
 	gi_reindex_relation(relid, &params);
 }
 
 bool
 gi_store_is_fresh(const GiIndex *index)
 {
-	bool fresh = index->servers == NIL;
+	bool fresh = gi_methods_of(index) == &gi_local_methods;
 
 	for (int i = 0; fresh && i < index->nindex_partitions; i++)
 	{
-		GiShelf *shelf = gi_shelf_open(index, i, RowExclusiveLock);
+		GiEntryRel *rel = gi_entry_rel_open(index, i, RowExclusiveLock);
 
-		fresh = shelf->table->rd_createSubid != InvalidSubTransactionId &&
-				shelf->table->rd_refcnt == 1 &&
-				RelationGetNumberOfBlocks(shelf->table) == 0;
-		gi_shelf_close(shelf);
+		fresh = rel->table->rd_createSubid != InvalidSubTransactionId &&
+				rel->table->rd_refcnt == 1 &&
+				RelationGetNumberOfBlocks(rel->table) == 0;
+		gi_entry_rel_close(rel);
 	}
 	return fresh;
 }
 
 void
-gi_local_load(GiStore *store, GiSpool *entries)
+gi_local_load(GiStore *store, List *entries)
 {
-	GiIndex *index = store->index;
+	int npartitions = store->index->nindex_partitions;
+	List **lists = palloc0(npartitions * sizeof(List *));
+	ListCell *cell;
+
+	foreach (cell, entries)
+	{
+		int partition = gi_entry_partition(store->index, lfirst(cell));
+
+		lists[partition] = lappend(lists[partition], lfirst(cell));
+	}
+	for (int i = 0; i < npartitions; i++)
+		if (lists[i] != NIL)
+			load_partition(store, gi_store_rel(store, i), lists[i]);
+	if (entries != NIL)
+		return;
 
 	/* Rebuilding locks out readers, so it is for tables that nobody else sees */
-	bool rebuild = gi_store_is_fresh(index);
-	MemoryContext context = AllocSetContextCreate(
-		CurrentMemoryContext, "global_index load", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext batch = AllocSetContextCreate(context, "global_index batch",
-												ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(context);
-	TupleDesc desc =
-		CreateTupleDescCopy(RelationGetDescr(gi_store_shelf(store, 0)->table));
-	TupleTableSlot *slots[GI_BATCH_SIZE];
-	List *copies;
-
-	for (int i = 0; i < GI_BATCH_SIZE; i++)
-		slots[i] = MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple);
-
-	MemoryContextSwitchTo(batch);
-	while ((copies = gi_spool_batch(entries)) != NIL)
-	{
-		List **lists = palloc0(index->nindex_partitions * sizeof(List *));
-		ListCell *cell;
-
-		foreach (cell, copies)
-		{
-			int partition = gi_entry_partition(index, lfirst(cell));
-
-			lists[partition] = lappend(lists[partition], lfirst(cell));
-		}
-		for (int i = 0; i < index->nindex_partitions; i++)
-		{
-			if (lists[i] != NIL)
-				load_batch(store, gi_store_shelf(store, i), lists[i], slots,
-						   !rebuild);
-		}
-		MemoryContextReset(batch);
-	}
-
 	CommandCounterIncrement();
-	for (int i = 0; rebuild && i < index->nindex_partitions; i++)
+	for (int i = 0; store->fresh && i < npartitions; i++)
 		rebuild_btrees(store, i);
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(context);
 }
 
 /* Every tuple is live, so the B-tree alone shows which keys there are */
 static GiEntry *
-find_duplicate_on(const GiIndex *index, GiShelf *shelf)
+find_duplicate_on(const GiIndex *index, GiEntryRel *rel)
 {
-	Relation btree = gi_shelf_btree(shelf, false, RowExclusiveLock);
-	IndexScanDesc scan =
-		gi_index_beginscan(shelf->table, btree, SnapshotAny, 0);
+	Relation btree = gi_entry_rel_btree(rel, false, RowExclusiveLock);
+	IndexScanDesc scan = gi_index_beginscan(rel->table, btree, SnapshotAny, 0);
 	MemoryContext scratch = AllocSetContextCreate(
 		CurrentMemoryContext, "global_index keys", ALLOCSET_DEFAULT_SIZES);
 	IndexTuple last = palloc(INDEX_SIZE_MASK);
@@ -151,11 +124,11 @@ find_duplicate_on(const GiIndex *index, GiShelf *shelf)
 
 	if (found)
 	{
-		if (!index_fetch_heap(scan, shelf->slot))
+		if (!index_fetch_heap(scan, rel->slot))
 			elog(ERROR, "could not read an entry of global index \"%s\"",
 				 index->name);
-		duplicate = gi_shelf_copy(index, shelf);
-		ExecClearTuple(shelf->slot);
+		duplicate = gi_entry_rel_copy(index, rel);
+		ExecClearTuple(rel->slot);
 	}
 	index_endscan(scan);
 	MemoryContextDelete(scratch);
@@ -169,8 +142,9 @@ gi_store_find_duplicate(GiStore *store)
 {
 	GiEntry *duplicate = NULL;
 
+	Assert(store->methods == &gi_local_methods && store->index->unique);
 	for (int i = 0; duplicate == NULL && i < store->index->nindex_partitions;
 		 i++)
-		duplicate = find_duplicate_on(store->index, gi_store_shelf(store, i));
+		duplicate = find_duplicate_on(store->index, gi_store_rel(store, i));
 	return duplicate;
 }

@@ -9,26 +9,26 @@
 #include "access/tableam.h"
 #include "catalog/pg_am.h"
 
-#include "store/internal.h"
+#include "store/local/local.h"
 
-GiShelf *
-gi_shelf_open(const GiIndex *index, int partition, LOCKMODE mode)
+GiEntryRel *
+gi_entry_rel_open(const GiIndex *index, int partition, LOCKMODE mode)
 {
-	GiShelf *shelf = palloc0(sizeof(GiShelf));
+	GiEntryRel *rel = palloc0(sizeof(GiEntryRel));
 
-	shelf->partition = partition;
-	shelf->table = gi_entry_table_open(index, partition, mode);
-	shelf->slot = table_slot_create(shelf->table, NULL);
-	return shelf;
+	rel->partition = partition;
+	rel->table = gi_entry_table_open(index, partition, mode);
+	rel->slot = table_slot_create(rel->table, NULL);
+	return rel;
 }
 
 Relation
-gi_shelf_btree(GiShelf *shelf, bool by_row, LOCKMODE mode)
+gi_entry_rel_btree(GiEntryRel *rel, bool by_row, LOCKMODE mode)
 {
-	Relation *btree = by_row ? &shelf->by_row : &shelf->by_key;
+	Relation *btree = by_row ? &rel->by_row : &rel->by_key;
 
 	if (*btree == NULL)
-		*btree = gi_entry_btree_open(shelf->table, by_row, mode);
+		*btree = gi_entry_btree_open(rel->table, by_row, mode);
 	return *btree;
 }
 
@@ -56,74 +56,82 @@ open_ready_btrees(Relation table)
 	return btrees;
 }
 
-/* The shelf on which a store changes an index partition */
-GiShelf *
-gi_store_shelf(GiStore *store, int partition)
+/* The relation through which a store changes an index partition */
+GiEntryRel *
+gi_store_rel(GiStore *store, int partition)
 {
-	if (store->shelves[partition] == NULL)
+	if (store->rels[partition] == NULL)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(store->context);
-		GiShelf *shelf =
-			gi_shelf_open(store->index, partition, RowExclusiveLock);
+		GiEntryRel *rel =
+			gi_entry_rel_open(store->index, partition, RowExclusiveLock);
 
-		shelf->btrees = open_ready_btrees(shelf->table);
-		store->shelves[partition] = shelf;
+		rel->btrees = open_ready_btrees(rel->table);
+		store->rels[partition] = rel;
 		MemoryContextSwitchTo(caller);
 	}
-	return store->shelves[partition];
-}
-
-static void
-index_tuple(GiShelf *shelf, Relation btree, TupleTableSlot *slot)
-{
-	Datum values[INDEX_MAX_KEYS];
-	bool isnull[INDEX_MAX_KEYS];
-
-	for (int i = 0; i < btree->rd_index->indnatts; i++)
-		values[i] =
-			slot_getattr(slot, btree->rd_index->indkey.values[i], &isnull[i]);
-	index_insert(btree, values, isnull, &slot->tts_tid, shelf->table,
-				 UNIQUE_CHECK_NO, false, NULL);
+	return store->rels[partition];
 }
 
 /* Put a tuple that was just stored into the B-trees */
 void
-gi_shelf_index(GiShelf *shelf, TupleTableSlot *slot)
+gi_entry_rel_index(GiEntryRel *rel, TupleTableSlot *slot)
 {
+	Datum values[INDEX_MAX_KEYS];
+	bool isnull[INDEX_MAX_KEYS];
 	ListCell *cell;
 
-	foreach (cell, shelf->btrees)
-		index_tuple(shelf, lfirst(cell), slot);
+	Assert(ItemPointerIsValid(&slot->tts_tid));
+	foreach (cell, rel->btrees)
+	{
+		Relation btree = lfirst(cell);
+
+		for (int i = 0; i < btree->rd_index->indnatts; i++)
+			values[i] = slot_getattr(slot, btree->rd_index->indkey.values[i],
+									 &isnull[i]);
+		index_insert(btree, values, isnull, &slot->tts_tid, rel->table,
+					 UNIQUE_CHECK_NO, false, NULL);
+	}
 }
 
 void
-gi_shelf_close(GiShelf *shelf)
+gi_entry_rel_close(GiEntryRel *rel)
 {
 	ListCell *cell;
 
-	ExecDropSingleTupleTableSlot(shelf->slot);
-	foreach (cell, shelf->btrees)
+	ExecDropSingleTupleTableSlot(rel->slot);
+	foreach (cell, rel->btrees)
 		index_close(lfirst(cell), NoLock);
-	if (shelf->by_key != NULL)
-		index_close(shelf->by_key, NoLock);
-	if (shelf->by_row != NULL)
-		index_close(shelf->by_row, NoLock);
-	table_close(shelf->table, NoLock);
+	if (rel->by_key != NULL)
+		index_close(rel->by_key, NoLock);
+	if (rel->by_row != NULL)
+		index_close(rel->by_row, NoLock);
+	table_close(rel->table, NoLock);
+}
+
+void
+gi_local_close(GiStore *store)
+{
+	for (int i = 0; i < store->index->nindex_partitions; i++)
+	{
+		if (store->rels[i] != NULL)
+			gi_entry_rel_close(store->rels[i]);
+	}
 }
 
 /*
- * The entry in the shelf's slot, pointing into it.  Values that are stored out
- * of line are fetched into the current memory context, since a copy of the
+ * The entry in the relation's slot, pointing into it.  Values that are stored
+ * out of line are fetched into the current memory context, since a copy of the
  * entry may outlive them.
  */
 void
-gi_shelf_read(const GiIndex *index, GiShelf *shelf, GiEntry *entry)
+gi_entry_rel_read(const GiIndex *index, GiEntryRel *rel, GiEntry *entry)
 {
-	HeapTuple tuple = ExecFetchSlotHeapTuple(shelf->slot, false, NULL);
+	HeapTuple tuple = ExecFetchSlotHeapTuple(rel->slot, false, NULL);
 
-	gi_entry_from_slot(index, shelf->slot, entry);
-	entry->index_partition = shelf->partition;
-	entry->tid = shelf->slot->tts_tid;
+	gi_entry_from_slot(index, rel->slot, entry);
+	entry->index_partition = rel->partition;
+	entry->tid = rel->slot->tts_tid;
 	entry->xmin = HeapTupleHeaderGetRawXmin(tuple->t_data);
 
 	for (int i = 0; HeapTupleHasExternal(tuple) && i < index->ncolumns; i++)
@@ -135,10 +143,10 @@ gi_shelf_read(const GiIndex *index, GiShelf *shelf, GiEntry *entry)
 }
 
 GiEntry *
-gi_shelf_copy(const GiIndex *index, GiShelf *shelf)
+gi_entry_rel_copy(const GiIndex *index, GiEntryRel *rel)
 {
 	GiEntry entry;
 
-	gi_shelf_read(index, shelf, &entry);
+	gi_entry_rel_read(index, rel, &entry);
 	return gi_entry_copy(index, &entry);
 }

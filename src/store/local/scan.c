@@ -10,30 +10,33 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "store/internal.h"
+#include "store/local/local.h"
 
 /* One index partition's entries, range after range */
 typedef struct LocalStream
 {
 	GiStream stream;
 	const GiRequest *request;
-	GiShelf *shelf;
+	GiEntryRel *rel;
 	IndexScanDesc scan; /* NULL before the first range */
 	MemoryContext context;
 	MemoryContext scratch; /* holds what lasts as long as the entry */
 } LocalStream;
 
-static void
-init_key(ScanKey key, const GiIndex *index, const GiCondition *condition)
+void
+gi_scan_key_init(ScanKey key, const GiIndex *index,
+				 const GiCondition *condition, bool by_row)
 {
 	const GiColumn *column = &index->columns[condition->column];
 	AttrNumber attno = (AttrNumber) (condition->column + 1);
 	Oid type =
 		condition->type == column->type ? column->opcintype : condition->type;
 
-	/* The B-tree leaves out the included columns */
+	/* The row key follows the member in one B-tree, and the key in the other */
+	Assert(condition->column >= index->row_key ||
+		   (!by_row && condition->column < index->nkeys));
 	if (condition->column >= index->row_key)
-		attno -= index->row_key - index->nkeys;
+		attno -= index->row_key - (by_row ? 1 : index->nkeys);
 
 	if (condition->strategy == GI_IS_NULL ||
 		condition->strategy == GI_IS_NOT_NULL)
@@ -71,7 +74,7 @@ start_range(LocalStream *local)
 		ScanKeyInit(keys, 1, BTEqualStrategyNumber, F_INT4EQ,
 					Int32GetDatum(request->member));
 	for (int i = 0; i < list_length(range); i++)
-		init_key(&keys[i], request->index, list_nth(range, i));
+		gi_scan_key_init(&keys[i], request->index, list_nth(range, i), false);
 	qsort(keys, nkeys, sizeof(ScanKeyData), compare_scan_keys);
 
 	if (local->scan != NULL && local->scan->numberOfKeys != nkeys)
@@ -80,11 +83,11 @@ start_range(LocalStream *local)
 		local->scan = NULL;
 	}
 	if (local->scan == NULL)
-		local->scan = gi_index_beginscan(local->shelf->table,
-										 gi_shelf_btree(local->shelf,
-														request->member != 0,
-														AccessShareLock),
-										 request->snapshot, nkeys);
+		local->scan = gi_index_beginscan(
+			local->rel->table,
+			gi_entry_rel_btree(local->rel, request->member != 0,
+							   AccessShareLock),
+			request->snapshot, nkeys);
 	index_rescan(local->scan, keys, nkeys, NULL, 0);
 	pfree(keys);
 	MemoryContextSwitchTo(caller);
@@ -96,7 +99,7 @@ next_range(LocalStream *local)
 {
 	while (++local->stream.range < list_length(local->request->ranges))
 	{
-		if (bms_is_member(local->shelf->partition,
+		if (bms_is_member(local->rel->partition,
 						  local->request->partitions[local->stream.range]))
 		{
 			start_range(local);
@@ -114,7 +117,7 @@ local_next(GiStream *stream)
 
 	while (local->scan == NULL ||
 		   !index_getnext_slot(local->scan, local->request->direction,
-							   local->shelf->slot))
+							   local->rel->slot))
 	{
 		if (!next_range(local))
 			return false;
@@ -122,7 +125,7 @@ local_next(GiStream *stream)
 
 	MemoryContextReset(local->scratch);
 	caller = MemoryContextSwitchTo(local->scratch);
-	gi_shelf_read(local->request->index, local->shelf, &stream->entry);
+	gi_entry_rel_read(local->request->index, local->rel, &stream->entry);
 	MemoryContextSwitchTo(caller);
 	return true;
 }
@@ -134,14 +137,12 @@ local_close(GiStream *stream)
 
 	if (local->scan != NULL)
 		index_endscan(local->scan);
-	gi_shelf_close(local->shelf);
+	gi_entry_rel_close(local->rel);
 }
 
-/* A stream for each index partition that the request concerns */
-List *
-gi_local_streams(const GiRequest *request)
+bool
+gi_local_scan(const GiRequest *request, List **streams)
 {
-	List *streams = NIL;
 	int partition = -1;
 
 	while ((partition = bms_next_member(request->concerned, partition)) >= 0)
@@ -152,12 +153,12 @@ gi_local_streams(const GiRequest *request)
 		local->stream.close = local_close;
 		local->stream.range = -1;
 		local->request = request;
-		local->shelf =
-			gi_shelf_open(request->index, partition, AccessShareLock);
+		local->rel =
+			gi_entry_rel_open(request->index, partition, AccessShareLock);
 		local->context = CurrentMemoryContext;
 		local->scratch = AllocSetContextCreate(
 			CurrentMemoryContext, "global_index entry", ALLOCSET_SMALL_SIZES);
-		streams = lappend(streams, local);
+		*streams = lappend(*streams, local);
 	}
-	return streams;
+	return true;
 }

@@ -28,7 +28,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "store/servers/servers.h"
+#include "store/local/local.h"
 
 static char *
 table_name(int32 store, int partition)
@@ -60,18 +60,6 @@ require_relation(const char *name)
 						GI_EXTENSION, name),
 				 errhint("Drop the index and create it again.")));
 	return relid;
-}
-
-char *
-gi_column_name(const GiIndex *index, int column)
-{
-	if (column < index->nkeys)
-		return psprintf("key%d", column + 1);
-	if (column < index->row_key)
-		return psprintf("include%d", column - index->nkeys + 1);
-	if (column < index->ncolumns)
-		return psprintf("row%d", column - index->row_key + 1);
-	return column == GI_MEMBER_COLUMN(index) ? "member" : "version";
 }
 
 /*
@@ -241,19 +229,9 @@ create_entry_table(const GiIndex *index, int partition)
 }
 
 void
-gi_store_create(GiIndex *index, bool passive)
+gi_local_create(GiIndex *index, bool passive)
 {
-	if (GI_NORDERED(index) >= INDEX_MAX_KEYS)
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_TOO_MANY_COLUMNS),
-			 errmsg(
-				 "the key and the row key of global index \"%s\" have more than %d columns together",
-				 index->name, INDEX_MAX_KEYS - 1)));
-
-	if (index->servers != NIL && !passive)
-		gi_remote_create(index);
-	for (int i = 0; index->servers == NIL && i < index->nindex_partitions; i++)
+	for (int i = 0; i < index->nindex_partitions; i++)
 		create_entry_table(index, i);
 }
 
@@ -300,30 +278,26 @@ gi_store_drop(int32 store)
 }
 
 char *
-gi_store_table_name(const GiIndex *index, int index_partition)
+gi_local_table_name(const GiIndex *index, int partition)
 {
-	if (index->servers != NIL)
-		return gi_remote_name(index, "entries", index_partition);
-	return quote_qualified_identifier(
-		GI_EXTENSION, table_name(index->store, index_partition));
+	return quote_qualified_identifier(GI_EXTENSION,
+									  table_name(index->store, partition));
 }
 
 Oid
-gi_store_relid(const GiIndex *index, int index_partition)
+gi_store_relid(const GiIndex *index, int partition)
 {
-	return find_relation(table_name(index->store, index_partition));
+	return find_relation(table_name(index->store, partition));
 }
 
 int64
-gi_store_size(const GiIndex *index, int index_partition)
+gi_local_size(const GiIndex *index, int partition)
 {
 	Relation table;
 	Datum size;
 
-	if (index->servers != NIL)
-		return gi_remote_size(index, index_partition);
-	table = try_relation_open(gi_store_relid(index, index_partition),
-							  AccessShareLock);
+	table =
+		try_relation_open(gi_store_relid(index, partition), AccessShareLock);
 	if (table == NULL)
 		return -1;
 	size = DirectFunctionCall1(pg_total_relation_size,

@@ -19,36 +19,26 @@
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
-#include "store/internal.h"
+#include "store/local/local.h"
 
 static void
-init_equality(ScanKey key, int attno, const GiIndex *index,
-			  const GiEntry *entry, int position)
+init_equality(ScanKey key, const GiIndex *index, const GiEntry *entry, int i)
 {
-	const GiColumn *column = &index->columns[position];
+	GiCondition condition = {
+		i, entry->isnull[i] ? GI_IS_NULL : BTEqualStrategyNumber,
+		index->columns[i].type, entry->values[i]};
 
-	if (entry->isnull[position])
-		ScanKeyEntryInitialize(key, SK_ISNULL | SK_SEARCHNULL,
-							   (AttrNumber) attno, InvalidStrategy, InvalidOid,
-							   InvalidOid, InvalidOid, (Datum) 0);
-	else
-		ScanKeyEntryInitialize(
-			key, 0, (AttrNumber) attno, BTEqualStrategyNumber, InvalidOid,
-			column->collation,
-			get_opcode(gi_column_operator(column, column->type,
-										  BTEqualStrategyNumber)),
-			entry->values[position]);
+	gi_scan_key_init(key, index, &condition, i >= index->row_key);
 }
 
 static IndexScanDesc
-begin_scan(GiShelf *shelf, bool by_row, Snapshot snapshot, ScanKey keys,
+begin_scan(GiEntryRel *rel, bool by_row, Snapshot snapshot, ScanKey keys,
 		   int nkeys)
 {
 	IndexScanDesc scan = gi_index_beginscan(
-		shelf->table, gi_shelf_btree(shelf, by_row, RowExclusiveLock),
+		rel->table, gi_entry_rel_btree(rel, by_row, RowExclusiveLock),
 		snapshot, nkeys);
 
 	index_rescan(scan, keys, nkeys, NULL, 0);
@@ -56,7 +46,7 @@ begin_scan(GiShelf *shelf, bool by_row, Snapshot snapshot, ScanKey keys,
 }
 
 static IndexScanDesc
-scan_row(const GiIndex *index, GiShelf *shelf, const GiEntry *row,
+scan_row(const GiIndex *index, GiEntryRel *rel, const GiEntry *row,
 		 Snapshot snapshot)
 {
 	ScanKeyData keys[INDEX_MAX_KEYS];
@@ -65,32 +55,32 @@ scan_row(const GiIndex *index, GiShelf *shelf, const GiEntry *row,
 	ScanKeyInit(keys, 1, BTEqualStrategyNumber, F_INT4EQ,
 				Int32GetDatum(row->member));
 	for (int i = index->row_key; i < index->ncolumns; i++, n++)
-		init_equality(&keys[n], n + 1, index, row, i);
-	return begin_scan(shelf, true, snapshot, keys, n);
+		init_equality(&keys[n], index, row, i);
+	return begin_scan(rel, true, snapshot, keys, n);
 }
 
 static IndexScanDesc
-scan_key(const GiIndex *index, GiShelf *shelf, const GiEntry *entry,
+scan_key(const GiIndex *index, GiEntryRel *rel, const GiEntry *entry,
 		 Snapshot snapshot)
 {
 	ScanKeyData keys[INDEX_MAX_KEYS];
 
 	for (int i = 0; i < index->nkeys; i++)
-		init_equality(&keys[i], i + 1, index, entry, i);
-	return begin_scan(shelf, false, snapshot, keys, index->nkeys);
+		init_equality(&keys[i], index, entry, i);
+	return begin_scan(rel, false, snapshot, keys, index->nkeys);
 }
 
 static bool
-scan_next(IndexScanDesc scan, GiShelf *shelf)
+scan_next(IndexScanDesc scan, GiEntryRel *rel)
 {
 	CHECK_FOR_INTERRUPTS();
-	return index_getnext_slot(scan, ForwardScanDirection, shelf->slot);
+	return index_getnext_slot(scan, ForwardScanDirection, rel->slot);
 }
 
 static void
-end_scan(IndexScanDesc scan, GiShelf *shelf)
+end_scan(IndexScanDesc scan, GiEntryRel *rel)
 {
-	ExecClearTuple(shelf->slot);
+	ExecClearTuple(rel->slot);
 	index_endscan(scan);
 }
 
@@ -110,13 +100,13 @@ wait_for(TransactionId xid)
 }
 
 /*
- * A command that may touch the tuple in the shelf's slot: not the one that
+ * A command that may touch the tuple in the relation's slot: not the one that
  * wrote it
  */
 static CommandId
-next_command(GiShelf *shelf)
+next_command(GiEntryRel *rel)
 {
-	HeapTuple tuple = ExecFetchSlotHeapTuple(shelf->slot, false, NULL);
+	HeapTuple tuple = ExecFetchSlotHeapTuple(rel->slot, false, NULL);
 
 	if (TransactionIdIsCurrentTransactionId(
 			HeapTupleHeaderGetXmin(tuple->t_data)) &&
@@ -126,19 +116,19 @@ next_command(GiShelf *shelf)
 }
 
 /*
- * Lock the tuple in the shelf's slot without waiting, since the caller may
+ * Lock the tuple in the relation's slot without waiting, since the caller may
  * hold the lock of a key.  On failure *blocker says whom to wait
  * for, if anybody, before looking again.
  */
 static bool
-lock_current(GiShelf *shelf, TransactionId *blocker)
+lock_current(GiEntryRel *rel, TransactionId *blocker)
 {
-	HeapTupleData tuple = {.t_self = shelf->slot->tts_tid};
+	HeapTupleData tuple = {.t_self = rel->slot->tts_tid};
 	TM_FailureData failure;
 	Buffer buffer;
 	TM_Result result;
 
-	result = heap_lock_tuple(shelf->table, &tuple, next_command(shelf),
+	result = heap_lock_tuple(rel->table, &tuple, next_command(rel),
 							 LockTupleExclusive, LockWaitSkip, false, &buffer,
 							 &failure);
 	ReleaseBuffer(buffer);
@@ -150,19 +140,19 @@ lock_current(GiShelf *shelf, TransactionId *blocker)
 	return result == TM_Ok;
 }
 
-/* Delete the tuple in the shelf's slot; on failure as lock_current() */
+/* Delete the tuple in the relation's slot; on failure as lock_current() */
 static bool
-delete_current(GiShelf *shelf, TransactionId *blocker)
+delete_current(GiEntryRel *rel, TransactionId *blocker)
 {
 	TM_FailureData failure;
 
 	/* Locking would write a record of its own, and is seldom needed */
-	if (heap_delete(shelf->table, &shelf->slot->tts_tid, next_command(shelf),
+	if (heap_delete(rel->table, &rel->slot->tts_tid, next_command(rel),
 					InvalidSnapshot, false, &failure, false) == TM_Ok)
 		return true;
-	if (!lock_current(shelf, blocker))
+	if (!lock_current(rel, blocker))
 		return false;
-	simple_heap_delete(shelf->table, &shelf->slot->tts_tid);
+	simple_heap_delete(rel->table, &rel->slot->tts_tid);
 	return true;
 }
 
@@ -171,10 +161,10 @@ delete_current(GiShelf *shelf, TransactionId *blocker)
  * its old place, and would go on doing so after we changed it in the new one.
  */
 static void
-check_not_moved(const GiIndex *index, GiShelf *shelf)
+check_not_moved(const GiIndex *index, GiEntryRel *rel)
 {
 	TransactionId xmin = HeapTupleHeaderGetXmin(
-		ExecFetchSlotHeapTuple(shelf->slot, false, NULL)->t_data);
+		ExecFetchSlotHeapTuple(rel->slot, false, NULL)->t_data);
 
 	if (IsolationUsesXactSnapshot() &&
 		!gi_placement_visible(index, GetTransactionSnapshot()) &&
@@ -188,9 +178,9 @@ check_not_moved(const GiIndex *index, GiShelf *shelf)
 				 index->name)));
 }
 
-/* Should the tuple in the shelf's slot be kept, to be updated to an entry? */
+/* Should the tuple in the relation's slot be kept, to be updated to an entry? */
 static bool
-is_reusable(const GiIndex *index, GiShelf *shelf, const GiEntry *entry,
+is_reusable(const GiIndex *index, GiEntryRel *rel, const GiEntry *entry,
 			ItemPointer kept)
 {
 	GiEntry stored;
@@ -198,8 +188,8 @@ is_reusable(const GiIndex *index, GiShelf *shelf, const GiEntry *entry,
 	if (kept == NULL)
 		return false;
 	if (ItemPointerIsValid(kept))
-		return ItemPointerEquals(kept, &shelf->slot->tts_tid);
-	gi_entry_from_slot(index, shelf->slot, &stored);
+		return ItemPointerEquals(kept, &rel->slot->tts_tid);
+	gi_entry_from_slot(index, rel->slot, &stored);
 	return gi_compare_keys(index, &stored, entry) == 0;
 }
 
@@ -212,7 +202,7 @@ static bool
 remove_from(GiStore *store, int partition, const GiEntry *row,
 			ItemPointer kept)
 {
-	GiShelf *shelf = gi_store_shelf(store, partition);
+	GiEntryRel *rel = gi_store_rel(store, partition);
 	bool found = false;
 	bool finished;
 
@@ -223,22 +213,22 @@ remove_from(GiStore *store, int partition, const GiEntry *row,
 		TransactionId blocker = InvalidTransactionId;
 
 		InitDirtySnapshot(dirty);
-		scan = scan_row(store->index, shelf, row, &dirty);
+		scan = scan_row(store->index, rel, row, &dirty);
 		finished = true;
-		while (finished && scan_next(scan, shelf))
+		while (finished && scan_next(scan, rel))
 		{
 			blocker = changer(&dirty);
 			if (TransactionIdIsValid(blocker))
 				finished = false;
-			else if (!is_reusable(store->index, shelf, row, kept))
-				finished = delete_current(shelf, &blocker);
-			else if ((finished = lock_current(shelf, &blocker)))
-				*kept = shelf->slot->tts_tid;
+			else if (!is_reusable(store->index, rel, row, kept))
+				finished = delete_current(rel, &blocker);
+			else if ((finished = lock_current(rel, &blocker)))
+				*kept = rel->slot->tts_tid;
 			if (finished)
-				check_not_moved(store->index, shelf);
+				check_not_moved(store->index, rel);
 			found |= finished;
 		}
-		end_scan(scan, shelf);
+		end_scan(scan, rel);
 		wait_for(blocker);
 	} while (!finished);
 	return found;
@@ -262,24 +252,24 @@ remove_everywhere(GiStore *store, const GiEntry *row, int except)
  * only included columns change, that usually spares the B-trees.
  */
 static void
-write_entry(const GiIndex *index, GiShelf *shelf, const GiEntry *entry,
+write_entry(const GiIndex *index, GiEntryRel *rel, const GiEntry *entry,
 			ItemPointer old)
 {
 	HeapTuple tuple;
 
-	gi_entry_to_slot(index, entry, shelf->slot);
-	ExecStoreVirtualTuple(shelf->slot);
-	tuple = ExecCopySlotHeapTuple(shelf->slot);
+	gi_entry_to_slot(index, entry, rel->slot);
+	ExecStoreVirtualTuple(rel->slot);
+	tuple = ExecCopySlotHeapTuple(rel->slot);
 	if (ItemPointerIsValid(old))
-		gi_simple_heap_update(shelf->table, old, tuple);
+		gi_simple_heap_update(rel->table, old, tuple);
 	else
-		simple_heap_insert(shelf->table, tuple);
+		simple_heap_insert(rel->table, tuple);
 
-	shelf->slot->tts_tid = tuple->t_self;
+	rel->slot->tts_tid = tuple->t_self;
 	if (!HeapTupleIsHeapOnly(tuple))
-		gi_shelf_index(shelf, shelf->slot);
+		gi_entry_rel_index(rel, rel->slot);
 	heap_freetuple(tuple);
-	ExecClearTuple(shelf->slot);
+	ExecClearTuple(rel->slot);
 }
 
 /*
@@ -287,8 +277,8 @@ write_entry(const GiIndex *index, GiShelf *shelf, const GiEntry *entry,
  * being changed, adds nothing and fails as lock_current().
  */
 static bool
-lock_rivals(GiStore *store, GiShelf *shelf, GiEntry *ours, List **conflicts,
-			TransactionId *blocker)
+lock_conflicts(GiStore *store, GiEntryRel *rel, GiEntry *ours,
+			   List **conflicts, TransactionId *blocker)
 {
 	List *found = NIL;
 	bool locked = true;
@@ -296,23 +286,22 @@ lock_rivals(GiStore *store, GiShelf *shelf, GiEntry *ours, List **conflicts,
 	IndexScanDesc scan;
 
 	InitDirtySnapshot(dirty);
-	scan = scan_key(store->index, shelf, ours, &dirty);
-	while (locked && scan_next(scan, shelf))
+	scan = scan_key(store->index, rel, ours, &dirty);
+	while (locked && scan_next(scan, rel))
 	{
 		GiConflict *conflict = palloc(sizeof(GiConflict));
 
 		*blocker = changer(&dirty);
 		conflict->ours = ours;
-		conflict->theirs = gi_shelf_copy(store->index, shelf);
+		conflict->theirs = gi_entry_rel_copy(store->index, rel);
 		if (!gi_member_counts(store->index, conflict->theirs->member))
 			continue;
 		conflict->own =
 			TransactionIdIsCurrentTransactionId(conflict->theirs->xmin);
-		locked =
-			!TransactionIdIsValid(*blocker) && lock_current(shelf, blocker);
+		locked = !TransactionIdIsValid(*blocker) && lock_current(rel, blocker);
 		found = lappend(found, conflict);
 	}
-	end_scan(scan, shelf);
+	end_scan(scan, rel);
 	if (locked)
 		*conflicts = list_concat(*conflicts, found);
 	return locked;
@@ -324,7 +313,7 @@ lock_rivals(GiStore *store, GiShelf *shelf, GiEntry *ours, List **conflicts,
  * while it runs.
  */
 static void
-write_unique(GiStore *store, GiShelf *shelf, GiEntry *entry, ItemPointer old,
+write_unique(GiStore *store, GiEntryRel *rel, GiEntry *entry, ItemPointer old,
 			 List **conflicts)
 {
 	TransactionId blocker = InvalidTransactionId;
@@ -337,35 +326,35 @@ write_unique(GiStore *store, GiShelf *shelf, GiEntry *entry, ItemPointer old,
 
 	LockAcquire(&tag, ExclusiveLock, false, false);
 	while (conflicts != NULL &&
-		   !lock_rivals(store, shelf, entry, conflicts, &blocker))
+		   !lock_conflicts(store, rel, entry, conflicts, &blocker))
 	{
 		LockRelease(&tag, ExclusiveLock, false);
 		wait_for(blocker);
 		LockAcquire(&tag, ExclusiveLock, false, false);
 	}
-	write_entry(store->index, shelf, entry, old);
+	write_entry(store->index, rel, entry, old);
 	LockRelease(&tag, ExclusiveLock, false);
 }
 
 static void
 add_entry(GiStore *store, GiEntry *entry, List **conflicts)
 {
-	GiShelf *shelf =
-		gi_store_shelf(store, gi_entry_partition(store->index, entry));
+	GiEntryRel *rel =
+		gi_store_rel(store, gi_entry_partition(store->index, entry));
 	bool unique = gi_entry_claims_key(store->index, entry);
 	ItemPointerData old;
 
-	/* A claim would take the row's old entry for a rival */
+	/* A claim would take the row's old entry for another row's */
 	ItemPointerSetInvalid(&old);
 	if (!store->exact)
-		remove_everywhere(store, entry, shelf->partition);
-	remove_from(store, shelf->partition, entry,
+		remove_everywhere(store, entry, rel->partition);
+	remove_from(store, rel->partition, entry,
 				unique && conflicts != NULL ? NULL : &old);
 
 	if (unique)
-		write_unique(store, shelf, entry, &old, conflicts);
+		write_unique(store, rel, entry, &old, conflicts);
 	else
-		write_entry(store->index, shelf, entry, &old);
+		write_entry(store->index, rel, entry, &old);
 }
 
 static List *
@@ -399,22 +388,23 @@ local_find_rows(GiStore *store, List *rows)
 	{
 		for (int i = 0; i < store->index->nindex_partitions; i++)
 		{
-			GiShelf *shelf = gi_store_shelf(store, i);
+			GiEntryRel *rel = gi_store_rel(store, i);
 			IndexScanDesc scan =
-				scan_row(store->index, shelf, lfirst(cell), snapshot);
+				scan_row(store->index, rel, lfirst(cell), snapshot);
 
-			while (scan_next(scan, shelf))
-				entries = lappend(entries, gi_shelf_copy(store->index, shelf));
-			end_scan(scan, shelf);
+			while (scan_next(scan, rel))
+				entries =
+					lappend(entries, gi_entry_rel_copy(store->index, rel));
+			end_scan(scan, rel);
 		}
 	}
 	UnregisterSnapshot(snapshot);
 	return entries;
 }
 
-/* Put an entry that was read into the shelf's slot, if it still exists */
+/* Put an entry that was read into the relation's slot, if it still exists */
 static bool
-refetch(const GiIndex *index, GiShelf *shelf, const GiEntry *entry,
+refetch(const GiIndex *index, GiEntryRel *rel, const GiEntry *entry,
 		Snapshot dirty)
 {
 	ItemPointerData tid = entry->tid;
@@ -422,10 +412,10 @@ refetch(const GiIndex *index, GiShelf *shelf, const GiEntry *entry,
 
 	/* Vacuum may have cut off the page, or given the place to another entry */
 	if (ItemPointerGetBlockNumber(&tid) >=
-			RelationGetNumberOfBlocks(shelf->table) ||
-		!table_tuple_fetch_row_version(shelf->table, &tid, dirty, shelf->slot))
+			RelationGetNumberOfBlocks(rel->table) ||
+		!table_tuple_fetch_row_version(rel->table, &tid, dirty, rel->slot))
 		return false;
-	gi_shelf_read(index, shelf, &stored);
+	gi_entry_rel_read(index, rel, &stored);
 	return stored.xmin == entry->xmin &&
 		   gi_compare_rows(index, &stored, entry) == 0;
 }
@@ -433,22 +423,22 @@ refetch(const GiIndex *index, GiShelf *shelf, const GiEntry *entry,
 static bool
 local_check(GiStore *store, const GiEntry *entry, bool remove)
 {
-	GiShelf *shelf = gi_store_shelf(store, entry->index_partition);
+	GiEntryRel *rel = gi_store_rel(store, entry->index_partition);
 	SnapshotData dirty;
 	bool exists;
 
 	InitDirtySnapshot(dirty);
-	while ((exists = refetch(store->index, shelf, entry, &dirty)))
+	while ((exists = refetch(store->index, rel, entry, &dirty)))
 	{
 		TransactionId blocker = changer(&dirty);
 
 		if (!TransactionIdIsValid(blocker) &&
-			(!remove || delete_current(shelf, &blocker)))
+			(!remove || delete_current(rel, &blocker)))
 			break;
-		ExecClearTuple(shelf->slot);
+		ExecClearTuple(rel->slot);
 		wait_for(blocker);
 	}
-	ExecClearTuple(shelf->slot);
+	ExecClearTuple(rel->slot);
 	if (remove)
 		CommandCounterIncrement();
 	return exists;
@@ -467,24 +457,29 @@ local_sweep(GiStore *store, int32 member, int64 limit)
 				Int32GetDatum(member));
 	for (int i = 0; i < store->index->nindex_partitions && count < limit; i++)
 	{
-		GiShelf *shelf = gi_store_shelf(store, i);
-		IndexScanDesc scan = begin_scan(shelf, true, &dirty, &key, 1);
+		GiEntryRel *rel = gi_store_rel(store, i);
+		IndexScanDesc scan = begin_scan(rel, true, &dirty, &key, 1);
 
-		while (count < limit && scan_next(scan, shelf))
+		while (count < limit && scan_next(scan, rel))
 		{
 			TransactionId blocker = changer(&dirty);
 
 			if (!TransactionIdIsValid(blocker) &&
-				delete_current(shelf, &blocker))
+				delete_current(rel, &blocker))
 				count++;
 		}
-		end_scan(scan, shelf);
+		end_scan(scan, rel);
 	}
 	CommandCounterIncrement();
 	return count;
 }
 
 const GiStoreMethods gi_local_methods = {
+	.create = gi_local_create,
+	.table_name = gi_local_table_name,
+	.size = gi_local_size,
+	.scan = gi_local_scan,
+	.close = gi_local_close,
 	.apply = local_apply,
 	.find_rows = local_find_rows,
 	.check = local_check,

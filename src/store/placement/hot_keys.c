@@ -8,182 +8,111 @@
  */
 #include "postgres.h"
 
-#include "lib/pairingheap.h"
-
-#include "store/internal.h"
+#include "store/placement/placement.h"
 
 typedef struct Candidate
 {
-	pairingheap_node node;
-	int64 weight;
-	int64 position; /* in index order; of equals, the first is the heavier */
 	GiHotKey key;
-	double share; /* of the ranking's total */
+	int64 position; /* in index order; of equals, the first is the heavier */
+	double weight;	/* by which they are being sorted */
+	bool heavy;		/* one of the top by some measure */
 } Candidate;
 
-/* The heaviest keys by one measure */
-typedef struct Ranking
-{
-	pairingheap *heap; /* with the lightest on top */
-	int length;
-	int64 total; /* the weight of all keys */
-} Ranking;
-
-typedef struct Survey
-{
-	GiIndex *index;
-	int top;
-	int64 nkeys;
-	Ranking by_size;
-	Ranking by_traffic;
-} Survey;
-
 static int
-compare_candidates(const pairingheap_node *a, const pairingheap_node *b,
-				   void *arg)
-{
-	const Candidate *first = pairingheap_const_container(Candidate, node, a);
-	const Candidate *second = pairingheap_const_container(Candidate, node, b);
-
-	if (first->weight != second->weight)
-		return first->weight < second->weight ? 1 : -1;
-	return first->position > second->position ? 1 : -1;
-}
-
-static Candidate *
-remove_lightest(Ranking *ranking)
-{
-	ranking->length--;
-	return pairingheap_container(Candidate, node,
-								 pairingheap_remove_first(ranking->heap));
-}
-
-static void
-offer(Survey *survey, Ranking *ranking, const GiHotKey *key, int64 weight)
-{
-	Candidate *candidate;
-
-	ranking->total += weight;
-	if (ranking->length == survey->top)
-	{
-		if (weight <= (pairingheap_container(Candidate, node,
-											 pairingheap_first(ranking->heap)))
-						  ->weight)
-			return;
-		candidate = remove_lightest(ranking);
-		gi_entry_free(survey->index, candidate->key.entry);
-		pfree(candidate);
-	}
-
-	candidate = palloc(sizeof(Candidate));
-	*candidate =
-		(Candidate){.weight = weight, .position = survey->nkeys, .key = *key};
-	candidate->key.entry = gi_entry_copy(survey->index, key->entry);
-	pairingheap_add(ranking->heap, &candidate->node);
-	ranking->length++;
-}
-
-static void
-weigh(Survey *survey, GiHotKey *key)
-{
-	key->traffic = gi_key_traffic(survey->index,
-								  gi_entry_hash(survey->index, key->entry));
-	offer(survey, &survey->by_size, key, key->nentries);
-	offer(survey, &survey->by_traffic, key,
-		  key->traffic.reads + key->traffic.writes);
-	survey->nkeys++;
-}
-
-/* A ranking's keys, each with its share of the whole */
-static List *
-finish(Survey *survey, Ranking *ranking)
-{
-	List *candidates = NIL;
-
-	while (ranking->length > 0)
-	{
-		Candidate *candidate = remove_lightest(ranking);
-
-		candidate->share =
-			(double) candidate->weight / (double) Max(ranking->total, 1);
-		candidate->key.ways =
-			gi_split_ways(survey->index, candidate->key.entry);
-		candidates = lappend(candidates, candidate);
-	}
-	return candidates;
-}
-
-static int
-compare_shares(const ListCell *a, const ListCell *b)
+compare_weights(const ListCell *a, const ListCell *b)
 {
 	const Candidate *first = lfirst(a);
 	const Candidate *second = lfirst(b);
 
-	if (first->share != second->share)
-		return first->share < second->share ? 1 : -1;
+	if (first->weight != second->weight)
+		return first->weight < second->weight ? 1 : -1;
 	return (first->position > second->position) -
 		   (first->position < second->position);
 }
 
-static int
-compare_positions(const ListCell *a, const ListCell *b)
+static int64
+uses(const GiHotKey *key)
 {
-	const Candidate *first = lfirst(a);
-	const Candidate *second = lfirst(b);
-
-	if (first->position != second->position)
-		return first->position > second->position ? 1 : -1;
-	return compare_shares(a, b);
+	return key->traffic.reads + key->traffic.writes;
 }
 
-/* A key that is in both rankings counts by the larger of its shares */
-static List *
-merge(Survey *survey)
+/* Sort by the larger of two shares, and mark the top.  0 ignores a measure. */
+static void
+rank(List *candidates, int top, int64 nentries, int64 nuses)
 {
-	List *all = list_concat(finish(survey, &survey->by_size),
-							finish(survey, &survey->by_traffic));
-	List *distinct = NIL;
-	List *keys = NIL;
 	ListCell *cell;
 
-	list_sort(all, compare_positions);
-	foreach (cell, all)
+	foreach (cell, candidates)
 	{
-		if (distinct == NIL || ((Candidate *) llast(distinct))->position !=
-								   ((Candidate *) lfirst(cell))->position)
-			distinct = lappend(distinct, lfirst(cell));
+		Candidate *candidate = lfirst(cell);
+
+		candidate->weight = Max(
+			nentries > 0 ?
+				(double) candidate->key.nentries / (double) nentries :
+				0,
+			nuses > 0 ? (double) uses(&candidate->key) / (double) nuses : 0);
 	}
-	list_sort(distinct, compare_shares);
-	foreach (cell, distinct)
-		keys = lappend(keys, &((Candidate *) lfirst(cell))->key);
-	return list_truncate(keys, survey->top);
+	list_sort(candidates, compare_weights);
+	for (int i = 0; i < Min(top, list_length(candidates)); i++)
+		((Candidate *) list_nth(candidates, i))->heavy = true;
+}
+
+/* Only the top by one measure or the other can be among the top in the end */
+static List *
+prune(const GiIndex *index, List *candidates, int top)
+{
+	List *kept = NIL;
+	ListCell *cell;
+
+	rank(candidates, top, 1, 0);
+	rank(candidates, top, 0, 1);
+	foreach (cell, candidates)
+	{
+		Candidate *candidate = lfirst(cell);
+
+		if (candidate->heavy)
+		{
+			candidate->heavy = false;
+			kept = lappend(kept, candidate);
+			continue;
+		}
+		gi_entry_free(index, candidate->key.entry);
+		pfree(candidate);
+	}
+	list_free(candidates);
+	return kept;
 }
 
 List *
 gi_hot_keys(GiIndex *index, int top, Snapshot snapshot)
 {
-	Survey survey = {.index = index, .top = top};
 	GiCursor *cursor =
 		gi_cursor_open_quietly(index, list_make1(NIL), snapshot);
-	GiHotKey key = {0};
+	List *candidates = NIL; /* each begins with its GiHotKey */
+	Candidate *last = NULL;
+	int64 nentries = 0;
+	int64 nuses = 0;
 	GiEntry *entry;
 
-	survey.by_size.heap = pairingheap_allocate(compare_candidates, NULL);
-	survey.by_traffic.heap = pairingheap_allocate(compare_candidates, NULL);
-	do
+	for (; (entry = gi_cursor_next(cursor)) != NULL; nentries++)
 	{
-		entry = gi_cursor_next(cursor);
-		if (key.entry != NULL &&
-			(entry == NULL ||
-			 gi_compare_prefix(index, index->nhashed, key.entry, entry) != 0))
+		if (last == NULL || gi_compare_prefix(index, index->nhashed,
+											  last->key.entry, entry) != 0)
 		{
-			weigh(&survey, &key);
-			gi_entry_free(index, key.entry);
-			key = (GiHotKey){0};
+			if (list_length(candidates) / 4 > top)
+				candidates = prune(index, candidates, top);
+			last = palloc0(sizeof(Candidate));
+			last->position = nentries;
+			last->key.entry = gi_entry_copy(index, entry);
+			last->key.traffic =
+				gi_key_traffic(index, gi_entry_hash(index, entry));
+			last->key.ways = gi_split_ways(index, entry);
+			nuses += uses(&last->key);
+			candidates = lappend(candidates, last);
 		}
-		if (entry != NULL && key.nentries++ == 0)
-			key.entry = gi_entry_copy(index, entry);
-	} while (entry != NULL);
+		last->key.nentries++;
+	}
 	gi_cursor_close(cursor);
-	return merge(&survey);
+	rank(candidates, top, nentries, nuses);
+	return list_truncate(candidates, top);
 }

@@ -27,7 +27,7 @@
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
-#include "store/internal.h"
+#include "store/placement/placement.h"
 
 #define READERS 1
 #define ALL_KEYS 2
@@ -173,7 +173,7 @@ gi_placement_visible(const GiIndex *index, Snapshot snapshot)
 	HeapTuple tuple;
 	TransactionId xmin;
 
-	if (index->nindex_partitions == 1 || index->servers != NIL)
+	if (index->nindex_partitions == 1 || gi_store_commits_apart(index))
 		return true;
 
 	/* A standby does not replay our locks */

@@ -9,20 +9,7 @@
 
 #include "common/hashfn.h"
 
-#include "store/internal.h"
-
-int
-gi_server_of(const GiIndex *index, int partition)
-{
-	Assert(index->servers != NIL);
-	return partition % list_length(index->servers);
-}
-
-Bitmapset *
-gi_all_partitions(const GiIndex *index)
-{
-	return bms_add_range(NULL, 0, index->nindex_partitions - 1);
-}
+#include "store/placement/placement.h"
 
 static uint32
 hash_prefix(const GiIndex *index, int n, const Datum *values,

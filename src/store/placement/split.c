@@ -2,8 +2,7 @@
  * split.c
  *	  Moving a key's entries, when the number of its ways changes.
  *
- * Readers carry on, and so do the writers of most other keys: see
- * placement_lock.c.
+ * Readers carry on, and so do the writers of most other keys: see lock.c.
  */
 #include "postgres.h"
 
@@ -11,7 +10,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "store/servers/servers.h"
+#include "store/placement/placement.h"
 
 /* The splits of an index, with this key's in place of any that it had */
 static List *
@@ -87,22 +86,16 @@ gi_store_split(GiIndex *index, GiSplit *split)
 	GiEntry key = {.values = split->values, .isnull = split->isnull};
 	GiIndex *before = gi_placement_change(index, gi_entry_hash(index, &key));
 	GiIndex after = *before;
+	const GiStoreMethods *methods = gi_methods_of(index);
 
 	after.splits = revise_splits(before, split);
-	if (gi_split_ways(before, &key) == split->ways)
+	if (gi_split_ways(before, &key) == split->ways ||
+		(methods->begin_split != NULL && !methods->begin_split(before)))
 		return after.splits;
 
-	/* A restored index has no entries on its servers until it takes them over */
-	if (before->servers != NIL && before->seals == NULL)
-		return after.splits;
-
-	/* This comes first, so that no seal is found wrong in the middle */
-	if (before->servers != NIL)
-	{
-		gi_seals_renew(before);
-		before = gi_latest_definition(before);
-		after.seals = before->seals;
-	}
+	/* That may have replaced the storage tokens */
+	before = gi_latest_definition(before);
+	after.seals = before->seals;
 	move_entries(before, &after, split);
 	return after.splits;
 }

@@ -17,7 +17,7 @@
 #include "storage/shmem.h"
 #include "storage/spin.h"
 
-#include "store/internal.h"
+#include "store/placement/placement.h"
 
 #define KEY_BUCKETS 4096
 #define PARTITION_BUCKETS 1024

@@ -1,11 +1,24 @@
 /*
  * exchange.c
- *	  Running a batch on an index's servers, together with a check of their
- *seals.
+ *	  Running a batch on an index's servers, and checking their tokens.
  */
 #include "postgres.h"
 
 #include "store/servers/servers.h"
+
+Oid
+gi_store_server(const GiIndex *index, int partition)
+{
+	return index->servers == NIL ?
+			   InvalidOid :
+			   list_nth_oid(index->servers, gi_server_of(index, partition));
+}
+
+char *
+gi_server_name(const GiIndex *index, int server)
+{
+	return GetForeignServer(list_nth_oid(index->servers, server))->servername;
+}
 
 GiConn *
 gi_server_connection(const GiIndex *index, int server)
@@ -33,11 +46,11 @@ gi_exchange_add(GiExchange *exchange, int server, const char *sql,
 						list_length(params), values, false);
 }
 
-/* Returns a server whose seal is wrong, or -1.  It can be run again. */
+/* Returns a server whose token is wrong, or -1.  It can be run again. */
 int
 gi_exchange_run(GiExchange *exchange)
 {
-	const Bitmapset *servers = exchange->sealed ? exchange->servers : NULL;
+	const Bitmapset *servers = exchange->checked ? exchange->servers : NULL;
 	GiExchange whole = *exchange;
 	int unsound = -1;
 
@@ -46,16 +59,16 @@ gi_exchange_run(GiExchange *exchange)
 		gi_schema_add_guard(&whole, server);
 	whole.batch.calls = list_concat(whole.batch.calls, exchange->batch.calls);
 
-	/* A seal that holds after the calls also held when they took snapshots */
+	/* A token that holds after the calls also held when they took snapshots */
 	for (int server = -1; (server = bms_next_member(servers, server)) >= 0;)
-		gi_seal_add_check(&whole, server);
+		gi_token_add_check(&whole, server);
 	gi_batch_run(&whole.batch);
 
 	for (int server = -1; (server = bms_prev_member(servers, server)) >= 0;)
 	{
 		const GiCall *check = llast(whole.batch.calls);
 
-		if (!gi_seal_matches(exchange->index, server, check->result))
+		if (!gi_token_matches(exchange->index, server, check->result))
 			unsound = server;
 		gi_clear(check->result);
 		whole.batch.calls = list_delete_last(whole.batch.calls);
@@ -84,7 +97,7 @@ gi_exchange_try(GiExchange *exchange)
 		   exchange->sound;
 }
 
-/* One command for one server, whatever its seal */
+/* One command for one server, whatever its token */
 PGresult *
 gi_server_query(const GiIndex *index, int server, GiUse use, const char *sql,
 				List *params)

@@ -21,19 +21,19 @@ static const char *const old_objects_sql =
  * name their tables, so they are dropped, and the caller has to make new ones.
  *
  * Any role can make objects in that schema.  So another's are taken only if
- * "expected", when the user mapping may have changed since they were made.
+ * the token is of that version: the user mapping may have changed since.
  */
-GiMove
-gi_old_schema_move(const GiIndex *index, int server, bool expected)
+GiFinding
+gi_old_schema_move(const GiIndex *index, int server)
 {
 	PGresult *objects = gi_server_query(
 		index, server, GI_USE_NONE,
 		gi_expand(old_objects_sql, "is_ours", GI_IS_OURS, NULL),
-		list_make4(psprintf("%s_%d", gi_remote_owner_tag(), index->store),
+		list_make4(psprintf("%s_%d", gi_server_owner_tag(), index->store),
 				   psprintf("%d", server),
 				   psprintf("%d", list_length(index->servers)),
-				   expected ? "t" : "f"));
-	char *seal = NULL;
+				   gi_token_is_old(index, server) ? "t" : "f"));
+	char *token = NULL;
 	StringInfoData sql;
 
 	initStringInfo(&sql);
@@ -44,7 +44,7 @@ gi_old_schema_move(const GiIndex *index, int server, bool expected)
 		const char *name = PQgetvalue(objects, i, 2);
 
 		if (strcmp(kind, "seal") == 0)
-			seal = pstrdup(name);
+			token = pstrdup(name);
 		if (strcmp(type, "FUNCTION") == 0)
 			appendStringInfo(&sql, "DROP FUNCTION %s;", name);
 		else
@@ -56,10 +56,10 @@ gi_old_schema_move(const GiIndex *index, int server, bool expected)
 	gi_clear(objects);
 
 	if (sql.len == 0)
-		return GI_MOVE_NOTHING;
-	if (seal != NULL &&
-		!gi_seal_is_free(gi_server_connection(index, server), seal))
-		return GI_MOVE_HELD;
+		return GI_FOUND_NO_TABLES;
+	if (token != NULL &&
+		!gi_token_is_free(gi_server_connection(index, server), token))
+		return GI_FOUND_HELD;
 
 	gi_schema_ensure(index, server);
 	gi_server_script(
@@ -69,5 +69,5 @@ gi_old_schema_move(const GiIndex *index, int server, bool expected)
 	/* A sweep removes the shared schema once it is empty */
 	gi_leftover_add(list_nth_oid(index->servers, server), index->table->owner);
 	gi_worker_wake_at_end();
-	return GI_MOVE_DONE;
+	return GI_FOUND_SOUND;
 }

@@ -213,10 +213,10 @@ append_ranges(Builder *builder, List *ranges)
  * formats pinned.
  */
 char *
-gi_remote_query(const GiRequest *request, int partition, List **params)
+gi_scan_query(const GiRequest *request, int partition, List **params)
 {
 	Builder builder = {request, request->index,
-					   gi_remote_name(request->index, "entries", partition)};
+					   gi_servers_table_name(request->index, partition)};
 	List *similar = NIL;
 
 	*params = NIL;

@@ -81,7 +81,7 @@ gi_row_security_enable(const GiIndex *index, int server)
 	for (int i = server; i < index->nindex_partitions;
 		 i += list_length(index->servers))
 		appendStringInfo(&sql, "ALTER TABLE %s ENABLE ROW LEVEL SECURITY; ",
-						 gi_remote_name(index, "entries", i));
+						 gi_servers_table_name(index, i));
 	appendStringInfoString(
 		&sql, "PERFORM set_config('lock_timeout', usual, true); END $$");
 	gi_clear(gi_server_query(index, server, GI_USE_NONE, sql.data, NIL));

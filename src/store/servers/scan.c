@@ -17,7 +17,7 @@
 #define DEFAULT_FETCH 500
 #define MAX_FETCH 4000
 
-typedef struct RemoteStream
+typedef struct ServerStream
 {
 	GiStream stream;
 	const GiRequest *request;
@@ -31,10 +31,10 @@ typedef struct RemoteStream
 	PGresult *rows;
 	int nasked;
 	int position;
-} RemoteStream;
+} ServerStream;
 
 static void
-fetch_more(RemoteStream *remote)
+fetch_more(ServerStream *remote)
 {
 	const GiIndex *index = remote->request->index;
 	PGresult *rows;
@@ -70,7 +70,7 @@ meets_local_conditions(const GiRequest *request, const GiStream *stream)
 }
 
 static bool
-read_row(RemoteStream *remote)
+read_row(ServerStream *remote)
 {
 	if (remote->cursor != NULL && remote->position == remote->nasked)
 		fetch_more(remote);
@@ -83,9 +83,9 @@ read_row(RemoteStream *remote)
 }
 
 static bool
-remote_next(GiStream *stream)
+servers_next(GiStream *stream)
 {
-	RemoteStream *remote = (RemoteStream *) stream;
+	ServerStream *remote = (ServerStream *) stream;
 	MemoryContext caller = MemoryContextSwitchTo(remote->scratch);
 	bool found;
 
@@ -99,9 +99,9 @@ remote_next(GiStream *stream)
 }
 
 static void
-remote_close(GiStream *stream)
+servers_close(GiStream *stream)
 {
-	RemoteStream *remote = (RemoteStream *) stream;
+	ServerStream *remote = (ServerStream *) stream;
 
 	gi_clear(remote->rows);
 	if (remote->cursor != NULL && remote->conn->xact.era == remote->era)
@@ -138,17 +138,17 @@ is_small(const GiRequest *request)
 }
 
 /* Make a stream, and add the calls that start it */
-static RemoteStream *
+static ServerStream *
 prepare_stream(const GiRequest *request, int partition, GiExchange *exchange)
 {
 	static uint64 ncursors;
-	RemoteStream *remote = palloc0(sizeof(RemoteStream));
+	ServerStream *remote = palloc0(sizeof(ServerStream));
 	int server = gi_server_of(request->index, partition);
 	List *params;
-	char *query = gi_remote_query(request, partition, &params);
+	char *query = gi_scan_query(request, partition, &params);
 
-	remote->stream.next = remote_next;
-	remote->stream.close = remote_close;
+	remote->stream.next = servers_next;
+	remote->stream.close = servers_close;
 	remote->stream.entry = *gi_entry_create(request->index, 0, 0);
 	remote->stream.entry.index_partition = partition;
 	remote->request = request;
@@ -177,32 +177,50 @@ prepare_stream(const GiRequest *request, int partition, GiExchange *exchange)
 	return remote;
 }
 
-/*
- * A stream for each index partition concerned; false if a server is
- * unavailable
- */
+/* Has no member of the older definition been given a new epoch? */
+static bool
+same_epochs(GiIndex *newer, const GiIndex *older)
+{
+	for (int i = 0; i < older->table->npartitions; i++)
+	{
+		const GiMember *member = gi_member_get(newer, older->members[i].id);
+
+		if (member != NULL && member->epoch != older->members[i].epoch)
+			return false;
+	}
+	return true;
+}
+
 bool
-gi_remote_streams(const GiRequest *request, List **streams)
+gi_servers_scan(const GiRequest *request, List **streams)
 {
 	GiExchange exchange = {.index = request->index,
 						   .batch.use =
 							   is_small(request) ? GI_USE_NONE : GI_USE_READ,
-						   .sealed = true};
+						   .checked = true};
 	GiRowReader *reader = gi_row_reader_create(request->index);
-	int level = gi_formats_pin();
+	int level;
 	bool answered;
 	ListCell *cell;
 
-	*streams = NIL;
+	if (request->ranges == NIL)
+		return true;
+
+	/* Newer tokens may be about a loss that the caller's members do not show */
+	if (request->index != request->asked &&
+		!same_epochs(request->index, request->asked))
+		return false;
+
+	level = gi_formats_pin();
 	for (int i = -1; (i = bms_next_member(request->concerned, i)) >= 0;)
 		*streams = lappend(*streams, prepare_stream(request, i, &exchange));
 	gi_formats_unpin(level);
 
 	answered =
-		gi_server_without_seal(&exchange) < 0 && gi_exchange_try(&exchange);
+		gi_server_without_token(&exchange) < 0 && gi_exchange_try(&exchange);
 	foreach (cell, *streams)
 	{
-		RemoteStream *remote = lfirst(cell);
+		ServerStream *remote = lfirst(cell);
 
 		if (!answered)
 			break;

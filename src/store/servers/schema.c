@@ -9,8 +9,6 @@
  */
 #include "postgres.h"
 
-#include "foreign/foreign.h"
-
 #include "store/servers/servers.h"
 
 static const char *const guard_sql =
@@ -24,7 +22,7 @@ static const char *const revoke_sql =
 char *
 gi_schema_name(const GiIndex *index, int server)
 {
-	return psprintf("global_index_shard_%s_%d_%d", gi_remote_owner_tag(),
+	return psprintf("global_index_shard_%s_%d_%d", gi_server_owner_tag(),
 					index->store, server);
 }
 
@@ -40,7 +38,7 @@ gi_schema_exists(const GiIndex *index, int server)
 		list_make1(name));
 	bool exists = PQntuples(result) > 0;
 
-	if (exists && PQgetvalue(result, 0, 2)[0] != 't')
+	if (exists && !gi_is_true(result, 2))
 	{
 		char *owner = pstrdup(PQgetvalue(result, 0, 0));
 		char *role = pstrdup(PQgetvalue(result, 0, 1));
@@ -50,10 +48,7 @@ gi_schema_exists(const GiIndex *index, int server)
 			ERROR,
 			(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 			 errmsg("schema \"%s\" on server \"%s\" belongs to role \"%s\"",
-					name,
-					GetForeignServer(list_nth_oid(index->servers, server))
-						->servername,
-					owner),
+					name, gi_server_name(index, server), owner),
 			 errdetail(
 				 "Global index \"%s\" keeps its entries there, as role \"%s\".",
 				 index->name, role),

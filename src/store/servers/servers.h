@@ -1,14 +1,37 @@
 /*
  * servers.h
- *	  What the files that deal with index servers share with each other.
+ *	  Entries in tables on index servers.
  *
  * "server" is always a position in index->servers.
  */
 #ifndef GI_SERVERS_H
 #define GI_SERVERS_H
 
-#include "store/internal.h"
 #include "remote/remote.h"
+#include "store/placement/placement.h"
+
+/* What a server shows */
+typedef enum GiFinding
+{
+	GI_FOUND_SOUND,
+	GI_FOUND_HELD, /* by another coordinator */
+	GI_FOUND_RESTARTED,
+	GI_FOUND_LOSS,
+	GI_FOUND_NO_TABLES
+} GiFinding;
+
+static inline int
+gi_server_of(const GiIndex *index, int partition)
+{
+	Assert(index->servers != NIL);
+	return partition % list_length(index->servers);
+}
+
+static inline bool
+gi_is_true(const PGresult *result, int field)
+{
+	return PQgetvalue(result, 0, field)[0] == 't';
+}
 
 /* exchange.c: a batch for an index's servers */
 
@@ -17,10 +40,11 @@ typedef struct GiExchange
 	const GiIndex *index;
 	GiBatch batch;
 	Bitmapset *servers; /* that it has calls for */
-	bool sealed;		/* check the seal of each, after its calls */
+	bool checked;		/* check the token of each, after its calls */
 	bool sound;			/* they held, when it was tried */
 } GiExchange;
 
+extern char *gi_server_name(const GiIndex *index, int server);
 extern GiConn *gi_server_connection(const GiIndex *index, int server);
 extern GiCall *gi_exchange_add(GiExchange *exchange, int server,
 							   const char *sql, List *params);
@@ -38,7 +62,7 @@ extern bool gi_server_is_silent(Oid serverid);
 extern void gi_server_set_silent(Oid serverid, bool silent);
 extern int gi_server_patience(Oid serverid);
 
-/* remote_rows.c: entries as text, and back */
+/* rows.c: entries as text, and back */
 
 /* Every query for entries returns a number, ctid, xmin, and the columns */
 typedef struct GiRowReader GiRowReader;
@@ -50,10 +74,11 @@ extern void gi_row_read(GiRowReader *reader, const PGresult *result, int row,
 						GiEntry *entry);
 extern char *gi_rows_literal(const GiIndex *index, List *entries, bool whole);
 
-/* remote_sql.c: names, and pieces of SQL */
+/* sql.c: names, and pieces of SQL */
 extern char *gi_expand(const char *sql, ...);
-extern char *gi_remote_owner_tag(void);
-extern char *gi_remote_name(const GiIndex *index, const char *kind,
+extern char *gi_server_owner_tag(void);
+extern char *gi_servers_table_name(const GiIndex *index, int partition);
+extern char *gi_object_name(const GiIndex *index, const char *kind,
 							int number);
 extern char *gi_type_sql(Oid type);
 extern char *gi_order_sql(const GiIndex *index, int from, int to,
@@ -61,8 +86,8 @@ extern char *gi_order_sql(const GiIndex *index, int from, int to,
 extern char *gi_same_row_sql(const GiIndex *index);
 extern char *gi_same_key_sql(const GiIndex *index);
 
-/* remote_types.c: making a server order values as the coordinator does */
-extern char **gi_remote_column_types(const GiIndex *index, int server);
+/* types.c: making a server order values as the coordinator does */
+extern char **gi_server_column_types(const GiIndex *index, int server);
 
 /* schema.c */
 
@@ -79,51 +104,48 @@ extern void gi_schema_ensure(const GiIndex *index, int server);
 extern void gi_schema_revoke(const GiIndex *index, int server);
 extern void gi_schema_add_guard(GiExchange *exchange, int server);
 
-/* old_schema.c */
-
-typedef enum GiMove
-{
-	GI_MOVE_NOTHING,
-	GI_MOVE_HELD, /* by another coordinator, and so left alone */
-	GI_MOVE_DONE
-} GiMove;
-
-extern GiMove gi_old_schema_move(const GiIndex *index, int server,
-								 bool expected);
+/* old_schema.c: SOUND if it was moved, and else HELD or NO_TABLES */
+extern GiFinding gi_old_schema_move(const GiIndex *index, int server);
 
 /* row_security.c */
 extern bool gi_row_security_needed(const GiIndex *index, bool ask);
 extern void gi_row_security_enable(const GiIndex *index, int server);
 
-/* remote_tables.c */
-extern void gi_remote_tables_create(const GiIndex *index, int server);
-extern void gi_remote_functions_create(const GiIndex *index, int server);
-extern char *gi_remote_tables_literal(const GiIndex *index, int server);
-extern int64 gi_remote_size(const GiIndex *index, int partition);
+/* tables.c */
+extern void gi_server_tables_create(const GiIndex *index, int server);
+extern void gi_server_functions_create(const GiIndex *index, int server);
+extern char *gi_server_tables_literal(const GiIndex *index, int server);
+extern int64 gi_servers_size(const GiIndex *index, int partition);
 
-/* seal.c: noticing that a server has lost data */
-extern void gi_remote_create(GiIndex *index);
-extern void gi_seal_add_check(GiExchange *exchange, int server);
-extern bool gi_seal_matches(const GiIndex *index, int server,
-							const PGresult *result);
-extern int gi_server_without_seal(const GiExchange *exchange);
-extern bool gi_seal_is_free(GiConn *conn, const char *name);
-extern void gi_seals_renew(const GiIndex *index);
+/* recover.c */
+extern void gi_servers_create(GiIndex *index, bool passive);
 
-/* remote_query.c */
+/* token.c: noticing that a server has lost data */
+extern char *gi_tokens_copy(const GiIndex *index);
+extern bool gi_token_is_old(const GiIndex *index, int server);
+extern GiFinding gi_token_examine(const GiIndex *index, int server,
+								  const char *storage);
+extern void gi_token_lease(const GiIndex *index, int server, bool seize);
+extern void gi_token_install(const GiIndex *index, int server,
+							 const char *storage, char *tokens);
+extern void gi_token_add_check(GiExchange *exchange, int server);
+extern bool gi_token_matches(const GiIndex *index, int server,
+							 const PGresult *result);
+extern int gi_server_without_token(const GiExchange *exchange);
+extern bool gi_token_is_free(GiConn *conn, const char *name);
+extern bool gi_tokens_renew(const GiIndex *index);
+
+/* query.c */
 
 /* The predicate of the B-tree in index order: see table.sql */
 #define GI_IN_ORDER "rival IS DISTINCT FROM -1"
 
 extern bool gi_condition_is_local(const GiIndex *index,
 								  const GiCondition *condition);
-extern char *gi_remote_query(const GiRequest *request, int partition,
-							 List **params);
+extern char *gi_scan_query(const GiRequest *request, int partition,
+						   List **params);
 
-/* remote_scan.c */
-extern bool gi_remote_streams(const GiRequest *request, List **streams);
-
-/* remote_write.c */
-extern const GiStoreMethods gi_remote_methods;
+/* scan.c */
+extern bool gi_servers_scan(const GiRequest *request, List **streams);
 
 #endif /* GI_SERVERS_H */

@@ -50,7 +50,7 @@ gi_expand(const char *sql, ...)
 
 /* What tells this coordinator's objects from those of others */
 char *
-gi_remote_owner_tag(void)
+gi_server_owner_tag(void)
 {
 	return pnstrdup(gi_identity()->coordinator, GI_OWNER_TAG_LENGTH);
 }
@@ -60,11 +60,17 @@ gi_remote_owner_tag(void)
  * partition's, or a server's.  sweep.sql knows its form.
  */
 char *
-gi_remote_name(const GiIndex *index, const char *kind, int number)
+gi_object_name(const GiIndex *index, const char *kind, int number)
 {
 	return psprintf("%s.%s_%s_%d_%d",
 					gi_schema_name(index, gi_server_of(index, number)), kind,
-					gi_remote_owner_tag(), index->store, number);
+					gi_server_owner_tag(), index->store, number);
+}
+
+char *
+gi_servers_table_name(const GiIndex *index, int partition)
+{
+	return gi_object_name(index, "entries", partition);
 }
 
 /* Without the default length that "character" and "bit" would have */

@@ -1,4 +1,4 @@
--- Whether the seal $1 exists; a description of where the tables $2 are stored,
+-- Whether the token's table $1 exists; a description of where the tables $2 are stored,
 -- which is null if one is missing; and whether they all have row security.
 -- Restoring a dump changes the description, and so does TRUNCATE.
 SELECT to_regclass($1) IS NOT NULL,

@@ -1,5 +1,5 @@
 -- What the present role has of the stores of coordinator $1: the store's number,
--- the kind and the name.  Seals come first, and schemas last.  Version 1.0 had
+-- the kind and the name.  Tokens come first, and schemas last.  Version 1.0 had
 -- its objects in one shared schema.
 WITH home AS (
     SELECT oid AS namespace, nspname AS schema, nspowner

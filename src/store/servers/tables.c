@@ -57,7 +57,7 @@ assignments(const GiIndex *index)
 static char *
 creation_sql(const GiIndex *index, int partition, char **types)
 {
-	char *table = gi_remote_name(index, "entries", partition);
+	char *table = gi_servers_table_name(index, partition);
 	char *keys = gi_order_sql(index, 0, index->nkeys, false);
 	char *sql = gi_expand(
 		table_sql, "table", table, "columns", column_list(index, 0, types),
@@ -73,12 +73,12 @@ creation_sql(const GiIndex *index, int partition, char **types)
 }
 
 void
-gi_remote_functions_create(const GiIndex *index, int server)
+gi_server_functions_create(const GiIndex *index, int server)
 {
 	for (int i = server; i < index->nindex_partitions;
 		 i += list_length(index->servers))
 	{
-		char *table = gi_remote_name(index, "entries", i);
+		char *table = gi_servers_table_name(index, i);
 		char *body = gi_expand(apply_sql, "table", table, "same_row",
 							   gi_same_row_sql(index), "assignments",
 							   assignments(index), "same_key",
@@ -86,7 +86,7 @@ gi_remote_functions_create(const GiIndex *index, int server)
 
 		gi_server_script(index, server,
 						 gi_expand(function_sql, "function",
-								   gi_remote_name(index, "apply", i), "table",
+								   gi_object_name(index, "apply", i), "table",
 								   table, "body", quote_literal_cstr(body),
 								   NULL));
 	}
@@ -105,7 +105,7 @@ lock_store(int32 store, bool wait)
 
 /* Make one server's tables, empty, in place of any that it has */
 void
-gi_remote_tables_create(const GiIndex *index, int server)
+gi_server_tables_create(const GiIndex *index, int server)
 {
 	char **types;
 
@@ -113,33 +113,33 @@ gi_remote_tables_create(const GiIndex *index, int server)
 	gi_leftover_add(list_nth_oid(index->servers, server), index->table->owner);
 
 	gi_schema_ensure(index, server);
-	types = gi_remote_column_types(index, server);
+	types = gi_server_column_types(index, server);
 	for (int i = server; i < index->nindex_partitions;
 		 i += list_length(index->servers))
 		gi_server_script(index, server, creation_sql(index, i, types));
-	gi_remote_functions_create(index, server);
+	gi_server_functions_create(index, server);
 
-	/* After a crash, writers can wait for a seal, but not for a table */
+	/* After a crash, writers can wait for a token, but not for a table */
 	gi_server_script(index, server, "SET LOCAL synchronous_commit = local");
 }
 
 /* The names of one server's tables, as an array */
 char *
-gi_remote_tables_literal(const GiIndex *index, int server)
+gi_server_tables_literal(const GiIndex *index, int server)
 {
 	Datum *names = palloc(index->nindex_partitions * sizeof(Datum));
 	int n = 0;
 
 	for (int i = server; i < index->nindex_partitions;
 		 i += list_length(index->servers))
-		names[n++] = CStringGetTextDatum(gi_remote_name(index, "entries", i));
+		names[n++] = CStringGetTextDatum(gi_servers_table_name(index, i));
 	return gi_array_literal(TEXTOID, names, NULL, n);
 }
 
 int64
-gi_remote_size(const GiIndex *index, int partition)
+gi_servers_size(const GiIndex *index, int partition)
 {
-	char *table = gi_remote_name(index, "entries", partition);
+	char *table = gi_servers_table_name(index, partition);
 	GiExchange exchange = {.index = index, .batch.use = GI_USE_NONE};
 	GiCall *call = gi_exchange_add(
 		&exchange, gi_server_of(index, partition),
@@ -188,7 +188,7 @@ gi_store_sweep_server(Oid serverid, Oid roleid)
 	GiConn *conn = gi_connect(serverid, roleid, GI_CHANNEL_SHARD);
 	PGresult *objects =
 		gi_query(conn, gi_expand(sweep_sql, "is_ours", GI_IS_OURS, NULL), 1,
-				 (const char *[]){gi_remote_owner_tag()});
+				 (const char *[]){gi_server_owner_tag()});
 	List *kept = NIL;
 	StringInfoData sql;
 	int ntables = 0;
@@ -202,7 +202,7 @@ gi_store_sweep_server(Oid serverid, Oid roleid)
 
 		/* A clone has our name, and must leave its original's tables alone */
 		if (list_member_int(kept, store) || !is_abandoned(store) ||
-			(strcmp(kind, "seal") == 0 && !gi_seal_is_free(conn, name)))
+			(strcmp(kind, "seal") == 0 && !gi_token_is_free(conn, name)))
 		{
 			kept = list_append_unique_int(kept, store);
 			continue;

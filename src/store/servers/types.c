@@ -12,7 +12,6 @@
 #include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
-#include "foreign/foreign.h"
 #include "mb/pg_wchar.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -88,10 +87,8 @@ refuse(const GiIndex *index, int server, const char *detail, const char *hint)
 	ereport(
 		ERROR,
 		(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		 errmsg(
-			 "server \"%s\" cannot hold the entries of global index \"%s\"",
-			 GetForeignServer(list_nth_oid(index->servers, server))->servername,
-			 index->name),
+		 errmsg("server \"%s\" cannot hold the entries of global index \"%s\"",
+				gi_server_name(index, server), index->name),
 		 errdetail_internal("%s", detail), errhint("%s", hint)));
 }
 
@@ -168,7 +165,7 @@ static const char *
 copy_collation(const GiIndex *index, int server, int column)
 {
 	char *name =
-		psprintf("%s_%d", gi_remote_name(index, "order", server), column);
+		psprintf("%s_%d", gi_object_name(index, "order", server), column);
 	Answer here;
 	Answer there;
 
@@ -218,7 +215,7 @@ storage_type(Oid type)
 
 /* For each column, what follows its name in CREATE TABLE */
 char **
-gi_remote_column_types(const GiIndex *index, int server)
+gi_server_column_types(const GiIndex *index, int server)
 {
 	char **types = palloc(index->ncolumns * sizeof(char *));
 

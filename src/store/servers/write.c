@@ -7,7 +7,6 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "foreign/foreign.h"
 #include "miscadmin.h"
 #include "storage/procarray.h"
 #include "utils/builtins.h"
@@ -16,9 +15,10 @@
 
 #include "store/servers/servers.h"
 
-/* A writer waits so often, for so many milliseconds, for a seal to be renewed */
-#define SEAL_TRIES 100
-#define SEAL_PAUSE 50
+/* A writer waits so often, for so many milliseconds, for a token to be renewed
+ */
+#define TOKEN_TRIES 100
+#define TOKEN_PAUSE 50
 
 /* The rows of apply.sql that are not conflicts */
 #define ITEM_MISSED (-1)
@@ -33,15 +33,13 @@ typedef struct Parcel
 } Parcel;
 
 static void
-report_unsealed(const GiIndex *index, int server)
+report_not_ready(const GiIndex *index, int server)
 {
 	ereport(
 		ERROR,
 		(errcode(ERRCODE_CONNECTION_EXCEPTION),
-		 errmsg(
-			 "server \"%s\" is not ready for global index \"%s\"",
-			 GetForeignServer(list_nth_oid(index->servers, server))->servername,
-			 index->name),
+		 errmsg("server \"%s\" is not ready for global index \"%s\"",
+				gi_server_name(index, server), index->name),
 		 errdetail(
 			 "It has not been checked for lost entries since it restarted or the extension's library was upgraded, or a copy of this coordinator uses it."),
 		 errhint(
@@ -49,26 +47,26 @@ report_unsealed(const GiIndex *index, int server)
 }
 
 /*
- * Run an exchange, again and again until the seals hold.  They are wrong for a
- * moment while a split commits, and until the worker has seen a restart.  What
- * was done meanwhile is either repeated, or rolled back by our error.
+ * Run an exchange, again and again until the tokens hold.  They are wrong for
+ * a moment while a split commits, and until the worker has seen a restart.
+ * What was done meanwhile is either repeated, or rolled back by our error.
  */
 static void
 run(GiStore *store, GiExchange *exchange)
 {
-	exchange->sealed = exchange->batch.may_wait = true;
+	exchange->checked = exchange->batch.may_wait = true;
 	for (int tries = 1; exchange->batch.calls != NIL; tries++)
 	{
 		int unsound;
 
 		exchange->index = store->index;
-		if ((unsound = gi_server_without_seal(exchange)) < 0 &&
+		if ((unsound = gi_server_without_token(exchange)) < 0 &&
 			(unsound = gi_exchange_run(exchange)) < 0)
 			return;
-		if (tries == (AmBackgroundWorkerProcess() ? 2 : SEAL_TRIES))
-			report_unsealed(store->index, unsound);
+		if (tries == (AmBackgroundWorkerProcess() ? 2 : TOKEN_TRIES))
+			report_not_ready(store->index, unsound);
 
-		gi_sleep(SEAL_PAUSE);
+		gi_sleep(TOKEN_PAUSE);
 		AcceptInvalidationMessages();
 		store->index = gi_latest_definition(store->index);
 	}
@@ -88,8 +86,8 @@ add_call(GiExchange *exchange, const GiIndex *index, int partition,
 	call = gi_exchange_add(
 		exchange, gi_server_of(index, partition),
 		gi_expand(
-			sql, "table", gi_remote_name(index, "entries", partition),
-			"function", gi_remote_name(index, "apply", partition), "same_row",
+			sql, "table", gi_servers_table_name(index, partition), "function",
+			gi_object_name(index, "apply", partition), "same_row",
 			strstr(sql, "{same_row}") != NULL ? gi_same_row_sql(index) : "",
 			"same_key",
 			strstr(sql, "{same_key}") != NULL ? gi_same_key_sql(index) : "",
@@ -238,15 +236,15 @@ claim_if_free(GiStore *store, List *additions)
 		&exchange, index, partition,
 		"INSERT INTO {table} SELECT * FROM unnest($1::text::{table}[]) ON CONFLICT DO NOTHING RETURNING 0, ctid, xmin",
 		params);
-	GiCall *rivals = add_call(
+	GiCall *duplicates = add_call(
 		&exchange, index, partition,
 		"SELECT FROM unnest($1::text::{table}[]) e, {table} t WHERE {same_key} AND t.rival > 0",
 		params);
 	bool was_free;
 
 	run(store, &exchange);
-	was_free =
-		PQntuples(insertion->result) == 1 && PQntuples(rivals->result) == 0;
+	was_free = PQntuples(insertion->result) == 1 &&
+			   PQntuples(duplicates->result) == 0;
 	if (was_free)
 		gi_remote_note_xid(insertion->conn, gi_row_xmin(insertion->result, 0));
 	gi_batch_clear(&exchange.batch);
@@ -254,7 +252,7 @@ claim_if_free(GiStore *store, List *additions)
 }
 
 static List *
-remote_apply(GiStore *store, List *removals, List *additions, bool claim)
+servers_apply(GiStore *store, List *removals, List *additions, bool claim)
 {
 	bool exact = store->exact || (store->index->nindex_partitions == 1 &&
 								  !store->index->async);
@@ -272,21 +270,11 @@ remote_apply(GiStore *store, List *removals, List *additions, bool claim)
 }
 
 static void
-remote_load(GiStore *store, GiSpool *entries)
+servers_load(GiStore *store, List *entries)
 {
-	MemoryContext batch = AllocSetContextCreate(
-		CurrentMemoryContext, "global_index load", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(batch);
-	List *additions;
 	List *conflicts;
 
-	while ((additions = gi_spool_batch(entries)) != NIL)
-	{
-		apply_parcels(store, NIL, additions, false, true, &conflicts);
-		MemoryContextReset(batch);
-	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(batch);
+	apply_parcels(store, NIL, entries, false, true, &conflicts);
 }
 
 /*
@@ -316,7 +304,7 @@ await_late_commits(GiStore *store, int server, const GiCall *listing)
 }
 
 static List *
-remote_find_rows(GiStore *store, List *rows)
+servers_find_rows(GiStore *store, List *rows)
 {
 	GiIndex *index = store->index;
 	int nservers = Min(list_length(index->servers), index->nindex_partitions);
@@ -375,7 +363,7 @@ count_rows(GiStore *store, GiUse use, int partition, const char *sql,
 	"t.ctid = $2 AND t.xmin = $3 AND EXISTS (SELECT FROM unnest($1::text::{table}[]) e WHERE {same_row})"
 
 static bool
-remote_check(GiStore *store, const GiEntry *entry, bool remove)
+servers_check(GiStore *store, const GiEntry *entry, bool remove)
 {
 	List *params = list_make3(
 		rows_literal(store->index, list_make1(unconstify(GiEntry *, entry)),
@@ -395,7 +383,7 @@ remote_check(GiStore *store, const GiEntry *entry, bool remove)
 
 /* Entries that are being changed are left for another time */
 static int64
-remote_sweep(GiStore *store, int32 member, int64 limit)
+servers_sweep(GiStore *store, int32 member, int64 limit)
 {
 	int64 count = 0;
 
@@ -420,10 +408,16 @@ remote_sweep(GiStore *store, int32 member, int64 limit)
 	return count;
 }
 
-const GiStoreMethods gi_remote_methods = {
-	.apply = remote_apply,
-	.find_rows = remote_find_rows,
-	.check = remote_check,
-	.load = remote_load,
-	.sweep = remote_sweep,
+const GiStoreMethods gi_servers_methods = {
+	.commits_apart = true,
+	.create = gi_servers_create,
+	.table_name = gi_servers_table_name,
+	.size = gi_servers_size,
+	.scan = gi_servers_scan,
+	.begin_split = gi_tokens_renew,
+	.apply = servers_apply,
+	.find_rows = servers_find_rows,
+	.check = servers_check,
+	.load = servers_load,
+	.sweep = servers_sweep,
 };
