@@ -19,9 +19,8 @@
 
 #include "ddl/ddl.h"
 #include "hooks.h"
-#include "modify/modify.h"
 #include "remote/remote.h"
-#include "scan/scan.h"
+#include "plan/plan.h"
 #include "trust/trust.h"
 #include "wake/wake.h"
 #include "write/write.h"

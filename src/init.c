@@ -11,7 +11,7 @@
 #include "hooks.h"
 #include "remote/remote.h"
 #include "route/route.h"
-#include "scan/scan.h"
+#include "exec/exec.h"
 #include "trust/trust.h"
 #include "unique/unique.h"
 #include "worker/worker.h"
@@ -47,7 +47,7 @@ _PG_init(void)
 	gi_unique_init();
 	gi_xact_init();
 	gi_route_init();
-	gi_scan_init();
+	gi_exec_init();
 	gi_worker_init();
 	gi_install_other_hooks();
 	MarkGUCPrefixReserved(GI_EXTENSION);

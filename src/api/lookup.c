@@ -15,7 +15,7 @@
 #include "utils/ruleutils.h"
 
 #include "api/api.h"
-#include "scan/scan.h"
+#include "plan/plan.h"
 
 #define FIRST_KEY_ARGUMENT 2
 

@@ -1,0 +1,182 @@
+/*
+ * fetch_shards.c
+ *	  Fetching rows by row key from shards, all of them at once.
+ *
+ * The statements run over postgres_fdw's connections, and so within the user's
+ * transaction on each shard, unless a fast read can take them.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+
+#include "capture/capture.h"
+#include "exec/scan.h"
+
+typedef struct Reading
+{
+	GiScan *scan;
+	List *fetches;
+	GiBatch batch; /* has a call for each */
+} Reading;
+
+static void
+add_query(GiBatch *batch, GiConn *conn, const GiFetch *fetch)
+{
+	const GiIndex *index = fetch->member->index;
+	const GiPartition *partition = fetch->member->partition;
+	Datum **row_keys = palloc(fetch->npointers * sizeof(Datum *));
+	const char **params;
+	StringInfoData sql;
+
+	for (int i = 0; i < fetch->npointers; i++)
+		row_keys[i] = &fetch->pointers[i]->entry->values[index->row_key];
+
+	initStringInfo(&sql);
+	appendStringInfoString(&sql, "SELECT ");
+	gi_append_columns(&sql, partition, fetch->attnums);
+	appendStringInfo(&sql, " FROM %s WHERE ", partition->remote_table);
+	params = gi_append_row_filter(&sql, conn, fetch->member, row_keys,
+								  fetch->npointers);
+
+	/*
+	 * A prepared statement fails once a column's type has changed, which only
+	 * a fast read can get over.
+	 */
+	gi_batch_add(batch, conn, sql.data, index->ncolumns - index->row_key,
+				 params, conn->channel == GI_CHANNEL_READ);
+}
+
+/* Is the type read and written the same way under any settings? */
+static bool
+is_plain_type(Oid type)
+{
+	switch (type)
+	{
+		case BOOLOID:
+		case BPCHAROID:
+		case INT2OID:
+		case INT4OID:
+		case INT8OID:
+		case JSONBOID:
+		case JSONOID:
+		case NUMERICOID:
+		case TEXTOID:
+		case UUIDOID:
+		case VARCHAROID:
+			return true;
+		default:
+			return false;
+	}
+}
+
+/* Could the answer depend on the settings that postgres_fdw makes? */
+static bool
+depends_on_settings(const GiScan *scan, List *fetches)
+{
+	const GiIndex *index = scan->index;
+	int attnum = -1;
+	ListCell *cell;
+
+	while ((attnum = bms_next_member(scan->attnums, attnum)) >= 0)
+		if (!is_plain_type(
+				TupleDescAttr(scan->table->desc, attnum - 1)->atttypid))
+			return true;
+	for (int i = index->row_key; i < index->ncolumns; i++)
+		if (!is_plain_type(index->columns[i].type))
+			return true;
+	foreach (cell, fetches)
+		if (gi_capture_row_security(((GiFetch *) lfirst(cell))->member))
+			return true;
+	return false;
+}
+
+static void
+read_fast(void *arg)
+{
+	Reading *reading = arg;
+	ListCell *cell;
+
+	reading->batch.pins_formats =
+		depends_on_settings(reading->scan, reading->fetches);
+	foreach (cell, reading->fetches)
+	{
+		const GiFetch *fetch = lfirst(cell);
+		const GiPartition *partition = fetch->member->partition;
+
+		LockRelationOid(partition->relid, AccessShareLock);
+		add_query(&reading->batch,
+				  gi_connection(partition->serverid, reading->scan->roleid,
+								GI_CHANNEL_READ),
+				  fetch);
+	}
+	gi_batch_run(&reading->batch);
+}
+
+static void
+read_borrowed(Reading *reading)
+{
+	ListCell *cell;
+
+	gi_batch_clear(&reading->batch);
+	reading->batch.pins_formats = false;
+	foreach (cell, reading->fetches)
+	{
+		const GiFetch *fetch = lfirst(cell);
+
+		add_query(
+			&reading->batch,
+			gi_borrow(fetch->member->partition->relid, reading->scan->roleid),
+			fetch);
+	}
+	gi_batch_run(&reading->batch);
+}
+
+void
+gi_shards_fetch(GiScan *scan, List *fetches, bool *own_connection)
+{
+	Reading reading = {scan, fetches};
+	GiDecoder *decoder = gi_decoder_create(
+		scan->table->desc, ((GiFetch *) linitial(fetches))->attnums);
+	ListCell *fetch;
+	ListCell *call;
+
+	/* Whatever goes wrong with a fast read, postgres_fdw gets to try next */
+	*own_connection = *own_connection && gi_remote_try(read_fast, &reading);
+	if (!*own_connection)
+		read_borrowed(&reading);
+
+	/* Conditions can run SQL, so they wait until the connections are idle */
+	forboth (fetch, fetches, call, reading.batch.calls)
+	{
+		const PGresult *result = ((GiCall *) lfirst(call))->result;
+
+		for (int row = 0; row < PQntuples(result); row++)
+		{
+			CHECK_FOR_INTERRUPTS();
+			gi_decoder_store(decoder, result, row, scan->fetched_slot);
+			gi_fetch_receive(lfirst(fetch), scan->fetched_slot);
+		}
+	}
+	gi_batch_clear(&reading.batch);
+}
+
+void
+gi_shards_pin(GiScan *scan, const Bitmapset *positions)
+{
+	GiBatch batch = {0};
+
+	for (int i = -1; (i = bms_next_member(positions, i)) >= 0;)
+	{
+		const GiPartition *partition = &scan->table->partitions[i];
+
+		if (!partition->is_foreign)
+			continue;
+		gi_scan_contacts(scan, partition);
+		gi_batch_add(&batch, gi_borrow(partition->relid, scan->roleid),
+					 "SELECT", 0, NULL, false);
+	}
+	gi_batch_run(&batch);
+	gi_batch_clear(&batch);
+}

@@ -1,0 +1,569 @@
+/*
+ * probe.c
+ *	  From the entries in some ranges to the rows that they stand for.
+ *
+ * The entries and a shard are read under different snapshots.  They agree only
+ * if no commit touched these keys between the two, which is known only after
+ * both were taken.  So rows from shards are held back until every shard that
+ * the scan will need has its snapshot and the route has been judged again.  If
+ * a partition has lost its trust by then, the probe starts over without it.
+ *
+ * A scan that needs all its rows, or a known number, simply collects them
+ * first.  One that may be cut short collects a few, and then has the snapshots
+ * of the other shards taken, so that it can fetch the rest as it goes.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "exec/scan.h"
+
+/* Entries in a first batch; later ones grow while they fit in work_mem */
+#define SHARD_BATCH 1000
+#define LOCAL_BATCH 16
+
+/* How a try at collecting the rows has ended */
+typedef enum Outcome
+{
+	COLLECTED,
+	START_OVER,
+	TOO_MANY
+} Outcome;
+
+struct GiProbe
+{
+	GiScan *scan;
+	List *ranges;
+	bool secured; /* a shard has row security, so only rows can tell */
+	bool covering;
+	Bitmapset *keyless; /* partitions where the role may not use the row key */
+	int64 wanted;		/* rows that are likely to be enough, or 0 for all */
+	bool bounded;		/* no more than those will be asked for */
+
+	GiCursor *cursor;		/* NULL once it has no more */
+	const GiMember *member; /* of the last entry */
+	int64 nread;
+	int64 nskipped; /* rows of the offset that are not yet accounted for */
+
+	MemoryContext batch_context;
+	GiPointer *batch;
+	int batch_size; /* to aim for */
+	int npointers;
+	int next;
+
+	GiRowBuffer *held; /* the rows of earlier batches that were held back */
+};
+
+static void
+close_cursor(GiProbe *probe)
+{
+	if (probe->cursor != NULL)
+		gi_cursor_close(probe->cursor);
+	probe->cursor = NULL;
+}
+
+/* The next entry that counts and may have a qualifying row, or NULL */
+static GiEntry *
+next_entry(GiProbe *probe)
+{
+	GiScan *scan = probe->scan;
+	GiEntry *entry;
+
+	while (probe->cursor != NULL &&
+		   (entry = gi_cursor_next(probe->cursor)) != NULL)
+	{
+		probe->member = gi_member_get(scan->index, entry->member);
+		if (bms_is_member(probe->member->partition->position, scan->direct))
+			continue;
+		if (probe->secured || gi_cover_passes(scan, entry))
+			return entry;
+		if (scan->report != NULL)
+			InstrCountFiltered1(scan, 1);
+	}
+	close_cursor(probe);
+	return NULL;
+}
+
+static void
+read_batch(GiProbe *probe)
+{
+	GiEntry *entry;
+	int capacity = Min(probe->batch_size, LOCAL_BATCH);
+
+	MemoryContextReset(probe->batch_context);
+	probe->batch =
+		MemoryContextAlloc(probe->batch_context, capacity * sizeof(GiPointer));
+	probe->npointers = probe->next = 0;
+
+	while (probe->npointers < probe->batch_size &&
+		   (entry = next_entry(probe)) != NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(probe->batch_context);
+
+		if (probe->npointers == capacity)
+		{
+			capacity *= 2;
+			probe->batch =
+				repalloc(probe->batch, capacity * sizeof(GiPointer));
+		}
+		probe->batch[probe->npointers++] =
+			(GiPointer){gi_entry_copy(probe->scan->index, entry)};
+		MemoryContextSwitchTo(caller);
+	}
+	probe->nread += probe->npointers;
+}
+
+/* Returns the partitions whose entries are out of date */
+static Bitmapset *
+fetch_batch(GiProbe *probe, bool *own_connection)
+{
+	MemoryContext caller = MemoryContextSwitchTo(probe->batch_context);
+	Bitmapset *outdated = gi_fetch_rows(probe->scan, probe->batch,
+										probe->npointers, own_connection);
+
+	MemoryContextSwitchTo(caller);
+	if (probe->cursor != NULL &&
+		MemoryContextMemAllocated(probe->batch_context, true) / 1024 <
+			(Size) work_mem / 2)
+		probe->batch_size *= probe->batch_size < SHARD_BATCH ? 4 : 2;
+	return outdated;
+}
+
+static TupleTableSlot *
+store_row(HeapTuple row, TupleTableSlot *slot)
+{
+	ExecClearTuple(slot);
+	heap_deform_tuple(row, slot->tts_tupleDescriptor, slot->tts_values,
+					  slot->tts_isnull);
+	slot->tts_tableOid = row->t_tableOid;
+	slot->tts_tid = row->t_self;
+	return ExecStoreVirtualTuple(slot);
+}
+
+/* Move the batch's rows out of the way of the next */
+static void
+hold_batch(GiProbe *probe)
+{
+	TupleTableSlot *slot = probe->scan->fetched_slot;
+
+	if (probe->held == NULL)
+		probe->held = gi_buffer_begin(slot->tts_tupleDescriptor, false);
+	for (int i = 0; i < probe->npointers; i++)
+		if (probe->batch[i].row != NULL)
+			gi_buffer_put(probe->held, store_row(probe->batch[i].row, slot));
+}
+
+static void
+drop_held(GiProbe *probe)
+{
+	if (probe->held != NULL)
+		gi_buffer_end(probe->held);
+	probe->held = NULL;
+}
+
+static Bitmapset *
+all_partitions(const GiTable *table)
+{
+	return bms_add_range(NULL, 0, table->npartitions - 1);
+}
+
+/*
+ * Find the partitions that have entries in the ranges, and return whether
+ * those number more than "many".  If they do, and the caller is "hurried", the
+ * answer may be all partitions.
+ */
+static bool
+survey(GiProbe *probe, int64 many, bool hurried, Bitmapset **positions)
+{
+	GiScan *scan = probe->scan;
+	GiCursor *cursor = gi_cursor_open(
+		scan->index, probe->ranges,
+		scan->plan.backward ? BackwardScanDirection : ForwardScanDirection,
+		scan->route->snapshot, 0);
+	int unseen = scan->table->npartitions;
+	int64 count = 0;
+	GiEntry *entry = NULL;
+
+	*positions = NULL;
+	while (cursor != NULL && (entry = gi_cursor_next(cursor)) != NULL)
+	{
+		int position =
+			gi_member_get(scan->index, entry->member)->partition->position;
+
+		if (!bms_is_member(position, *positions))
+		{
+			*positions = bms_add_member(*positions, position);
+			unseen--;
+		}
+		count++;
+		if (hurried ? unseen == 0 || count > many :
+					  unseen == 0 && count > many)
+			break;
+	}
+
+	if (cursor == NULL || entry != NULL)
+		*positions = all_partitions(scan->table);
+	if (cursor != NULL)
+		gi_cursor_close(cursor);
+	return count > many;
+}
+
+static void
+ask_each(GiScan *scan, const Bitmapset *positions, const char *reason)
+{
+	int position = -1;
+
+	while ((position = bms_next_member(positions, position)) >= 0)
+		gi_scan_ask(scan, position, reason);
+}
+
+static void
+ask_distrusted(GiScan *scan)
+{
+	const GiRoute *route = scan->route;
+
+	for (int i = 0; route->ndistrusted > 0 && i < scan->table->npartitions;
+		 i++)
+		if (route->distrust[i] != GI_TRUSTED)
+			gi_scan_ask(scan, i, gi_distrust_name(route->distrust[i]));
+}
+
+/*
+ * Have those of these partitions asked directly where the role could not fetch
+ * by row key, and return whether there is one.
+ */
+static bool
+ask_keyless(GiProbe *probe, const Bitmapset *positions)
+{
+	Bitmapset *keyless = bms_intersect(positions, probe->keyless);
+
+	ask_each(probe->scan, keyless, GI_DENIED);
+	return !bms_is_empty(keyless);
+}
+
+static Bitmapset *
+batch_partitions(const GiProbe *probe)
+{
+	Bitmapset *positions = NULL;
+
+	for (int i = 0; i < probe->npointers; i++)
+		positions = bms_add_member(
+			positions,
+			gi_member_get(probe->scan->index, probe->batch[i].entry->member)
+				->partition->position);
+	return positions;
+}
+
+/*
+ * Following a large share of the entries takes longer than reading the
+ * partitions that they name.  If so, leave it to those.
+ */
+static bool
+gives_way(GiProbe *probe, bool first_batch)
+{
+	Bitmapset *positions;
+	int64 budget;
+
+	if (probe->cursor == NULL || probe->nread < SHARD_BATCH ||
+		(probe->wanted == 0 && !first_batch))
+		return false;
+
+	budget = gi_pointer_budget(probe->scan->table);
+	if (probe->wanted > 0 && Max(probe->nread, probe->wanted) <= budget)
+		return false;
+	if (!survey(probe, budget, probe->wanted > 0, &positions) &&
+		probe->wanted == 0)
+		return false;
+	ask_each(probe->scan, positions, "too many entries");
+	return true;
+}
+
+static int
+count_rows(const GiProbe *probe)
+{
+	int nrows = 0;
+
+	for (int i = 0; i < probe->npointers; i++)
+		nrows += probe->batch[i].row != NULL;
+	return nrows;
+}
+
+/*
+ * Has a shard that was read lost its trust meanwhile?  If none has, their rows
+ * are as of the entries, for which the verdicts on all others still hold.
+ */
+static bool
+has_lost_trust(const GiScan *scan)
+{
+	TimestampTz horizon = gi_trust_horizon();
+	int position = -1;
+
+	while ((position = bms_next_member(scan->asked, position)) >= 0)
+		if (!bms_is_member(position, scan->direct) &&
+			gi_trust_check(&scan->index->members[position], &scan->route->keys,
+						   horizon) != GI_TRUSTED)
+			return gi_route_recheck(scan->route);
+	return false;
+}
+
+/* Fetch rows, and hold them back, until they are known to be right */
+static Outcome
+collect(GiProbe *probe)
+{
+	GiScan *scan = probe->scan;
+	int64 nrows = probe->nskipped;
+	Bitmapset *positions;
+
+	for (bool first = true;; first = false)
+	{
+		bool own_connection;
+
+		read_batch(probe);
+		if (gives_way(probe, first))
+			return TOO_MANY;
+		if (probe->keyless != NULL &&
+			ask_keyless(probe, batch_partitions(probe)))
+			return START_OVER;
+
+		/*
+		 * Only a batch that is likely to be the last can do without a snapshot
+		 */
+		own_connection = first && bms_is_empty(scan->direct) &&
+						 (probe->cursor == NULL ||
+						  (probe->bounded && scan->plan.decisive &&
+						   nrows + probe->npointers >= probe->wanted)) &&
+						 gi_fast_read_allowed(scan);
+		scan->may_use_own_connection = false;
+
+		positions = fetch_batch(probe, &own_connection);
+		if (!bms_is_empty(positions))
+		{
+			ask_each(scan, positions, "entry out of date");
+			return START_OVER;
+		}
+
+		nrows += count_rows(probe);
+		if (probe->cursor == NULL ||
+			(probe->wanted > 0 && nrows >= probe->wanted))
+			break;
+		if (own_connection)
+			return START_OVER;
+		hold_batch(probe);
+	}
+
+	if (probe->cursor != NULL && !probe->bounded)
+	{
+		survey(probe, gi_pointer_budget(scan->table), true, &positions);
+		positions = bms_del_members(positions, scan->direct);
+		if (ask_keyless(probe, positions))
+			return START_OVER;
+		gi_shards_pin(scan, positions);
+	}
+	return has_lost_trust(scan) ? START_OVER : COLLECTED;
+}
+
+/* Pass over the entries of the offset, unless other rows may come between */
+static void
+skip_offset(GiProbe *probe)
+{
+	GiScan *scan = probe->scan;
+
+	if (!scan->plan.may_skip || probe->secured || !bms_is_empty(scan->direct))
+		return;
+	while (probe->nskipped < scan->offset && next_entry(probe) != NULL)
+	{
+		gi_cover_vet(scan, probe->member->partition);
+		probe->nskipped++;
+	}
+}
+
+static void
+reset(GiProbe *probe)
+{
+	close_cursor(probe);
+	drop_held(probe);
+	probe->nread = probe->nskipped = 0;
+	probe->npointers = probe->next = 0;
+}
+
+static Outcome
+attempt(GiProbe *probe)
+{
+	GiScan *scan = probe->scan;
+	bool has_shards = scan->table->nforeign > 0;
+
+	probe->cursor = gi_cursor_open(
+		scan->index, probe->ranges,
+		scan->plan.backward ? BackwardScanDirection : ForwardScanDirection,
+		scan->route->snapshot, probe->wanted);
+	if (probe->cursor == NULL)
+	{
+		gi_route_abandon(scan->route);
+		return START_OVER;
+	}
+	if (gi_store_commits_apart(scan->index) && gi_route_recheck(scan->route))
+		return START_OVER;
+
+	skip_offset(probe);
+	if (probe->wanted > 0)
+		probe->batch_size =
+			(int) Max(Min(probe->wanted - probe->nskipped, SHARD_BATCH), 1);
+	else
+		probe->batch_size = has_shards ? SHARD_BATCH : LOCAL_BATCH;
+	return has_shards && !probe->covering ? collect(probe) : COLLECTED;
+}
+
+static GiProbe *
+create_probe(GiScan *scan, List *ranges)
+{
+	const GiScanPlan *plan = &scan->plan;
+	GiProbe *probe = palloc0(sizeof(GiProbe));
+
+	probe->scan = scan;
+	probe->ranges = plan->backward ? NIL : ranges;
+	for (int i = list_length(ranges) - 1; plan->backward && i >= 0; i--)
+		probe->ranges = lappend(probe->ranges, list_nth(ranges, i));
+
+	probe->secured =
+		(plan->covering || plan->entry_quals != NIL || scan->offset > 0) &&
+		gi_route_is_secured(scan->index);
+	probe->covering = plan->covering && !probe->secured;
+
+	/* A plan that was to fetch no rows has not asked if it may return early */
+	probe->bounded = scan->count >= 0;
+	if (probe->bounded)
+		probe->wanted = Max(scan->offset + scan->count, 1);
+	else if (plan->limit == GI_LIMIT_LIKELY &&
+			 (probe->covering == plan->covering || plan->sort_exprs == NIL))
+		probe->wanted = plan->likely_rows;
+
+	if (!probe->covering)
+		probe->batch_context =
+			AllocSetContextCreate(CurrentMemoryContext, "global_index batch",
+								  ALLOCSET_DEFAULT_SIZES);
+	return probe;
+}
+
+static void
+check_privileges(GiProbe *probe)
+{
+	GiScan *scan = probe->scan;
+	const GiIndex *index = scan->index;
+	Bitmapset *attnums = bms_copy(scan->attnums);
+
+	for (int i = index->row_key; i < index->ncolumns; i++)
+		attnums = bms_add_member(attnums, index->columns[i].attnum);
+	probe->keyless = gi_route_denied(index, scan->roleid, attnums);
+	if (probe->keyless != NULL)
+		ask_each(scan, gi_route_denied(index, scan->roleid, scan->attnums),
+				 GI_DENIED);
+}
+
+GiProbe *
+gi_probe_begin(GiScan *scan, List *ranges)
+{
+	GiProbe *probe = create_probe(scan, ranges);
+
+	check_privileges(probe);
+
+	for (;;)
+	{
+		Outcome outcome;
+
+		ask_distrusted(scan);
+		if (bms_num_members(scan->direct) == scan->table->npartitions)
+			return probe;
+
+		outcome = attempt(probe);
+		if (outcome == COLLECTED)
+			return probe;
+		reset(probe);
+
+		if (outcome == TOO_MANY)
+		{
+			/* An index server may have shown the survey newer entries */
+			gi_route_recheck(scan->route);
+			ask_distrusted(scan);
+			return probe;
+		}
+	}
+}
+
+bool
+gi_probe_skip(GiProbe *probe)
+{
+	if (probe->nskipped == 0)
+		return false;
+	probe->nskipped--;
+	return true;
+}
+
+static bool
+next_covered(GiProbe *probe, TupleTableSlot *slot)
+{
+	GiEntry *entry = next_entry(probe);
+
+	if (entry == NULL)
+		return false;
+	gi_cover_vet(probe->scan, probe->member->partition);
+	gi_cover_fill(probe->scan->index, entry, slot);
+	slot->tts_tableOid = probe->member->partition->relid;
+	ExecStoreVirtualTuple(slot);
+	return true;
+}
+
+static bool
+next_fetched(GiProbe *probe, TupleTableSlot *slot)
+{
+	for (;;)
+	{
+		bool own_connection = false;
+
+		while (probe->next < probe->npointers)
+		{
+			HeapTuple row = probe->batch[probe->next++].row;
+
+			if (row == NULL)
+				continue;
+			store_row(row, slot);
+			return true;
+		}
+		if (probe->cursor == NULL)
+			return false;
+
+		/* It is too late to start over; see may_return_early() in
+		 * plan/read_paths.c */
+		read_batch(probe);
+		if (!bms_is_empty(fetch_batch(probe, &own_connection)))
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				 errmsg(
+					 "could not serialize access due to a changed key in global index \"%s\"",
+					 probe->scan->index->name),
+				 errdetail(
+					 "A row no longer agrees with its entry, and the scan has returned rows already."),
+				 errhint(
+					 "Retry the transaction. If it fails again, check the index with global_index.verify().")));
+	}
+}
+
+bool
+gi_probe_next(GiProbe *probe, TupleTableSlot *slot)
+{
+	ExecClearTuple(slot);
+	if (probe->covering)
+		return next_covered(probe, slot);
+	if (probe->held != NULL && gi_buffer_get(probe->held, true, slot))
+		return true;
+	drop_held(probe);
+	return next_fetched(probe, slot);
+}
+
+void
+gi_probe_end(GiProbe *probe)
+{
+	reset(probe);
+}

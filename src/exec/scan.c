@@ -1,0 +1,349 @@
+/*
+ * scan.c
+ *	  The executor node.
+ *
+ * It scans the root table, so permissions and row security are core's. Nothing
+ * is opened, locked or contacted before the first row is asked for.
+ */
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "utils/rel.h"
+
+#include "exec/scan.h"
+
+List *
+gi_scan_quals(const GiScan *scan, List *positions)
+{
+	List *quals = NIL;
+	ListCell *cell;
+
+	foreach (cell, positions)
+		quals = lappend(
+			quals, list_nth(scan->base.ss.ps.plan->qual, lfirst_int(cell)));
+	return quals;
+}
+
+bool
+gi_scan_accepts(GiScan *scan, TupleTableSlot *row)
+{
+	scan->rows_context->ecxt_scantuple = row;
+	if (ExecQualAndReset(scan->base.ss.ps.qual, scan->rows_context))
+		return true;
+	if (scan->report != NULL)
+		InstrCountFiltered1(scan, 1);
+	return false;
+}
+
+static void
+report_reason(GiScan *scan, int position, const char *reason)
+{
+	MemoryContext caller =
+		MemoryContextSwitchTo(scan->base.ss.ps.state->es_query_cxt);
+	String *item = makeString(
+		psprintf("%s (%s)", scan->table->partitions[position].name, reason));
+
+	if (list_member(scan->report->reasons, item))
+	{
+		pfree(strVal(item));
+		pfree(item);
+	}
+	else
+		scan->report->reasons = lappend(scan->report->reasons, item);
+	MemoryContextSwitchTo(caller);
+}
+
+void
+gi_scan_ask(GiScan *scan, int position, const char *reason)
+{
+	MemoryContext caller;
+
+	if (bms_is_member(position, scan->direct))
+		return;
+	caller = MemoryContextSwitchTo(scan->context);
+	scan->direct = bms_add_member(scan->direct, position);
+	MemoryContextSwitchTo(caller);
+	if (scan->report != NULL)
+		report_reason(scan, position, reason);
+}
+
+void
+gi_scan_contacts(GiScan *scan, const GiPartition *partition)
+{
+	MemoryContext caller = MemoryContextSwitchTo(scan->context);
+
+	scan->asked = bms_add_member(scan->asked, partition->position);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+ask_all(GiScan *scan, const char *reason)
+{
+	for (int i = 0; i < scan->table->npartitions; i++)
+		gi_scan_ask(scan, i, reason);
+}
+
+/* The plan's index, unless something has changed since the plan was made */
+static GiIndex *
+find_index(GiScan *scan)
+{
+	GiTable *table = gi_table_of(scan->table->relid);
+	const PlannedStmt *stmt = scan->base.ss.ps.state->es_plannedstmt;
+	bool writes = stmt->commandType != CMD_SELECT || stmt->hasModifyingCTE ||
+				  stmt->rowMarks != NIL;
+	ListCell *cell;
+
+	/* The transaction may have dropped the last index under an open cursor */
+	if (table == NULL)
+		return NULL;
+	scan->table = table;
+
+	foreach (cell, table->indexes)
+	{
+		GiIndex *index = lfirst(cell);
+
+		if (index->oid == scan->plan.index)
+			return gi_route_usable(index, writes) ? index : NULL;
+	}
+	return NULL;
+}
+
+static void
+begin_scan(CustomScanState *node, EState *estate, int eflags)
+{
+	GiScan *scan = (GiScan *) node;
+	PlanState *state = &node->ss.ps;
+	ListCell *cell;
+
+	gi_plan_decode((CustomScan *) state->plan, &scan->plan);
+	scan->table = gi_table_of(RelationGetRelid(node->ss.ss_currentRelation));
+	if (scan->table == NULL)
+		elog(ERROR, "plan has outlived the global indexes of table \"%s\"",
+			 RelationGetRelationName(node->ss.ss_currentRelation));
+	scan->roleid =
+		OidIsValid(scan->plan.roleid) ? scan->plan.roleid : GetUserId();
+	foreach (cell, scan->plan.attnums)
+		scan->attnums = bms_add_member(scan->attnums, lfirst_int(cell));
+	scan->values = ExecInitExprList(scan->plan.values, state);
+	scan->sort_keys = ExecInitExprList(scan->plan.sort_exprs, state);
+	scan->limit_count = ExecInitExpr((Expr *) scan->plan.limit_count, state);
+	scan->limit_offset = ExecInitExpr((Expr *) scan->plan.limit_offset, state);
+	scan->fetched_slot = ExecInitExtraTupleSlot(
+		estate, node->ss.ss_ScanTupleSlot->tts_tupleDescriptor,
+		&TTSOpsVirtual);
+	scan->values_context = CreateExprContext(estate);
+	scan->rows_context = CreateExprContext(estate);
+	scan->context = scan->values_context->ecxt_per_tuple_memory;
+
+	/* Each read over an own connection sees the shard at another moment */
+	scan->may_use_own_connection = (eflags & EXEC_FLAG_REWIND) == 0 &&
+								   bms_is_empty(state->plan->allParam);
+
+	if ((eflags & EXEC_FLAG_BACKWARD) != 0)
+		scan->history =
+			gi_buffer_begin(scan->fetched_slot->tts_tupleDescriptor, true);
+	if (scan->plan.position_param >= 0)
+		estate->es_param_exec_vals[scan->plan.position_param].value =
+			PointerGetDatum(&scan->positions);
+
+	if (estate->es_instrument != 0 && gi_route_may_be_shown(scan->table))
+	{
+		scan->report = palloc0(sizeof(GiScanReport));
+		scan->report->lag = -1;
+	}
+}
+
+/* The value of a LIMIT or OFFSET, or -1; the Limit node rejects bad ones */
+static int64
+evaluate_limit(GiScan *scan, ExprState *expr)
+{
+	Datum value;
+	bool isnull;
+
+	if (expr == NULL)
+		return -1;
+	value = ExecEvalExpr(expr, scan->values_context, &isnull);
+	return isnull ? -1 : Min(DatumGetInt64(value), PG_INT64_MAX / 4);
+}
+
+static void
+start_execution(GiScan *scan)
+{
+	MemoryContext caller = MemoryContextSwitchTo(scan->context);
+	List *ranges;
+
+	scan->started = true;
+	scan->index = find_index(scan);
+	scan->count = evaluate_limit(scan, scan->limit_count);
+	scan->offset = evaluate_limit(scan, scan->limit_offset);
+	scan->offset = Max(scan->offset, 0);
+
+	if (scan->index == NULL)
+		ask_all(scan, "index not usable");
+	else if (!gi_match_ranges(scan->index, scan->plan.program, scan->values,
+							  scan->values_context, &ranges))
+		ask_all(scan, "values outside the index");
+	else if (ranges != NIL)
+	{
+		scan->route = gi_route_begin(scan->index, ranges,
+									 scan->base.ss.ps.state->es_snapshot);
+		scan->probe = gi_probe_begin(scan, ranges);
+	}
+
+	if (!bms_is_empty(scan->direct))
+		scan->merge = gi_merge_begin(scan);
+	MemoryContextSwitchTo(caller);
+}
+
+void
+gi_scan_finish(GiScan *scan)
+{
+	int nasked = bms_num_members(scan->asked);
+
+	if (!scan->started)
+		return;
+
+	if (scan->report != NULL)
+	{
+		scan->report->asked += nasked;
+		scan->report->skipped += scan->table->npartitions - nasked;
+		if (scan->route != NULL)
+			scan->report->lag = Max(scan->report->lag, scan->route->lag);
+	}
+
+	ExecClearTuple(scan->base.ss.ss_ScanTupleSlot);
+	if (scan->merge != NULL)
+		gi_merge_end(scan->merge);
+	if (scan->probe != NULL)
+		gi_probe_end(scan->probe);
+	gi_local_end(scan);
+	if (scan->route != NULL)
+		gi_route_end(scan->route, nasked);
+
+	scan->started = false;
+	scan->may_use_own_connection = false;
+	scan->merge = NULL;
+	scan->probe = NULL;
+	scan->route = NULL;
+	scan->asked = scan->direct = scan->vetted = NULL;
+	ReScanExprContext(scan->values_context);
+}
+
+/* A row of no partition stands in for one that the Limit node only counts */
+static TupleTableSlot *
+next_row(GiScan *scan)
+{
+	TupleTableSlot *row = scan->base.ss.ss_ScanTupleSlot;
+	MemoryContext caller;
+
+	if (!scan->started)
+		start_execution(scan);
+	if (scan->probe != NULL && gi_probe_skip(scan->probe))
+	{
+		row->tts_tableOid = InvalidOid;
+		return ExecStoreAllNullTuple(row);
+	}
+
+	caller = MemoryContextSwitchTo(scan->context);
+	if (scan->merge != NULL)
+		row = gi_merge_next(scan->merge);
+	else if (scan->probe == NULL || !gi_probe_next(scan->probe, row))
+		row = NULL;
+	MemoryContextSwitchTo(caller);
+	return row;
+}
+
+/* Reading again might give another order, so rows come back from the history */
+static TupleTableSlot *
+scroll(GiScan *scan, bool forward)
+{
+	Tuplestorestate *store = scan->history->store;
+	TupleTableSlot *row = scan->base.ss.ss_ScanTupleSlot;
+
+	/* At its end the store is past its last row, while the scan is still on it
+	 */
+	if (!forward && tuplestore_ateof(store) && !scan->exhausted)
+		tuplestore_advance(store, false);
+	if (gi_buffer_get(scan->history, forward, row))
+		return row;
+	if (!forward || scan->exhausted)
+		return NULL;
+
+	row = next_row(scan);
+	if (row == NULL)
+		scan->exhausted = true;
+	else
+		gi_buffer_put(scan->history, row);
+	return row;
+}
+
+static TupleTableSlot *
+exec_scan(CustomScanState *node)
+{
+	GiScan *scan = (GiScan *) node;
+	ProjectionInfo *projection = node->ss.ps.ps_ProjInfo;
+	bool forward = ScanDirectionIsForward(node->ss.ps.state->es_direction);
+	TupleTableSlot *row =
+		scan->history != NULL ? scroll(scan, forward) : next_row(scan);
+
+	if (scan->positions.slots != NIL)
+		gi_position_set(&scan->positions, row);
+	if (row == NULL || projection == NULL)
+		return row;
+	if (!OidIsValid(row->tts_tableOid))
+		return ExecStoreAllNullTuple(node->ss.ps.ps_ResultTupleSlot);
+
+	ResetExprContext(projection->pi_exprContext);
+	projection->pi_exprContext->ecxt_scantuple = row;
+	return ExecProject(projection);
+}
+
+static void
+rescan(CustomScanState *node)
+{
+	GiScan *scan = (GiScan *) node;
+
+	if (scan->history != NULL && node->ss.ps.chgParam == NULL)
+	{
+		tuplestore_rescan(scan->history->store);
+		return;
+	}
+	if (scan->history != NULL)
+		tuplestore_clear(scan->history->store);
+	scan->exhausted = false;
+	gi_scan_finish(scan);
+}
+
+static void
+end_scan(CustomScanState *node)
+{
+	GiScan *scan = (GiScan *) node;
+
+	gi_scan_finish(scan);
+	if (scan->history != NULL)
+		gi_buffer_end(scan->history);
+}
+
+static const CustomExecMethods exec_methods = {
+	.CustomName = GI_SCAN_NAME,
+	.BeginCustomScan = begin_scan,
+	.ExecCustomScan = exec_scan,
+	.ReScanCustomScan = rescan,
+	.EndCustomScan = end_scan,
+	.ExplainCustomScan = gi_scan_explain,
+};
+
+Node *
+gi_scan_create_state(CustomScan *scan)
+{
+	return gi_node_state(sizeof(GiScan), &exec_methods);
+}
+
+void
+gi_exec_init(void)
+{
+	RegisterCustomScanMethods(&gi_scan_methods);
+	gi_position_init();
+	gi_fast_read_init();
+}

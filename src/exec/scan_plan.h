@@ -1,0 +1,72 @@
+/*
+ * scan_plan.h
+ *	  What the planner hands the scan node.
+ */
+#ifndef GI_SCAN_PLAN_H
+#define GI_SCAN_PLAN_H
+
+#include "nodes/extensible.h"
+
+#include "catalog/gi_catalog.h"
+
+#define GI_SCAN_NAME "Global Index Scan"
+
+/* What a scan knows about the LIMIT above it */
+typedef enum GiLimitKind
+{
+	GI_LIMIT_NONE,	  /* all rows are likely to be wanted */
+	GI_LIMIT_LIKELY,  /* a few may be enough, but there is no telling */
+	GI_LIMIT_DIRECTLY /* the Limit node reads this scan's rows as they are */
+} GiLimitKind;
+
+/* The contents of a CustomScan.  Its qual has all conditions of the scan. */
+typedef struct GiScanPlan
+{
+	Oid index;	/* InvalidOid: ask every partition */
+	Oid roleid; /* whose user mappings; InvalidOid for the current user's */
+	List *program;
+	List *values;
+	List *attnums; /* the columns that the scan needs of a base row */
+
+	/* These three hold positions in the qual */
+	List *index_quals;	/* narrow the ranges */
+	List *entry_quals;	/* are checked on an entry */
+	List *pushed_quals; /* can go with a partition that is asked directly */
+	bool decisive;		/* entry_quals tell whether a row qualifies */
+	bool covering;		/* and entries have all that the scan returns */
+
+	List *sort_exprs;
+	List *sort_columns; /* which columns of the index they are */
+	List *sort_options; /* INDOPTION_DESC and INDOPTION_NULLS_FIRST */
+	bool backward;
+
+	GiLimitKind limit;
+	int likely_rows;   /* for GI_LIMIT_LIKELY */
+	Node *limit_count; /* for GI_LIMIT_DIRECTLY; either may be NULL */
+	Node *limit_offset;
+	bool may_skip; /* the rows before the offset need not be real ones */
+
+	int position_param; /* leads position.c's nodes to the scan; or -1 */
+} GiScanPlan;
+
+extern const CustomScanMethods gi_scan_methods;
+
+extern void gi_plan_encode(const GiScanPlan *plan, CustomScan *scan);
+extern void gi_plan_decode(const CustomScan *scan, GiScanPlan *plan);
+/* The position_param of a scan, and -1 for any other node */
+extern int gi_plan_position_param(const Plan *plan);
+
+/* size.c */
+
+/* In units of cpu_tuple_cost */
+#define GI_COST_SCANNED_ROW 3 /* reading a row in sequence, with its page */
+#define GI_COST_TRANSFERRED_ROW 20	/* bringing it from a shard */
+#define GI_COST_ENTRY 3				/* reading an entry */
+#define GI_COST_FOLLOWED_POINTER 60 /* finding a row by its key */
+
+extern double gi_table_rows(const GiTable *table);
+extern double gi_entry_table_rows(Oid relid);
+/* How many entries cost as much to follow as reading the whole table does */
+extern int64 gi_pointer_budget(const GiTable *table);
+
+#endif /* GI_SCAN_PLAN_H */

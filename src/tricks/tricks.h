@@ -1,0 +1,89 @@
+/*
+ * tricks.h
+ *	  Where PostgreSQL has no hook: what is done to its private structures.
+ *
+ * Each comment says what the trick relies on.  Check them all against a new
+ * major version, and remote/borrow.c against its postgres_fdw.
+ */
+#ifndef GI_TRICKS_H
+#define GI_TRICKS_H
+
+#include "commands/trigger.h"
+#include "nodes/extensible.h"
+
+#include "catalog/gi_catalog.h"
+
+/*
+ * The planner can be entered again while it runs, and not always through its
+ * hook.  So whoever keeps state for one run passes it these parameters, which
+ * are never NULL.  Relies on their reaching PlannerGlobal.boundParams uncopied.
+ */
+static inline ParamListInfo
+gi_planner_mark(ParamListInfo params)
+{
+	return params != NULL ? params : makeParamList(0);
+}
+
+/*
+ * Keep the planner from opening any partition.  Relies on its expanding a table
+ * after get_relation_info_hook, and pruning all where nparts is 0.  The caller
+ * must replace the empty path that results: gi_rel_is_hidden() checks for it.
+ */
+extern void gi_rel_hide(RelOptInfo *rel);
+extern bool gi_rel_is_hidden(RelOptInfo *rel);
+
+/*
+ * Make the planner open only these partitions, by describing them as all there
+ * are of a range key with no columns.  Relies on pruning then yielding just
+ * those, and on nothing else looking before the first is opened, which is when
+ * to unmask.  A planner that did not prune would be slower, but still right.
+ */
+typedef struct GiDisguise GiDisguise;
+extern GiDisguise *gi_rel_disguise(RelOptInfo *rel, const Bitmapset *wanted);
+extern void gi_rel_unmask(const GiDisguise *disguise);
+
+/*
+ * A plan to cache and describe, but to be replaced when the executor starts.
+ * Relies on nobody keeping QueryDesc.plannedstmt from before.  Fails if run.
+ */
+extern Plan *gi_stand_in(const Plan *plan, List *contents);
+/* Its contents, or NIL for any other plan */
+extern List *gi_stand_in_contents(const Plan *plan);
+
+/*
+ * Make a new node of a finished plan pass on the rows of another.  Relies on
+ * the form that set_plan_references() gives such a node.
+ */
+extern void gi_plan_pass_on(Plan *plan, const Plan *source);
+/* For CreateCustomScanState: a struct that begins with a CustomScanState */
+extern Node *gi_node_state(Size size, const CustomExecMethods *methods);
+
+/*
+ * Have a function called as a relation's last BEFORE INSERT row trigger, with
+ * "extra" in fn_extra.  Relies on the ResultRelInfo having its own
+ * TriggerDesc, and on a function with an OID counting as looked up.
+ */
+extern void gi_trigger_forge(ResultRelInfo *info, PGFunction called,
+							 void *extra, int instrument);
+/* That "extra", or NULL if the relation has no such trigger */
+extern void *gi_trigger_forged(const ResultRelInfo *info, PGFunction called);
+
+/*
+ * WHERE CURRENT OF over a scan of the root table; see position.c.  Relies on
+ * which nodes search_plan_tree() goes through, and on its taking the TID from
+ * a CustomScan's scan slot.  If it finds no scan, core raises an error.
+ */
+typedef struct GiPositions
+{
+	List *slots;			 /* one for each local partition */
+	TupleTableSlot *current; /* the one that was last used */
+} GiPositions;
+
+extern void gi_position_init(void);
+/* Returns the new top.  A scan has its GiPositions in param_of(), unless -1. */
+extern Plan *gi_position_attach(Plan *plan, List *rtable,
+								int (*param_of)(const Plan *));
+/* The scan is now on this row, or on none */
+extern void gi_position_set(GiPositions *positions, const TupleTableSlot *row);
+
+#endif /* GI_TRICKS_H */
