@@ -16,26 +16,18 @@
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
 
 #include "capture/internal.h"
+#include "rows/rows.h"
 
 /* With more records than this waiting, any row counts as pending */
 #define MAX_PENDING 50000
-
-/* How to read a column.  The shard has checked any domain's constraints. */
-typedef struct Input
-{
-	FmgrInfo function;
-	Oid ioparam;
-	int32 typmod;
-} Input;
 
 struct GiLogReader
 {
 	MemoryContext context;
 	const Bitmapset *wanted;
-	Input *inputs; /* by attribute number - 1 */
+	GiDecoder *decoder;
 	TupleTableSlot *before;
 	TupleTableSlot *after;
 	GiRecord record;
@@ -112,26 +104,12 @@ GiLogReader *
 gi_log_reader_create(const GiTable *table, const Bitmapset *attnums)
 {
 	GiLogReader *reader = palloc0(sizeof(GiLogReader));
-	int attnum = -1;
 
 	reader->context = CurrentMemoryContext;
 	reader->wanted = attnums;
-	reader->inputs = palloc(table->desc->natts * sizeof(Input));
+	reader->decoder = gi_decoder_create(table->desc, attnums, false);
 	reader->before = MakeSingleTupleTableSlot(table->desc, &TTSOpsVirtual);
 	reader->after = MakeSingleTupleTableSlot(table->desc, &TTSOpsVirtual);
-
-	while ((attnum = bms_next_member(attnums, attnum)) >= 0)
-	{
-		Form_pg_attribute attribute = TupleDescAttr(table->desc, attnum - 1);
-		Input *input = &reader->inputs[attnum - 1];
-		Oid function;
-
-		input->typmod = attribute->atttypmod;
-		getTypeInputInfo(
-			getBaseTypeAndTypmod(attribute->atttypid, &input->typmod),
-			&function, &input->ioparam);
-		fmgr_info(function, &input->function);
-	}
 	return reader;
 }
 
@@ -197,14 +175,10 @@ decode_image(GiLogReader *reader, const PGresult *result, int row, int field,
 	for (int i = 0;
 		 (attnum = bms_next_member(reader->record.attnums, attnum)) >= 0; i++)
 	{
-		Input *input;
-
 		if (reader->isnull[i] || !bms_is_member(attnum, reader->wanted))
 			continue;
-		input = &reader->inputs[attnum - 1];
-		slot->tts_values[attnum - 1] = InputFunctionCall(
-			&input->function, TextDatumGetCString(reader->texts[i]),
-			input->ioparam, input->typmod);
+		slot->tts_values[attnum - 1] = gi_decode(
+			reader->decoder, attnum, TextDatumGetCString(reader->texts[i]));
 		slot->tts_isnull[attnum - 1] = false;
 	}
 	return slot;

@@ -13,6 +13,7 @@
 
 #include "capture/capture.h"
 #include "exec/scan.h"
+#include "rows/rows.h"
 
 typedef struct Reading
 {
@@ -25,20 +26,17 @@ static void
 add_query(GiBatch *batch, GiConn *conn, const GiFetch *fetch)
 {
 	const GiIndex *index = fetch->member->index;
-	const GiPartition *partition = fetch->member->partition;
-	Datum **row_keys = palloc(fetch->npointers * sizeof(Datum *));
+	GiEntry **entries = palloc(fetch->npointers * sizeof(GiEntry *));
 	const char **params;
 	StringInfoData sql;
 
 	for (int i = 0; i < fetch->npointers; i++)
-		row_keys[i] = &fetch->pointers[i]->entry->values[index->row_key];
+		entries[i] = fetch->pointers[i]->entry;
 
 	initStringInfo(&sql);
-	appendStringInfoString(&sql, "SELECT ");
-	gi_append_columns(&sql, partition, fetch->attnums);
-	appendStringInfo(&sql, " FROM %s WHERE ", partition->remote_table);
-	params = gi_append_row_filter(&sql, conn, fetch->member, row_keys,
-								  fetch->npointers);
+	params =
+		gi_append_row_query(&sql, conn, fetch->member, fetch->attnums, entries,
+							fetch->npointers, LCS_NONE, LockWaitBlock);
 
 	/*
 	 * A prepared statement fails once a column's type has changed, which only
@@ -138,7 +136,7 @@ gi_shards_fetch(GiScan *scan, List *fetches, bool *own_connection)
 {
 	Reading reading = {scan, fetches};
 	GiDecoder *decoder = gi_decoder_create(
-		scan->table->desc, ((GiFetch *) linitial(fetches))->attnums);
+		scan->table->desc, ((GiFetch *) linitial(fetches))->attnums, true);
 	ListCell *fetch;
 	ListCell *call;
 

@@ -10,7 +10,6 @@
 #include "pgstat.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 
 #include "capture/capture.h"
 #include "reconcile/internal.h"
@@ -19,9 +18,9 @@
 
 typedef enum Role
 {
-	ROLE_NONE,	 /* its entries say which keys it has */
-	ROLE_NEW,	 /* being filled */
-	ROLE_WITNESS /* not trusted, so its rows must say which keys it has */
+	ROLE_NONE,	   /* its entries say which keys it has */
+	ROLE_NEW,	   /* being filled */
+	ROLE_RECHECKED /* not trusted, so its rows must say which keys it has */
 } Role;
 
 /* When to look for two rows with one key */
@@ -149,22 +148,19 @@ collect_row(const GiMember *member, GiEntry *entry, TupleTableSlot *row,
 static void
 collect(Build *build, List *members)
 {
-	GiBaseScan scan = {
+	GiRowScan scan = {
 		.index = build->index, .visit = collect_row, .arg = build};
 
-	if (members == NIL)
-		return;
-	scan.snapshot = RegisterSnapshot(GetLatestSnapshot());
-	gi_scan_base(&scan, members);
-	UnregisterSnapshot(scan.snapshot);
+	if (members != NIL)
+		gi_scan_base(&scan, members);
 }
 
 /* The other members, if their entries cannot show that a key is free */
 static List *
-choose_witnesses(Build *build)
+choose_rechecked(Build *build)
 {
 	const GiKeySet all_keys = {.everything = true};
-	List *witnesses = NIL;
+	List *rechecked = NIL;
 
 	for (int i = 0; i < build->index->table->npartitions; i++)
 	{
@@ -188,10 +184,10 @@ choose_witnesses(Build *build)
 			continue;
 		if (partition->is_foreign && member->signature != NULL)
 			gi_log_await_orphans(gi_connect_owner(partition), partition);
-		build->shares[i].role = ROLE_WITNESS;
-		witnesses = lappend(witnesses, member);
+		build->shares[i].role = ROLE_RECHECKED;
+		rechecked = lappend(rechecked, member);
 	}
-	return witnesses;
+	return rechecked;
 }
 
 static void
@@ -228,7 +224,7 @@ is_backed(const Build *build, const GiMember *member, GiEntry *entry)
 {
 	if (!ItemPointerIsValid(&entry->tid))
 		return true;
-	if (share_of(build, member)->role == ROLE_WITNESS)
+	if (share_of(build, member)->role == ROLE_RECHECKED)
 		return false;
 	return gi_writers_of(member->partition) != NIL ||
 		   gi_row_has_key(member, gi_member_connect(member), entry);
@@ -365,7 +361,7 @@ fill(Build *build, List *members)
 	collect(build, members);
 
 	if (check == CHECK_BEFORE_LOADING && build->nentries > 0)
-		collect(build, choose_witnesses(build));
+		collect(build, choose_rechecked(build));
 
 	gi_progress_phase(GI_PHASE_SORT);
 	gi_test_point("build_sort");
@@ -400,4 +396,17 @@ gi_build(GiIndex *index, List *members, bool missing_ok)
 	gi_resign(&saved);
 	if (reporting)
 		pgstat_progress_end_command();
+}
+
+void
+gi_remote_table_missing(const GiPartition *partition)
+{
+	ereport(
+		ERROR,
+		(errcode(ERRCODE_UNDEFINED_TABLE),
+		 errmsg("table %s of partition \"%s\" does not exist on server \"%s\"",
+				partition->remote_table, partition->name,
+				GetForeignServer(partition->serverid)->servername),
+		 errhint(
+			 "Create the table on the shard, or correct the foreign table's options.")));
 }

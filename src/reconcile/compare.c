@@ -358,10 +358,10 @@ gi_compare(const GiComparison *comparison, List *members)
 	Pass pass = {.comparison = comparison,
 				 .index = comparison->index,
 				 .members = members};
-	GiBaseScan scan = {.index = pass.index,
-					   .range = comparison->range,
-					   .visit = collect_row,
-					   .arg = &pass};
+	GiRowScan scan = {.index = pass.index,
+					  .range = comparison->range,
+					  .visit = collect_row,
+					  .arg = &pass};
 
 	pass.spool = gi_spool_begin(pass.index, GI_SPOOL_AS_PUT,
 								Min(work_mem, maintenance_work_mem / 4));

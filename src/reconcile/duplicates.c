@@ -277,10 +277,10 @@ confirm_clash(List *entries, void *arg)
 
 /* Consumes the spool */
 static void
-search_keys(Search *search, GiSpool *keys)
+find_clashes(GiIndex *index, GiSpool *keys, bool probe, GiClashHandler handler,
+			 void *arg)
 {
-	GiClashFinder *finder =
-		gi_clashes_begin(search->index, true, confirm_clash, search);
+	GiClashFinder *finder = gi_clashes_begin(index, probe, handler, arg);
 	GiEntry *entry;
 
 	while ((entry = gi_spool_next(keys, NULL)) != NULL)
@@ -296,8 +296,7 @@ gi_find_duplicates(GiIndex *index, GiSpool *keys,
 	Search search = {.index = index, .report = report, .arg = arg};
 
 	gi_progress_phase(GI_PHASE_DUPLICATES);
-
-	search_keys(&search, keys);
+	find_clashes(index, keys, true, confirm_clash, &search);
 }
 
 void
@@ -336,7 +335,7 @@ gi_refuse_duplicates_of(const GiMember *member)
 		gi_spool_put(keys, entry, 0);
 	gi_cursor_close(cursor);
 	UnregisterSnapshot(snapshot);
-	search_keys(&search, keys);
+	find_clashes(index, keys, true, confirm_clash, &search);
 }
 
 static void
@@ -397,10 +396,8 @@ void
 gi_warn_of_duplicates(GiIndex *index)
 {
 	Survey survey = {.index = index};
-	GiBaseScan scan = {.index = index, .visit = survey_row, .arg = &survey};
+	GiRowScan scan = {.index = index, .visit = survey_row, .arg = &survey};
 	List *members = NIL;
-	GiClashFinder *finder;
-	GiEntry *entry;
 
 	for (int i = 0; i < index->table->npartitions; i++)
 	{
@@ -414,15 +411,8 @@ gi_warn_of_duplicates(GiIndex *index)
 	}
 
 	survey.keys = gi_spool_begin(index, GI_SPOOL_BY_KEY, maintenance_work_mem);
-	scan.snapshot = RegisterSnapshot(GetLatestSnapshot());
 	gi_scan_base(&scan, members);
-	UnregisterSnapshot(scan.snapshot);
-
-	finder = gi_clashes_begin(index, false, warn_of_clash, &survey);
-	while ((entry = gi_spool_next(survey.keys, NULL)) != NULL)
-		gi_clashes_put(entry, finder);
-	gi_clashes_end(finder);
-	gi_spool_end(survey.keys);
+	find_clashes(index, survey.keys, false, warn_of_clash, &survey);
 
 	if (survey.nduplicates > MAX_WARNINGS)
 		ereport(

@@ -47,45 +47,13 @@ typedef enum GiPhase
  */
 extern bool gi_progress_begin(const GiIndex *index, int command);
 extern void gi_progress_phase(GiPhase phase);
-extern void gi_progress_rows(int64 done);
-extern void gi_progress_partitions(int done, int total);
-
-/* base.c: reading whole partitions */
-
-typedef struct GiBaseScan
-{
-	GiIndex *index;
-	GiRowRange range;  /* rows outside it may be passed on too */
-	Snapshot snapshot; /* for local partitions */
-
-	/* The entry is NULL if the predicate excludes the row.  Neither lasts. */
-	void (*visit)(const GiMember *member, GiEntry *entry, TupleTableSlot *row,
-				  void *arg);
-	void *arg;
-} GiBaseScan;
-
-/* Read the members' partitions: the latest rows, with this transaction's
- * writes */
-extern void gi_scan_base(const GiBaseScan *scan, List *members);
-/* Raise the error for a shard that lacks the table */
-extern void gi_remote_table_missing(const GiPartition *partition);
-
-/* own_writes.c */
-
-/*
- * The rows that a writing connection has written.  Its snapshot is older than
- * its transaction ID, so it sees no other row that new, but for frozen ones.
- */
-#define GI_OWN_ROWS "pg_catalog.age(xmin) <= 0"
-
-/* Around a read there: a policy must fail it, not hide rows from it */
-#define GI_BEGIN_UNFILTERED                                                   \
-	"SAVEPOINT global_index_rows; SET LOCAL row_security = off;"
-#define GI_END_UNFILTERED                                                     \
-	"ROLLBACK TO global_index_rows; RELEASE global_index_rows"
+/* gi_scan_rows() as a phase, with the latest snapshot unless the scan has one */
+extern void gi_scan_base(GiRowScan *scan, List *members);
 
 /* build.c */
 
+/* Raise the error for a shard that lacks the table */
+extern void gi_remote_table_missing(const GiPartition *partition);
 /* Another coordinator owns the member's shard: record that, and say so */
 extern void gi_member_passivate(const GiMember *member, int64 epoch);
 
@@ -122,8 +90,6 @@ extern void gi_look_at_base(GiLook *look, GiLookMode mode);
 /* What is wrong with a row's entries?  "actual" may be NULL. */
 extern GiProblem gi_row_problem(const GiIndex *index, const GiRowState *state,
 								GiEntry **actual);
-/* The owner's connection to a member's shard, or NULL if it is local */
-extern GiConn *gi_member_connect(const GiMember *member);
 
 /* compare.c: the first pass */
 

@@ -4,12 +4,10 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
-#include "executor/spi.h"
+#include "access/tableam.h"
+#include "access/xact.h"
 #include "lib/qunique.h"
-#include "miscadmin.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
 #include "capture/capture.h"
@@ -21,7 +19,7 @@ typedef struct Fetch
 	GiLook *look;
 	GiLookMode mode;
 	int nkeys;
-	Datum **keys;
+	GiEntry **keys;
 	GiDeriver *deriver; /* NULL if all that matters is whether a row exists */
 	TupleTableSlot *row;
 } Fetch;
@@ -121,24 +119,23 @@ fetch_foreign(const Fetch *fetch)
 {
 	const GiMember *member = fetch->look->member;
 	const GiIndex *index = member->index;
-	GiDecoder *decoder = gi_base_decoder(index);
+	GiDecoder *decoder =
+		gi_decoder_create(index->table->desc, index->attnums, false);
 	const char **params;
 	StringInfoData sql;
 	PGresult *result;
 
 	/* The outer query draws a version only once the inner has the lock. */
 	initStringInfo(&sql);
-	appendStringInfo(&sql, "SELECT *, %s FROM (SELECT ",
+	appendStringInfo(&sql, "SELECT *, %s FROM (",
 					 fetch->mode == GI_LOOK_READ ?
 						 "0" :
 						 gi_capture_next_version(member->partition));
-	gi_append_columns(&sql, member->partition, index->attnums);
-	appendStringInfo(&sql, " FROM %s WHERE ", member->partition->remote_table);
-	params = gi_append_row_filter(&sql, fetch->look->conn, member, fetch->keys,
-								  fetch->nkeys);
-	appendStringInfo(&sql, "%s) AS base",
-					 fetch->mode == GI_LOOK_LOCK ? " FOR SHARE SKIP LOCKED" :
-												   "");
+	params = gi_append_row_query(
+		&sql, fetch->look->conn, member, index->attnums, fetch->keys,
+		fetch->nkeys, fetch->mode == GI_LOOK_LOCK ? LCS_FORSHARE : LCS_NONE,
+		LockWaitSkip);
+	appendStringInfoString(&sql, ") AS base");
 
 	result = gi_query(fetch->look->conn, sql.data,
 					  index->ncolumns - index->row_key, params);
@@ -151,117 +148,36 @@ fetch_foreign(const Fetch *fetch)
 	gi_clear(result);
 }
 
-static char *
-local_column(const GiIndex *index, int attnum)
-{
-	return psprintf(
-		"base.%s",
-		quote_identifier(
-			NameStr(TupleDescAttr(index->table->desc, attnum - 1)->attname)));
-}
-
-/* The row keys are parameters, one row after the other */
-static char *
-local_query(const Fetch *fetch, Relation rel)
-{
-	const GiIndex *index = fetch->look->member->index;
-	int width = index->ncolumns - index->row_key;
-	const char *separator = "SELECT ";
-	StringInfoData sql;
-
-	initStringInfo(&sql);
-	for (int a = -1; (a = bms_next_member(index->attnums, a)) >= 0;
-		 separator = ", ")
-		appendStringInfo(&sql, "%s%s", separator, local_column(index, a));
-	appendStringInfo(&sql,
-					 " FROM ONLY %s base WHERE EXISTS (SELECT FROM (VALUES (",
-					 quote_qualified_identifier(
-						 get_namespace_name(RelationGetNamespace(rel)),
-						 RelationGetRelationName(rel)));
-	for (int i = 0; i < fetch->nkeys * width; i++)
-		appendStringInfo(&sql, "%s$%d",
-						 i == 0			? "" :
-						 i % width == 0 ? "), (" :
-										  ", ",
-						 i + 1);
-	appendStringInfoString(&sql, ")) wanted WHERE true");
-	for (int i = 0; i < width; i++)
-	{
-		const GiColumn *column = &index->columns[index->row_key + i];
-		Oid equals =
-			get_opfamily_member(column->opfamily, column->opcintype,
-								column->opcintype, BTEqualStrategyNumber);
-
-		appendStringInfoString(&sql, " AND ");
-		generate_operator_clause(
-			&sql, local_column(index, column->attnum),
-			TupleDescAttr(index->table->desc, column->attnum - 1)->atttypid,
-			equals, psprintf("wanted.column%d", i + 1), column->type);
-	}
-	appendStringInfo(&sql, ")%s",
-					 fetch->mode == GI_LOOK_LOCK ? " FOR SHARE SKIP LOCKED" :
-												   "");
-	return sql.data;
-}
-
-/* Run as the partition's owner, past any policy, as foreign key checks are */
+/* A row that has changed since the snapshot is passed over like a locked one */
 static void
-run_local_query(const Fetch *fetch, Relation rel)
+note_local_row(GiHeap *heap, int i, void *arg)
 {
-	const GiIndex *index = fetch->look->member->index;
-	int width = index->ncolumns - index->row_key;
-	int nparams = fetch->nkeys * width;
-	Oid *types = palloc(nparams * sizeof(Oid));
-	Datum *values = palloc(nparams * sizeof(Datum));
-	GiSavedRole saved;
-	SPIPlanPtr plan;
+	const Fetch *fetch = arg;
+	ItemPointerData tid = heap->slot->tts_tid;
+	TM_FailureData failure;
 
-	for (int i = 0; i < nparams; i++)
-	{
-		types[i] = index->columns[index->row_key + i % width].type;
-		values[i] = fetch->keys[i / width][i % width];
-	}
-
-	gi_become(rel->rd_rel->relowner, &saved);
-	SetUserIdAndSecContext(rel->rd_rel->relowner,
-						   saved.sec_context | SECURITY_RESTRICTED_OPERATION |
-							   SECURITY_NOFORCE_RLS);
-	plan = SPI_prepare(local_query(fetch, rel), nparams, types);
-	if (plan == NULL || SPI_execute_snapshot(
-							plan, values, NULL, GetLatestSnapshot(),
-							InvalidSnapshot, false, false, 0) != SPI_OK_SELECT)
-		elog(ERROR, "could not read rows of \"%s\"",
-			 RelationGetRelationName(rel));
-	gi_unbecome(&saved);
+	if (fetch->mode == GI_LOOK_LOCK &&
+		table_tuple_lock(heap->table, &tid, heap->snapshot, heap->slot,
+						 GetCurrentCommandId(true), LockTupleShare,
+						 LockWaitSkip, TUPLE_LOCK_FLAG_LOCK_UPDATE_IN_PROGRESS,
+						 &failure) != TM_Ok)
+		return;
+	gi_heap_row(heap, heap->member->index->attnums, fetch->row);
+	note_row(fetch, 0);
 }
 
 static void
-fetch_local(const Fetch *fetch)
+fetch_local(Fetch *fetch)
 {
-	const GiMember *member = fetch->look->member;
-	Relation rel = table_open(member->partition->relid, AccessShareLock);
-	TupleTableSlot *row = fetch->row;
-	MemoryContext caller = CurrentMemoryContext;
-	SPITupleTable *rows;
+	GiHeap *heap;
 
-	SPI_connect();
-	run_local_query(fetch, rel);
-	rows = SPI_tuptable;
-	MemoryContextSwitchTo(caller);
-	for (uint64 i = 0; i < rows->numvals; i++)
-	{
-		int field = 0;
-
-		ExecStoreAllNullTuple(row);
-		for (int a = -1;
-			 (a = bms_next_member(member->index->attnums, a)) >= 0;)
-			row->tts_values[a - 1] =
-				SPI_getbinval(rows->vals[i], rows->tupdesc, ++field,
-							  &row->tts_isnull[a - 1]);
-		note_row(fetch, 0);
-	}
-	SPI_finish();
-	table_close(rel, NoLock);
+	CommandCounterIncrement();
+	heap = gi_heap_open(
+		fetch->look->member, RegisterSnapshot(GetLatestSnapshot()),
+		fetch->mode == GI_LOOK_LOCK ? RowShareLock : AccessShareLock);
+	gi_heap_find(heap, fetch->keys, fetch->nkeys, true, note_local_row, fetch);
+	UnregisterSnapshot(heap->snapshot);
+	gi_heap_close(heap);
 }
 
 /* Ask for the rows that have not been read yet */
@@ -273,8 +189,7 @@ fetch_rest(Fetch *fetch)
 	fetch->nkeys = 0;
 	for (int i = 0; i < look->nrows; i++)
 		if (!look->rows[i].present)
-			fetch->keys[fetch->nkeys++] =
-				look->rows[i].row.values + look->member->index->row_key;
+			fetch->keys[fetch->nkeys++] = &look->rows[i].row;
 	if (fetch->nkeys == 0)
 		return;
 	if (look->conn != NULL)
@@ -289,7 +204,7 @@ gi_look_at_base(GiLook *look, GiLookMode mode)
 	GiIndex *index = look->member->index;
 	Fetch fetch = {.look = look, .mode = mode};
 
-	fetch.keys = palloc(look->nrows * sizeof(Datum *));
+	fetch.keys = palloc(look->nrows * sizeof(GiEntry *));
 	fetch.row = MakeSingleTupleTableSlot(index->table->desc, &TTSOpsVirtual);
 	fetch.deriver = gi_deriver_create(index);
 	fetch_rest(&fetch);

@@ -7,6 +7,7 @@
 #include "commands/defrem.h"
 #include "miscadmin.h"
 #include "pgstat.h"
+#include "utils/snapmgr.h"
 
 #include "reconcile/internal.h"
 
@@ -67,18 +68,24 @@ gi_progress_phase(GiPhase phase)
 	pgstat_progress_update_multi_param(lengthof(params), params, values);
 }
 
-void
-gi_progress_rows(int64 done)
+static void
+report_scan(int64 nrows, int nfinished, int npartitions)
 {
-	pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_DONE, done);
+	const int params[] = {PROGRESS_CREATEIDX_TUPLES_DONE,
+						  PROGRESS_CREATEIDX_PARTITIONS_DONE,
+						  PROGRESS_CREATEIDX_PARTITIONS_TOTAL};
+	const int64 values[] = {nrows, nfinished, npartitions};
+
+	pgstat_progress_update_multi_param(lengthof(params), params, values);
 }
 
 void
-gi_progress_partitions(int done, int total)
+gi_scan_base(GiRowScan *scan, List *members)
 {
-	const int params[] = {PROGRESS_CREATEIDX_PARTITIONS_DONE,
-						  PROGRESS_CREATEIDX_PARTITIONS_TOTAL};
-	const int64 values[] = {done, total};
-
-	pgstat_progress_update_multi_param(lengthof(params), params, values);
+	gi_progress_phase(GI_PHASE_SCAN);
+	scan->progress = report_scan;
+	scan->snapshot = RegisterSnapshot(scan->snapshot ? scan->snapshot :
+													   GetLatestSnapshot());
+	gi_scan_rows(scan, members);
+	UnregisterSnapshot(scan->snapshot);
 }

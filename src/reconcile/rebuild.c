@@ -57,13 +57,6 @@ typedef struct Job
 typedef bool (*Step)(Job *job, GiMember *member);
 
 static void
-row_list_begin(RowList *list)
-{
-	list->store = tuplestore_begin_heap(false, true, work_mem);
-	list->length = 0;
-}
-
-static void
 row_list_add(RowList *list, const GiIndex *index, List *rows)
 {
 	int natts = index->entry_desc->natts;
@@ -402,8 +395,8 @@ run_job(void (*work)(Job *), Purpose purpose, Oid indexoid, int32 id)
 
 	*job = (Job){.purpose = purpose, .indexoid = indexoid, .id = id};
 	MemoryContextSwitchTo(context);
-	row_list_begin(&job->rows);
-	row_list_begin(&job->locked);
+	job->rows.store = tuplestore_begin_heap(false, true, work_mem);
+	job->locked.store = tuplestore_begin_heap(false, true, work_mem);
 	MemoryContextSwitchTo(caller);
 
 	PG_TRY();

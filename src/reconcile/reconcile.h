@@ -7,8 +7,8 @@
 #ifndef GI_RECONCILE_H
 #define GI_RECONCILE_H
 
+#include "rows/rows.h"
 #include "store/store.h"
-#include "remote/remote.h"
 
 /*
  * Fill new members (a list of GiMember, in state BUILDING, with no entries),
@@ -54,6 +54,9 @@ extern List *gi_repair_rows(const GiMember *member, GiConn *conn, List *rows);
 /* Take GI_LOCK_REPAIR, unless that would mean waiting */
 extern bool gi_member_try_lock(const GiMember *member);
 
+/* The owner's connection to a member's shard, or NULL if it is local */
+extern GiConn *gi_member_connect(const GiMember *member);
+
 /*
  * Does an entry's base row, as last committed, have the entry's key?  conn is
  * NULL for a local partition.
@@ -67,42 +70,8 @@ extern bool gi_row_has_key(const GiMember *member, GiConn *conn,
  */
 extern void gi_warn_of_duplicates(GiIndex *index);
 
-/* For the index's columns of a shard's rows, as the table's owner */
-extern GiDecoder *gi_base_decoder(const GiIndex *index);
-
-/* own_writes.c: a shard's table that this transaction has written to */
-
-/* postgres_fdw's, one for each user mapping that the partition was written by */
-extern List *gi_writing_connections(const GiPartition *partition);
-
-/*
- * The connection of postgres_fdw that has locked it against all others, as
- * TRUNCATE does, or NULL
- */
-extern GiConn *gi_exclusive_connection(const GiPartition *partition);
-
-/* To end the select list of a query that has a fresh snapshot */
-extern const char gi_version_columns[];
-/*
- * For each row of such a query: has this transaction deleted or replaced it?
- * With "or_own", it is also true of the rows that GI_OWN_ROWS selects.  Uses
- * postgres_fdw's connections.  Rarely there is no telling, which raises a
- * serialization failure.
- */
-extern bool *gi_superseded_rows(const GiPartition *partition,
-								const PGresult *rows, bool or_own);
-
 /* The access method's ambuildphasename */
 extern char *gi_phase_name(int64 phase);
-
-/* Row keys from "from" up to but not including "to"; each may be a prefix */
-typedef struct GiRowRange
-{
-	int nfrom; /* 0 for no bound */
-	Datum *from;
-	int nto;
-	Datum *to;
-} GiRowRange;
 
 typedef enum GiProblem
 {

@@ -161,7 +161,7 @@ static bool
 may_be_own(const Repair *repair, const GiEntry *entry)
 {
 	return gi_writers_of(repair->member->partition) != NIL &&
-		   (repair->member->index->servers != NIL ||
+		   (gi_store_commits_apart(repair->member->index) ||
 			TransactionIdIsCurrentTransactionId(entry->xmin));
 }
 

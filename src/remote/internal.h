@@ -24,9 +24,6 @@ extern GiConn *gi_conn_create(Size size, Oid serverid, Oid roleid,
 extern bool gi_conn_open(GiConn *conn);
 /* The same, for the channels that connect when a command needs it */
 extern bool gi_conn_ensure(GiConn *conn);
-/* Notes on a server last as long as the session, or until it reports an error */
-extern const char *gi_note_get(const GiConn *conn, const char *key);
-extern void gi_note_set(GiConn *conn, const char *key, const char *value);
 extern void gi_notes_forget(GiConn *conn);
 /* Forget all about a session that has ended */
 extern void gi_conn_forget(GiConn *conn);

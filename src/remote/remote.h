@@ -111,6 +111,9 @@ extern GiConn *gi_connect_owner(const GiPartition *partition);
 extern void gi_disconnect(GiConn *conn);
 /* Is it open, outside a transaction, and not busy? */
 extern bool gi_is_idle(const GiConn *conn);
+/* Notes on a server last as long as the session, or until it reports an error */
+extern const char *gi_note_get(const GiConn *conn, const char *key);
+extern void gi_note_set(GiConn *conn, const char *key, const char *value);
 
 /* disconnect.c: for the function manager's hooks */
 
@@ -290,7 +293,7 @@ extern const GiIdentity *gi_identity(void);
 /* So many characters of "coordinator" go into the names of objects and locks */
 #define GI_OWNER_TAG_LENGTH 12
 
-/* rows.c: base rows as text, and back */
+/* text.c */
 
 /* Between these calls, output functions write what any server can read */
 extern int gi_formats_pin(void);
@@ -306,30 +309,5 @@ extern char *gi_array_literal(Oid type, const Datum *values,
 
 /* An operator, written so that it does not depend on search_path */
 extern char *gi_operator_sql(Oid oid);
-
-/* Append the quoted remote names of the columns, separated by commas */
-extern void gi_append_columns(StringInfo sql, const GiPartition *partition,
-							  const Bitmapset *attnums);
-
-/*
- * Append a condition that holds for exactly the given rows, using parameters
- * $1 and up.  row_keys[i] points to the row key values of one row.  Returns
- * the parameters, one for each row key column.  There are two texts: one for a
- * single row, and one for any other number.  This may run a query over "conn".
- */
-extern const char **gi_append_row_filter(StringInfo sql, GiConn *conn,
-										 const GiMember *member,
-										 Datum *const *row_keys, int n);
-
-/* Turns the fields of gi_append_columns() into a row of the root table */
-typedef struct GiDecoder GiDecoder;
-
-extern GiDecoder *gi_decoder_create(TupleDesc desc, const Bitmapset *attnums);
-/*
- * The slot gets a virtual tuple in the current memory context; other columns
- * are null
- */
-extern void gi_decoder_store(GiDecoder *decoder, const PGresult *result,
-							 int row, TupleTableSlot *slot);
 
 #endif /* GI_REMOTE_H */

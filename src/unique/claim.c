@@ -96,9 +96,7 @@ stands(GiStore *store, GiIndex *index, const GiConflict *conflict)
 	if (partition->is_foreign && gi_has_truncated(partition))
 		return false;
 	gi_test_point("claim_met_entry");
-	if (gi_row_has_key(
-			member, partition->is_foreign ? gi_connect_owner(partition) : NULL,
-			conflict->theirs))
+	if (gi_row_has_key(member, gi_member_connect(member), conflict->theirs))
 		return true;
 
 	/*
@@ -136,11 +134,11 @@ is_restoring(const GiMember *member)
  * left doubt, and one that fails later has had to wait for us.
  */
 static GiEntry *
-find_unlisted_rival(GiIndex *index, List *claims, TimestampTz since,
-					GiUnflushedTest is_unflushed)
+find_unlisted_duplicate(GiIndex *index, List *claims, TimestampTz since,
+						GiUnflushedTest is_unflushed)
 {
 	GiKeySet keys = {.whole = palloc(list_length(claims) * sizeof(uint32))};
-	GiEntry *rival = NULL;
+	GiEntry *duplicate = NULL;
 	ListCell *cell;
 
 	/* TRUNCATE may have given a partition a new member, with its own doubt. */
@@ -156,7 +154,7 @@ find_unlisted_rival(GiIndex *index, List *claims, TimestampTz since,
 	gi_key_set_sort(&keys);
 
 	gi_test_point("before_claim_check");
-	for (int i = 0; i < index->table->npartitions && rival == NULL; i++)
+	for (int i = 0; i < index->table->npartitions && duplicate == NULL; i++)
 	{
 		const GiMember *member = &index->members[i];
 		GiDistrust verdict;
@@ -172,16 +170,16 @@ find_unlisted_rival(GiIndex *index, List *claims, TimestampTz since,
 				is_unflushed != NULL &&
 					is_unflushed(member->partition->relid) :
 				verdict != GI_DISTRUST_PASSIVE)
-			rival = gi_ask_partition(member, claims);
+			duplicate = gi_recheck_keys(member, claims);
 	}
-	return rival;
+	return duplicate;
 }
 
 void
 gi_claim(GiStore *store, GiIndex *index, List *removals, List *additions)
 {
 	TimestampTz since = gi_clock();
-	GiEntry *rival;
+	GiEntry *duplicate;
 	ListCell *cell;
 
 	foreach (cell, gi_store_apply(store, removals, additions, true))
@@ -193,9 +191,9 @@ gi_claim(GiStore *store, GiIndex *index, List *removals, List *additions)
 			refuse_duplicate(index, conflict->ours);
 	}
 
-	rival = find_unlisted_rival(index, additions, since, NULL);
-	if (rival != NULL)
-		refuse_duplicate(index, rival);
+	duplicate = find_unlisted_duplicate(index, additions, since, NULL);
+	if (duplicate != NULL)
+		refuse_duplicate(index, duplicate);
 }
 
 /* As in core, a row that the snapshot cannot see is no reason to skip another */
@@ -203,7 +201,7 @@ static void
 check_visible(const GiIndex *index, const GiConflict *conflict)
 {
 	if (IsolationUsesXactSnapshot() && !conflict->own &&
-		index->servers == NIL &&
+		!gi_store_commits_apart(index) &&
 		XidInMVCCSnapshot(conflict->theirs->xmin, GetTransactionSnapshot()))
 		ereport(
 			ERROR,
@@ -230,7 +228,7 @@ gi_try_claim(GiStore *store, GiIndex *index, GiEntry *entry,
 	}
 
 	if (!taken &&
-		find_unlisted_rival(index, claims, since, is_unflushed) == NULL)
+		find_unlisted_duplicate(index, claims, since, is_unflushed) == NULL)
 		return true;
 	gi_store_apply(store, claims, NIL, false);
 	return false;

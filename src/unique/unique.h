@@ -6,6 +6,7 @@
 #define GI_UNIQUE_H
 
 #include "capture/capture.h"
+#include "rows/rows.h"
 #include "store/store.h"
 
 /* claim.c */
@@ -33,14 +34,8 @@ extern int gi_claim_timeout(const GiIndex *index);
 
 /* recheck.c */
 
-/*
- * Does this transaction hold the lock that TRUNCATE takes on a shard?  Then no
- * other connection can read the table, and all of its rows are ours.
- */
-extern bool gi_has_truncated(const GiPartition *partition);
-
 /* One of the claims whose key another row of the partition has, or NULL */
-extern GiEntry *gi_ask_partition(const GiMember *member, List *claims);
+extern GiEntry *gi_recheck_keys(const GiMember *member, List *claims);
 
 /* row_key.c: refusing a second row with one row key, where no B-tree does */
 

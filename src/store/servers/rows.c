@@ -13,6 +13,7 @@
 #include "utils/lsyscache.h"
 
 #include "catalog/owner.h"
+#include "rows/rows.h"
 #include "store/servers/servers.h"
 
 enum
@@ -23,33 +24,20 @@ enum
 	FIELD_COLUMNS
 };
 
-typedef struct Input
-{
-	FmgrInfo function;
-	Oid parameter;
-} Input;
-
 struct GiRowReader
 {
 	const GiIndex *index;
-	Input inputs[FLEXIBLE_ARRAY_MEMBER];
+	GiDecoder *decoder;
 };
 
 GiRowReader *
 gi_row_reader_create(const GiIndex *index)
 {
-	GiRowReader *reader = palloc(offsetof(GiRowReader, inputs) +
-								 index->ncolumns * sizeof(Input));
+	GiRowReader *reader = palloc(sizeof(GiRowReader));
 
 	reader->index = index;
-	for (int i = 0; i < index->ncolumns; i++)
-	{
-		Oid function;
-
-		getTypeInputInfo(index->columns[i].type, &function,
-						 &reader->inputs[i].parameter);
-		fmgr_info(function, &reader->inputs[i].function);
-	}
+	reader->decoder = gi_decoder_create(
+		index->entry_desc, bms_add_range(NULL, 1, index->ncolumns), false);
 	return reader;
 }
 
@@ -88,9 +76,8 @@ gi_row_read(GiRowReader *reader, const PGresult *result, int row,
 		entry->isnull[i] = PQgetisnull(result, row, FIELD_COLUMNS + i);
 		if (!entry->isnull[i])
 			entry->values[i] =
-				InputFunctionCall(&reader->inputs[i].function,
-								  PQgetvalue(result, row, FIELD_COLUMNS + i),
-								  reader->inputs[i].parameter, -1);
+				gi_decode(reader->decoder, i + 1,
+						  PQgetvalue(result, row, FIELD_COLUMNS + i));
 	}
 	if (is_query)
 		gi_resign(&saved);

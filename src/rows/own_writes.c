@@ -5,16 +5,16 @@
  * No one snapshot shows that.  postgres_fdw's has our writes, but not what
  * others have committed since it was taken, and a fresh one has only the
  * latter.  The log cannot make up the difference for writes that are older
- *than the index.  So the table is taken to be the committed row versions that
- *we have not superseded, and those that we wrote.
+ * than the index.  So the table is taken to be the committed row versions that
+ * we have not superseded, and those that we wrote.
  */
 #include "postgres.h"
 
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
-#include "capture/capture.h"
-#include "reconcile/internal.h"
+#include "rows/internal.h"
 
 #define NUM_VERSION_COLUMNS 4
 
@@ -25,11 +25,11 @@ const char gi_version_columns[] =
 	" THEN xmin ELSE '2' END, xmax";
 
 static const char own_lock_sql[] =
-#include "reconcile/own_lock.sql.inc"
+#include "rows/own_lock.sql.inc"
 	;
 
 static const char superseded_sql[] =
-#include "reconcile/superseded.sql.inc"
+#include "rows/superseded.sql.inc"
 	;
 
 List *
@@ -62,6 +62,14 @@ gi_exclusive_connection(const GiPartition *partition)
 	return NULL;
 }
 
+bool
+gi_has_truncated(const GiPartition *partition)
+{
+	return CheckRelationOidLockedByMe(partition->relid, AccessExclusiveLock,
+									  false) &&
+		   gi_exclusive_connection(partition) != NULL;
+}
+
 /* One field of all rows, as an array */
 static char *
 field_literal(const PGresult *rows, int field)
@@ -84,7 +92,7 @@ ask_writer(GiConn *conn, const GiPartition *partition, const char **params,
 
 	gi_command(conn, GI_BEGIN_UNFILTERED);
 	result = gi_query(conn, psprintf(superseded_sql, partition->remote_table),
-					  NUM_VERSION_COLUMNS + 1, params);
+					  NUM_VERSION_COLUMNS, params);
 	gi_command(conn, GI_END_UNFILTERED);
 
 	for (int i = 0; i < PQntuples(result); i++)
@@ -105,11 +113,10 @@ ask_writer(GiConn *conn, const GiPartition *partition, const char **params,
 }
 
 bool *
-gi_superseded_rows(const GiPartition *partition, const PGresult *rows,
-				   bool or_own)
+gi_superseded_rows(const GiPartition *partition, const PGresult *rows)
 {
 	bool *superseded = palloc0(PQntuples(rows) * sizeof(bool));
-	const char *params[NUM_VERSION_COLUMNS + 1];
+	const char *params[NUM_VERSION_COLUMNS];
 	MemoryContext scratch;
 	MemoryContext caller;
 	ListCell *cell;
@@ -123,7 +130,6 @@ gi_superseded_rows(const GiPartition *partition, const PGresult *rows,
 	for (int i = 0; i < NUM_VERSION_COLUMNS; i++)
 		params[i] =
 			field_literal(rows, PQnfields(rows) - NUM_VERSION_COLUMNS + i);
-	params[NUM_VERSION_COLUMNS] = or_own ? "t" : "f";
 	foreach (cell, gi_writing_connections(partition))
 		ask_writer(lfirst(cell), partition, params, superseded);
 	MemoryContextSwitchTo(caller);

@@ -1,6 +1,6 @@
 -- Of some row versions that a fresh snapshot shows, the numbers of those that
 -- this transaction has deleted or replaced, and with "certain" false, of those
--- that it may have.  If $5, also of those that look like its own.
+-- that it may have.  Also of those that look like its own.
 --
 -- Our snapshot lacks such a version, but also one that was committed after it.
 -- A snapshot does not list subtransactions, so between its bounds only the
@@ -10,7 +10,7 @@ FROM ROWS FROM (unnest($1::oid[]), unnest($2::tid[]), unnest($3::xid[]), unnest(
        WITH ORDINALITY AS version (relid, place, creator, ender, number),
      pg_current_snapshot() AS snapshot,
      LATERAL (SELECT coalesce(
-       (SELECT $5::bool AND age(t.xmin) <= 0 FROM %s t
+       (SELECT age(t.xmin) <= 0 FROM %s t
         WHERE t.ctid = version.place AND t.tableoid = version.relid),
        CASE WHEN ender = '0'::xid THEN false
             WHEN ender = pg_current_xact_id_if_assigned()::xid THEN true

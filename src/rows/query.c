@@ -1,35 +1,15 @@
 /*
- * rows.c
- *	  Base rows as text, and back.
+ * query.c
+ *	  The text that asks a shard for rows by row key.
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/transam.h"
-#include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
-#include "miscadmin.h"
 #include "utils/builtins.h"
-#include "utils/float.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
-#include "utils/syscache.h"
 
-#include "remote/internal.h"
-
-typedef struct DecodedField
-{
-	FormData_pg_attribute attribute;
-	FmgrInfo input;
-	Oid ioparam;
-} DecodedField;
-
-struct GiDecoder
-{
-	int nfields;
-	int current; /* for the error context */
-	DecodedField fields[FLEXIBLE_ARRAY_MEMBER];
-};
+#include "rows/rows.h"
 
 /* How to compare a column of the shard with a value */
 typedef struct Comparison
@@ -39,85 +19,8 @@ typedef struct Comparison
 } Comparison;
 
 static const char *const column_type_sql =
-#include "remote/column_type.sql.inc"
+#include "rows/column_type.sql.inc"
 	;
-
-static void
-pin(const char *name, const char *value)
-{
-	set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
-					  true, 0, false);
-}
-
-int
-gi_formats_pin(void)
-{
-	int level = NewGUCNestLevel();
-
-	if (DateStyle != USE_ISO_DATES)
-		pin("datestyle", "ISO");
-	if (IntervalStyle != INTSTYLE_POSTGRES)
-		pin("intervalstyle", "postgres");
-	if (extra_float_digits < 1)
-		pin("extra_float_digits", "3");
-
-	/* This makes regclass and its kin write qualified names. */
-	pin("search_path", "pg_catalog");
-	return level;
-}
-
-void
-gi_formats_unpin(int level)
-{
-	AtEOXact_GUC(true, level);
-}
-
-char *
-gi_array_literal(Oid type, const Datum *values, const bool *isnull, int n)
-{
-	StringInfoData literal;
-	FmgrInfo output;
-	int16 typlen;
-	bool typbyval;
-	char typalign;
-	char delimiter;
-	Oid ioparam;
-	Oid function;
-
-	get_type_io_data(type, IOFunc_output, &typlen, &typbyval, &typalign,
-					 &delimiter, &ioparam, &function);
-	fmgr_info(function, &output);
-	if (type_is_array(type))
-		delimiter = ',';
-
-	initStringInfo(&literal);
-	appendStringInfoChar(&literal, '{');
-	for (int i = 0; i < n; i++)
-	{
-		char *text;
-
-		if (i > 0)
-			appendStringInfoChar(&literal, delimiter);
-		if (isnull != NULL && isnull[i])
-		{
-			appendStringInfoString(&literal, "NULL");
-			continue;
-		}
-
-		text = OutputFunctionCall(&output, values[i]);
-		appendStringInfoChar(&literal, '"');
-		for (const char *c = text; *c; c++)
-		{
-			if (*c == '"' || *c == '\\')
-				appendStringInfoCharMacro(&literal, '\\');
-			appendStringInfoCharMacro(&literal, *c);
-		}
-		appendStringInfoChar(&literal, '"');
-		pfree(text);
-	}
-	appendStringInfoChar(&literal, '}');
-	return literal.data;
-}
 
 static const char *
 remote_name(const GiPartition *partition, AttrNumber attnum)
@@ -140,23 +43,6 @@ gi_append_columns(StringInfo sql, const GiPartition *partition,
 						 remote_name(partition, (AttrNumber) attnum));
 		separator = ", ";
 	}
-}
-
-char *
-gi_operator_sql(Oid oid)
-{
-	HeapTuple tuple = SearchSysCache1(OPEROID, ObjectIdGetDatum(oid));
-	Form_pg_operator form;
-	char *sql;
-
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for operator %u", oid);
-	form = (Form_pg_operator) GETSTRUCT(tuple);
-	sql = psprintf("OPERATOR(%s.%s)",
-				   quote_identifier(get_namespace_name(form->oprnamespace)),
-				   NameStr(form->oprname));
-	ReleaseSysCache(tuple);
-	return sql;
 }
 
 /*
@@ -256,7 +142,7 @@ has_one_format(Oid type)
 
 /* The parameter for one row key column: a value, or an array of them */
 static const char *
-column_parameter(const GiColumn *column, int position, Datum *const *row_keys,
+column_parameter(const GiColumn *column, int position, GiEntry *const *entries,
 				 int n)
 {
 	int level = has_one_format(column->type) ? 0 : gi_formats_pin();
@@ -268,14 +154,15 @@ column_parameter(const GiColumn *column, int position, Datum *const *row_keys,
 		bool is_varlena;
 
 		getTypeOutputInfo(column->type, &function, &is_varlena);
-		parameter = OidOutputFunctionCall(function, row_keys[0][position]);
+		parameter =
+			OidOutputFunctionCall(function, entries[0]->values[position]);
 	}
 	else
 	{
 		Datum *values = palloc(n * sizeof(Datum));
 
 		for (int i = 0; i < n; i++)
-			values[i] = row_keys[i][position];
+			values[i] = entries[i]->values[position];
 		parameter = gi_array_literal(column->type, values, NULL, n);
 		pfree(values);
 	}
@@ -287,14 +174,14 @@ column_parameter(const GiColumn *column, int position, Datum *const *row_keys,
 
 const char **
 gi_append_row_filter(StringInfo sql, GiConn *conn, const GiMember *member,
-					 Datum *const *row_keys, int n)
+					 GiEntry *const *entries, int n)
 {
 	const GiColumn *columns = &member->index->columns[member->index->row_key];
 	int ncolumns = member->index->ncolumns - member->index->row_key;
 	const char **parameters = palloc(ncolumns * sizeof(char *));
 	Comparison comparisons[INDEX_MAX_KEYS] = {0};
 
-	Assert(ncolumns <= INDEX_MAX_KEYS);
+	Assert(ncolumns <= INDEX_MAX_KEYS && n > 0);
 	for (int i = 0; i < ncolumns; i++)
 		comparisons[i] = comparison_for(conn, member->partition, &columns[i]);
 
@@ -306,69 +193,31 @@ gi_append_row_filter(StringInfo sql, GiConn *conn, const GiMember *member,
 		append_join(sql, comparisons, ncolumns);
 
 	for (int i = 0; i < ncolumns; i++)
-		parameters[i] = column_parameter(&columns[i], i, row_keys, n);
+		parameters[i] = column_parameter(
+			&columns[i], member->index->row_key + i, entries, n);
 	return parameters;
 }
 
-GiDecoder *
-gi_decoder_create(TupleDesc desc, const Bitmapset *attnums)
+const char **
+gi_append_row_query(StringInfo sql, GiConn *conn, const GiMember *member,
+					const Bitmapset *attnums, GiEntry *const *entries, int n,
+					LockClauseStrength strength, LockWaitPolicy wait)
 {
-	GiDecoder *decoder =
-		palloc0(offsetof(GiDecoder, fields) +
-				bms_num_members(attnums) * sizeof(DecodedField));
-	int attnum = -1;
+	static const char *const locks[] = {[LCS_NONE] = "",
+										[LCS_FORKEYSHARE] = " FOR KEY SHARE",
+										[LCS_FORSHARE] = " FOR SHARE",
+										[LCS_FORNOKEYUPDATE] =
+											" FOR NO KEY UPDATE",
+										[LCS_FORUPDATE] = " FOR UPDATE"};
+	const char **parameters;
 
-	while ((attnum = bms_next_member(attnums, attnum)) >= 0)
-	{
-		DecodedField *field = &decoder->fields[decoder->nfields++];
-		Oid function;
-
-		field->attribute = *TupleDescAttr(desc, attnum - 1);
-		getTypeInputInfo(field->attribute.atttypid, &function,
-						 &field->ioparam);
-		fmgr_info(function, &field->input);
-	}
-	return decoder;
-}
-
-static void
-decoding_context(void *arg)
-{
-	GiDecoder *decoder = arg;
-
-	errcontext("column \"%s\" of a row from a shard",
-			   NameStr(decoder->fields[decoder->current].attribute.attname));
-}
-
-void
-gi_decoder_store(GiDecoder *decoder, const PGresult *result, int row,
-				 TupleTableSlot *slot)
-{
-	ErrorContextCallback context = {error_context_stack, decoding_context,
-									decoder};
-
-	if (PQnfields(result) < decoder->nfields)
-		elog(ERROR, "remote result has %d fields, expected %d",
-			 PQnfields(result), decoder->nfields);
-
-	ExecClearTuple(slot);
-	memset(slot->tts_isnull, true,
-		   slot->tts_tupleDescriptor->natts * sizeof(bool));
-
-	error_context_stack = &context;
-	for (int i = 0; i < decoder->nfields; i++)
-	{
-		DecodedField *field = &decoder->fields[i];
-		int position = field->attribute.attnum - 1;
-		char *text =
-			PQgetisnull(result, row, i) ? NULL : PQgetvalue(result, row, i);
-
-		decoder->current = i;
-		slot->tts_values[position] = InputFunctionCall(
-			&field->input, text, field->ioparam, field->attribute.atttypmod);
-		slot->tts_isnull[position] = text == NULL;
-	}
-	error_context_stack = context.previous;
-
-	ExecStoreVirtualTuple(slot);
+	appendStringInfoString(sql, "SELECT ");
+	gi_append_columns(sql, member->partition, attnums);
+	appendStringInfo(sql, " FROM %s WHERE ", member->partition->remote_table);
+	parameters = gi_append_row_filter(sql, conn, member, entries, n);
+	appendStringInfoString(sql, locks[strength]);
+	if (strength != LCS_NONE && wait != LockWaitBlock)
+		appendStringInfoString(sql, wait == LockWaitSkip ? " SKIP LOCKED" :
+														   " NOWAIT");
+	return parameters;
 }

@@ -1,6 +1,6 @@
 /*
- * base.c
- *	  Reading every row of some partitions.
+ * scan.c
+ *	  Reading some partitions: all rows, a range, or those that have some keys.
  *
  * Each connection streams its partitions one after the other through a cursor,
  * and all connections do so at once.  The next batch is asked for before the
@@ -11,17 +11,11 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
-#include "access/tableam.h"
-#include "access/transam.h"
-#include "foreign/foreign.h"
 #include "miscadmin.h"
-#include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "capture/capture.h"
-#include "reconcile/internal.h"
+#include "catalog/owner.h"
+#include "rows/internal.h"
 
 /* A batch is sized by what the one before it weighed */
 #define FIRST_FETCH_ROWS 64
@@ -29,7 +23,7 @@
 
 typedef struct Reader
 {
-	const GiBaseScan *scan;
+	const GiRowScan *scan;
 	GiDeriver *deriver;
 	GiDecoder *decoder;
 	TupleTableSlot *row;
@@ -61,24 +55,12 @@ typedef struct Stream
 	int asked;	 /* rows in the FETCH that is under way */
 } Stream;
 
-/*
- * Like a B-tree, we index a stored value whether or not it meets its domain's
- * constraints.  Only a domain inside another type cannot be kept from checking.
- */
-GiDecoder *
-gi_base_decoder(const GiIndex *index)
+static void
+report_progress(const Reader *reader)
 {
-	TupleDesc desc = CreateTupleDescCopy(index->table->desc);
-
-	Assert(gi_acts_as_owner(index->table));
-	for (int a = -1; (a = bms_next_member(index->attnums, a)) >= 0;)
-	{
-		Form_pg_attribute attribute = TupleDescAttr(desc, a - 1);
-
-		attribute->atttypid =
-			getBaseTypeAndTypmod(attribute->atttypid, &attribute->atttypmod);
-	}
-	return gi_decoder_create(desc, index->attnums);
+	if (reader->scan->progress != NULL)
+		reader->scan->progress(reader->nrows, reader->nfinished,
+							   reader->npartitions);
 }
 
 /* Call it in reader->row_context, which it resets */
@@ -90,90 +72,42 @@ pass_on(Reader *reader, const GiMember *member)
 	reader->scan->visit(member, entry, reader->row, reader->scan->arg);
 	MemoryContextReset(reader->row_context);
 	if (++reader->nrows % FIRST_FETCH_ROWS == 0)
-		gi_progress_rows(reader->nrows);
+		report_progress(reader);
 	CHECK_FOR_INTERRUPTS();
 }
 
 static void
 finish_partition(Reader *reader)
 {
-	gi_progress_rows(reader->nrows);
-	gi_progress_partitions(++reader->nfinished, reader->npartitions);
+	reader->nfinished++;
+	report_progress(reader);
+}
+
+static void
+pass_on_local(GiHeap *heap, int unused, void *arg)
+{
+	Reader *reader = arg;
+	MemoryContext caller = MemoryContextSwitchTo(reader->row_context);
+
+	gi_heap_row(heap, reader->scan->index->attnums, reader->row);
+	pass_on(reader, heap->member);
+	MemoryContextSwitchTo(caller);
 }
 
 static void
 read_local(Reader *reader, const GiMember *member)
 {
-	const Bitmapset *attnums = member->index->attnums;
-	TupleTableSlot *row = reader->row;
-	Relation rel = table_open(member->partition->relid, AccessShareLock);
-	AttrMap *map = build_attrmap_by_name(RelationGetDescr(rel),
-										 row->tts_tupleDescriptor, false);
-	TupleTableSlot *stored = table_slot_create(rel, NULL);
-	TableScanDesc scan = table_beginscan(rel, reader->scan->snapshot, 0, NULL);
+	GiHeap *heap =
+		gi_heap_open(member, reader->scan->snapshot, AccessShareLock);
 
-	memset(row->tts_isnull, true,
-		   row->tts_tupleDescriptor->natts * sizeof(bool));
-	while (table_scan_getnextslot(scan, ForwardScanDirection, stored))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(reader->row_context);
-
-		ExecClearTuple(row);
-		for (int a = -1; (a = bms_next_member(attnums, a)) >= 0;)
-			row->tts_values[a - 1] = slot_getattr(stored, map->attnums[a - 1],
-												  &row->tts_isnull[a - 1]);
-		ExecStoreVirtualTuple(row);
-		pass_on(reader, member);
-		MemoryContextSwitchTo(caller);
-	}
-	table_endscan(scan);
-	ExecDropSingleTupleTableSlot(stored);
-	table_close(rel, NoLock);
+	gi_heap_scan(heap, pass_on_local, reader);
+	gi_heap_close(heap);
 	finish_partition(reader);
-}
-
-/*
- * Let the shard skip rows beyond one end of the range.  Only leading columns
- * that every server orders alike are used; the caller checks the rest.
- */
-static void
-append_bound(StringInfo sql, const GiMember *member, const char *comparison,
-			 const Datum *bound, int n)
-{
-	const GiColumn *columns = member->index->columns + member->index->row_key;
-	int formats = gi_formats_pin();
-	StringInfoData names;
-	StringInfoData values;
-
-	initStringInfo(&names);
-	initStringInfo(&values);
-	for (int i = 0; i < n && !OidIsValid(columns[i].collation) &&
-					columns[i].type < FirstGenbkiObjectId;
-		 i++)
-	{
-		const char *comma = i > 0 ? ", " : "";
-		Oid output;
-		bool is_varlena;
-
-		getTypeOutputInfo(columns[i].type, &output, &is_varlena);
-		appendStringInfo(
-			&names, "%s%s", comma,
-			quote_identifier(
-				member->partition->remote_columns[columns[i].attnum - 1]));
-		appendStringInfo(
-			&values, "%s%s::%s", comma,
-			quote_literal_cstr(OidOutputFunctionCall(output, bound[i])),
-			format_type_with_typemod(columns[i].type, -1));
-	}
-	if (names.len > 0)
-		appendStringInfo(sql, " AND (%s) %s (%s)", names.data, comparison,
-						 values.data);
-	gi_formats_unpin(formats);
 }
 
 /* Start on the stream's first part, after the commands in "prelude" */
 static void
-open_cursor(Stream *stream, const GiRowRange *range, const char *prelude)
+open_cursor(Stream *stream, const GiRowScan *scan, const char *prelude)
 {
 	const Part *part = linitial(stream->parts);
 	const GiMember *member = part->member;
@@ -188,8 +122,7 @@ open_cursor(Stream *stream, const GiRowRange *range, const char *prelude)
 					 part->rows == SURVIVING_ROWS ? gi_version_columns : "",
 					 member->partition->remote_table,
 					 part->rows == OWN_ROWS ? GI_OWN_ROWS : "true");
-	append_bound(&sql, member, ">=", range->from, range->nfrom);
-	append_bound(&sql, member, "<=", range->to, range->nto);
+	gi_append_scan_filter(&sql, scan, member);
 	stream->asked = FIRST_FETCH_ROWS;
 	appendStringInfo(&sql, "; FETCH %d FROM global_index_rows", stream->asked);
 	gi_send(stream->conn, sql.data);
@@ -216,14 +149,16 @@ add_part(List **streams, GiConn *conn, bool borrowed, const GiMember *member,
 	stream->parts = lappend(stream->parts, part);
 }
 
-/* Add a foreign partition to the streams of our connections and postgres_fdw's
- */
+/* Add a foreign partition to our connections' streams and postgres_fdw's */
 static void
-plan_parts(const GiMember *member, List **own, List **borrowed)
+plan_parts(const GiRowScan *scan, const GiMember *member, List **own,
+		   List **borrowed)
 {
 	const GiPartition *partition = member->partition;
-	GiConn *exclusive = gi_exclusive_connection(partition);
-	List *writers = gi_writing_connections(partition);
+	List *writers =
+		scan->committed_only ? NIL : gi_writing_connections(partition);
+	GiConn *exclusive =
+		writers != NIL ? gi_exclusive_connection(partition) : NULL;
 	ListCell *cell;
 
 	if (exclusive != NULL)
@@ -238,14 +173,14 @@ plan_parts(const GiMember *member, List **own, List **borrowed)
 }
 
 static void
-start_stream(Stream *stream, const GiRowRange *range)
+start_stream(Stream *stream, const GiRowScan *scan)
 {
 	if (stream->borrowed)
-		open_cursor(stream, range, GI_BEGIN_UNFILTERED);
+		open_cursor(stream, scan, GI_BEGIN_UNFILTERED);
 	else
 	{
 		gi_command(stream->conn, "BEGIN READ ONLY");
-		open_cursor(stream, range, "");
+		open_cursor(stream, scan, "");
 	}
 }
 
@@ -257,7 +192,7 @@ advance_stream(Reader *reader, Stream *stream)
 	PGresult *result = gi_receive(stream->conn);
 	bool *superseded =
 		part->rows == SURVIVING_ROWS ?
-			gi_superseded_rows(part->member->partition, result, true) :
+			gi_superseded_rows(part->member->partition, result) :
 			NULL;
 	int nrows = PQntuples(result);
 	bool exhausted = nrows < stream->asked;
@@ -290,7 +225,7 @@ advance_stream(Reader *reader, Stream *stream)
 		finish_partition(reader);
 	stream->parts = list_delete_first(stream->parts);
 	if (stream->parts != NIL)
-		open_cursor(stream, &reader->scan->range, "CLOSE global_index_rows;");
+		open_cursor(stream, reader->scan, "CLOSE global_index_rows;");
 	else
 		gi_command(stream->conn,
 				   stream->borrowed ? GI_END_UNFILTERED : "COMMIT");
@@ -305,7 +240,7 @@ read_streams(Reader *reader, List *streams)
 
 	foreach (cell, streams)
 	{
-		start_stream(lfirst(cell), &reader->scan->range);
+		start_stream(lfirst(cell), reader->scan);
 		conns = lappend(conns, ((Stream *) lfirst(cell))->conn);
 	}
 	while (streams != NIL)
@@ -330,7 +265,7 @@ read_streams(Reader *reader, List *streams)
 }
 
 void
-gi_scan_base(const GiBaseScan *scan, List *members)
+gi_scan_rows(const GiRowScan *scan, List *members)
 {
 	GiIndex *index = scan->index;
 	Reader reader = {.scan = scan, .npartitions = list_length(members)};
@@ -338,17 +273,18 @@ gi_scan_base(const GiBaseScan *scan, List *members)
 	List *borrowed = NIL;
 	ListCell *cell;
 
+	Assert(gi_acts_as_owner(index->table));
 	reader.deriver = gi_deriver_create(index);
-	reader.decoder = gi_base_decoder(index);
+	reader.decoder =
+		gi_decoder_create(index->table->desc, index->attnums, false);
 	reader.row = MakeSingleTupleTableSlot(index->table->desc, &TTSOpsVirtual);
 	reader.row_context = AllocSetContextCreate(
 		CurrentMemoryContext, "global_index base row", ALLOCSET_DEFAULT_SIZES);
 
-	gi_progress_phase(GI_PHASE_SCAN);
-	gi_progress_partitions(0, reader.npartitions);
+	report_progress(&reader);
 	foreach (cell, members)
 		if (((GiMember *) lfirst(cell))->partition->is_foreign)
-			plan_parts(lfirst(cell), &own, &borrowed);
+			plan_parts(scan, lfirst(cell), &own, &borrowed);
 
 	/* In turn, since the first have questions for postgres_fdw's connections */
 	read_streams(&reader, own);
@@ -364,17 +300,4 @@ gi_scan_base(const GiBaseScan *scan, List *members)
 	ExecDropSingleTupleTableSlot(reader.row);
 	MemoryContextDelete(reader.row_context);
 	gi_deriver_free(reader.deriver);
-}
-
-void
-gi_remote_table_missing(const GiPartition *partition)
-{
-	ereport(
-		ERROR,
-		(errcode(ERRCODE_UNDEFINED_TABLE),
-		 errmsg("table %s of partition \"%s\" does not exist on server \"%s\"",
-				partition->remote_table, partition->name,
-				GetForeignServer(partition->serverid)->servername),
-		 errhint(
-			 "Create the table on the shard, or correct the foreign table's options.")));
 }
