@@ -48,6 +48,15 @@ options_of(HeapTuple mapping)
 	return isnull ? NIL : untransformRelOptions(options);
 }
 
+/* The role that a mapping logs in as */
+static const char *
+remote_role(List *options)
+{
+	DefElem *user = gi_find_option(options, "user");
+
+	return user != NULL ? defGetString(user) : gi_default_remote_role();
+}
+
 static uint64
 tag_of(const char *name)
 {
@@ -87,17 +96,14 @@ load_readers(void)
 	scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
 	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
 	{
-		DefElem *user = gi_find_option(options_of(tuple), "user");
+		const char *name = remote_role(options_of(tuple));
 		StringInfo json =
 			&enter_readers(((Form_pg_user_mapping) GETSTRUCT(tuple))->umserver)
 				 ->json;
 
-		if (user == NULL)
-			continue;
-		appendStringInfo(
-			json, "%s\"" UINT64_FORMAT "\": ", json->len > 0 ? ", " : "",
-			tag_of(defGetString(user)));
-		escape_json(json, defGetString(user));
+		appendStringInfo(json, "%s\"" UINT64_FORMAT "\": ",
+						 json->len > 0 ? ", " : "", tag_of(name));
+		escape_json(json, name);
 	}
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
@@ -157,6 +163,16 @@ gi_poll_publish(const GiPollReply *reply, const GiMember *member)
 	gi_trust_set_facts(member, &facts);
 }
 
+/* Would postgres_fdw try this mapping as it is, for any role? */
+static bool
+has_credentials(List *options)
+{
+	DefElem *required = gi_find_option(options, "password_required");
+
+	return gi_find_option(options, "password") != NULL ||
+		   (required != NULL && !defGetBoolean(required));
+}
+
 static bool
 covers(const GiGrant *grant, const GiIndex *index, const Bitmapset *attnums)
 {
@@ -169,20 +185,18 @@ covers(const GiGrant *grant, const GiIndex *index, const Bitmapset *attnums)
 }
 
 /*
- * A role that may edit its own mapping can give any name.  So the mapping has
- * to log in once, and fails here as the role's query on the shard would.
+ * A role that may edit its own mapping can give any name, and one without a
+ * password may or may not get in.  So the mapping has to log in once, and
+ * fails here as the role's query on the shard would.
  */
 static void
 prove_login(const GiMember *member, Oid roleid, List *options,
 			const GiGrant *grant)
 {
 	Oid serverid = member->partition->serverid;
-	uint64 login;
+	uint64 login = tag_of(nodeToString(options)) ^
+				   (has_credentials(options) ? 0 : roleid);
 
-	if (superuser_arg(roleid) ||
-		gi_server_aclcheck(serverid, roleid, ACL_USAGE) != ACLCHECK_OK)
-		return;
-	login = tag_of(nodeToString(options));
 	if (login == grant->login)
 		return;
 	(void) gi_connect(serverid, roleid, GI_CHANNEL_READ);
@@ -202,16 +216,6 @@ mapping_of(Oid serverid, Oid roleid)
 			   mapping;
 }
 
-/* Would postgres_fdw try this mapping for a role that is not a superuser? */
-static bool
-has_credentials(List *options)
-{
-	DefElem *required = gi_find_option(options, "password_required");
-
-	return gi_find_option(options, "password") != NULL ||
-		   (required != NULL && !defGetBoolean(required));
-}
-
 bool
 gi_shard_grants(const GiMember *member, Oid roleid, const Bitmapset *attnums)
 {
@@ -219,7 +223,7 @@ gi_shard_grants(const GiMember *member, Oid roleid, const Bitmapset *attnums)
 	HeapTuple mapping;
 	HeapTuple owners;
 	List *options;
-	DefElem *user;
+	bool trusted;
 	GiShardFacts facts;
 	const GiGrant *grant;
 
@@ -231,16 +235,24 @@ gi_shard_grants(const GiMember *member, Oid roleid, const Bitmapset *attnums)
 	if (mapping == NULL || owners == NULL)
 		return false;
 	options = options_of(mapping);
-	if (!superuser_arg(roleid) && !has_credentials(options))
-		return false;
-	if (equal(options, options_of(owners)))
+	trusted = superuser_arg(roleid);
+	if ((trusted || has_credentials(options)) &&
+		equal(options, options_of(owners)))
 		return true;
 
+	/* A service's file can name another role than libpq's default. */
+	if (gi_find_option(options, "user") == NULL &&
+		gi_find_option(GetForeignServer(partition->serverid)->options,
+					   "service") != NULL)
+		return false;
+
 	gi_trust_facts(member->index->oid, member->id, &facts);
-	user = gi_find_option(options, "user");
-	grant = user ? gi_grant_of(&facts, tag_of(defGetString(user))) : NULL;
+	grant = gi_grant_of(&facts, tag_of(remote_role(options)));
 	if (grant == NULL || !covers(grant, member->index, attnums))
 		return false;
-	prove_login(member, roleid, options, grant);
+	if (!trusted && (!has_credentials(options) ||
+					 gi_server_aclcheck(partition->serverid, roleid,
+										ACL_USAGE) == ACLCHECK_OK))
+		prove_login(member, roleid, options, grant);
 	return true;
 }

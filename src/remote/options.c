@@ -60,8 +60,9 @@ gi_options_in_effect(PGconn *pg)
 	return options;
 }
 
-static bool
-is_libpq_option(const char *keyword)
+/* NULL if libpq has no such option */
+static const PQconninfoOption *
+libpq_option(const char *keyword)
 {
 	static PQconninfoOption *known;
 
@@ -71,8 +72,16 @@ is_libpq_option(const char *keyword)
 
 	for (const PQconninfoOption *option = known; option->keyword; option++)
 		if (strcmp(option->keyword, keyword) == 0)
-			return true;
-	return false;
+			return option;
+	return NULL;
+}
+
+const char *
+gi_default_remote_role(void)
+{
+	const char *name = libpq_option("user")->val;
+
+	return name != NULL ? name : "";
 }
 
 /*
@@ -149,7 +158,7 @@ gi_login_of(const UserMapping *mapping, GiLogin *login)
 	{
 		DefElem *option = lfirst(cell);
 
-		if (!is_libpq_option(option->defname))
+		if (libpq_option(option->defname) == NULL)
 			continue;
 		check_option_allowed(option->defname);
 		options = lappend(options, option);

@@ -120,7 +120,12 @@ extern void gi_note_set(GiConn *conn, const char *key, const char *value);
 extern bool gi_is_disconnect(Oid function);
 extern void gi_wrap_disconnect(FmgrInfo *info);
 
-/* options.c: does this session forbid queries to use them? */
+/* options.c */
+
+/* As whom a user mapping that names nobody logs in */
+extern const char *gi_default_remote_role(void);
+
+/* Does this session forbid queries to use foreign tables? */
 extern bool gi_foreign_tables_are_restricted(void);
 
 /*

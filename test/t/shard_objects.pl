@@ -94,6 +94,10 @@ subtest 'a role that writes its own user mapping' => sub {
 	$shard->start;
 };
 
+$cluster->wait_applied;
+is($cluster->contacted(q{SET enable_seqscan = off; SELECT * FROM tb WHERE k = 'absent'}),
+	'{}', 'a role whose mapping leaves the remote role to libpq is routed too');
+
 subtest 'a copy of the shard' => sub {
 	my $dump = PostgreSQL::Test::Utils::tempdir . '/dump';
 
