@@ -110,7 +110,7 @@ RESET ROLE;
 SELECT (outcome(format(command, tgname))).*
 FROM pg_trigger, unnest(ARRAY['DROP TRIGGER %I ON t1', 'ALTER TABLE t1 DISABLE TRIGGER %I',
 							  'ALTER TABLE t1 ENABLE REPLICA TRIGGER %I']) command
-WHERE tgrelid = 't1'::regclass AND tgfoid = 'global_index.capture_row'::regproc;
+WHERE tgrelid = 't1'::regclass AND tgname ~ 'GlobalIndex_insert';
 ALTER TABLE t1 DISABLE TRIGGER ALL;
 INSERT INTO t1 VALUES (1, 5, 'eel', 20);
 ALTER TABLE t1 ENABLE TRIGGER ALL;

@@ -118,3 +118,18 @@ BEGIN
         EXECUTE command;
     END LOOP;
 END $$;
+
+--
+-- Local rows are captured as they are written, ahead of any AFTER trigger
+--
+
+-- It runs as the writer, and refuses any caller but a trigger's WHEN clause
+CREATE FUNCTION capture_change(VARIADIC "any") RETURNS boolean
+    AS 'MODULE_PATHNAME', 'gi_capture_change' LANGUAGE c;
+GRANT EXECUTE ON FUNCTION capture_change TO PUBLIC;
+COMMENT ON FUNCTION capture_change IS 'for the triggers that maintain global indexes';
+
+CREATE FUNCTION add_conditions() RETURNS void
+    AS 'MODULE_PATHNAME', 'gi_sql_add_conditions' LANGUAGE c;
+SELECT add_conditions();
+DROP FUNCTION add_conditions;

@@ -108,6 +108,7 @@ on_executor_start(QueryDesc *query, int eflags)
 static void
 on_executor_finish(QueryDesc *query)
 {
+	gi_write_executor_finishing(query);
 	next_executor_finish(query);
 	gi_write_executor_finished(query);
 }

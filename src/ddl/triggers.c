@@ -25,6 +25,7 @@
 #include "utils/syscache.h"
 
 #include "ddl/private.h"
+#include "write/write.h"
 
 #define CAPTURE_FUNCTION "capture_row"
 #define GUARD_FUNCTION "guard"
@@ -123,6 +124,7 @@ create_triggers(Oid relid)
 						   ROW_EVENTS);
 			create_trigger(relid, TRUNCATE_FUNCTION, TRIGGER_TYPE_AFTER, false,
 						   TRIGGER_TYPE_TRUNCATE);
+			gi_add_trigger_conditions(relid);
 			break;
 		case RELKIND_FOREIGN_TABLE:
 			/* The shard logs a TRUNCATE, so that needs no guard */

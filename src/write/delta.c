@@ -11,7 +11,9 @@
 
 #include "miscadmin.h"
 #include "utils/memutils.h"
+#include "utils/resowner.h"
 
+#include "catalog/owner.h"
 #include "reconcile/row_key.h"
 #include "trust/trust.h"
 #include "write/internal.h"
@@ -25,6 +27,13 @@ typedef struct Change
 	GiEntry *entry;
 	int32 count;
 } Change;
+
+/* Entries of one index that were stored without a claim */
+typedef struct Postponed
+{
+	GiIndex *index;
+	GiSpool *entries;
+} Postponed;
 
 struct GiDelta
 {
@@ -44,6 +53,7 @@ struct GiDelta
 	List *rewrites; /* additions that claim no key that the row did not have */
 	List *claims;
 	GiSpool *later_claims;
+	List **postponed;
 	List *unbacked; /* additions whose row key is new, and has no B-tree */
 	const GiMember *judged; /* the last member that was looked at for one */
 	bool backed;
@@ -206,6 +216,34 @@ is_backed(GiDelta *delta, const GiMember *member)
 	return delta->backed;
 }
 
+static void
+postpone(GiDelta *delta, const GiEntry *entry)
+{
+	Postponed *postponed = NULL;
+	ListCell *cell;
+
+	foreach (cell, *delta->postponed)
+		if (((Postponed *) lfirst(cell))->index == delta->index)
+			postponed = lfirst(cell);
+	if (postponed == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+		ResourceOwner owner = CurrentResourceOwner;
+
+		postponed = palloc(sizeof(Postponed));
+		postponed->index = delta->index;
+		/* Its file has to outlive a subtransaction. */
+		CurrentResourceOwner = TopTransactionResourceOwner;
+		postponed->entries =
+			gi_spool_begin(delta->index, GI_SPOOL_AS_PUT, work_mem);
+		CurrentResourceOwner = owner;
+		*delta->postponed = lappend(*delta->postponed, postponed);
+		MemoryContextSwitchTo(caller);
+	}
+	gi_spool_put(postponed->entries, entry, 0);
+	add_to_batch(delta, &delta->rewrites, entry);
+}
+
 /* Act on the sums of one row's images */
 static void
 conclude_row(GiDelta *delta, List *sums)
@@ -237,6 +275,8 @@ conclude_row(GiDelta *delta, List *sums)
 		add_to_batch(delta, &delta->removals, removed);
 	if (added != NULL && (keeps_key || !gi_entry_claims_key(index, added)))
 		add_to_batch(delta, &delta->rewrites, added);
+	else if (added != NULL && delta->postponed != NULL)
+		postpone(delta, added);
 	else if (added != NULL && delta->later_claims != NULL)
 		gi_spool_put(delta->later_claims, added, 0);
 	else if (added != NULL)
@@ -335,8 +375,9 @@ claim_spooled(GiDelta *delta)
 }
 
 void
-gi_delta_apply(GiDelta *delta)
+gi_delta_apply(GiDelta *delta, List **postponed)
 {
+	delta->postponed = postponed;
 	if (delta->deriver != NULL)
 		gi_deriver_free(delta->deriver);
 	if (delta->changes == NIL && delta->spool == NULL)
@@ -359,4 +400,53 @@ gi_delta_apply(GiDelta *delta)
 	if (delta->spool != NULL)
 		gi_spool_end(delta->spool);
 	gi_store_close(delta->store);
+}
+
+/* The rows may have changed or gone since, so their entries are looked up */
+static void
+claim_postponed(const Postponed *postponed)
+{
+	GiIndex *index = gi_index_get(postponed->index->oid, true);
+	MemoryContext context;
+	MemoryContext caller;
+	GiSavedRole saved;
+	GiStore *store;
+	List *rows;
+
+	if (index == NULL || index->store != postponed->index->store)
+		return;
+	gi_become_owner(index->table, &saved);
+	store = gi_store_open(index, gi_claim_timeout(index));
+	gi_store_expect_keys(store);
+	context = AllocSetContextCreate(CurrentMemoryContext, "global_index batch",
+									ALLOCSET_DEFAULT_SIZES);
+	caller = MemoryContextSwitchTo(context);
+	while ((rows = gi_spool_batch(postponed->entries)) != NIL)
+	{
+		List *claims = NIL;
+		ListCell *cell;
+
+		foreach (cell, gi_store_find_rows(store, rows))
+			if (gi_entry_claims_key(index, lfirst(cell)))
+				claims = lappend(claims, lfirst(cell));
+		if (claims != NIL)
+			gi_claim(store, index, NIL, claims);
+		MemoryContextReset(context);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+	gi_store_close(store);
+	gi_resign(&saved);
+}
+
+void
+gi_postponed_end(List *postponed, bool claim)
+{
+	ListCell *cell;
+
+	foreach (cell, claim ? postponed : NIL)
+		claim_postponed(lfirst(cell));
+	foreach (cell, postponed)
+		gi_spool_end(((Postponed *) lfirst(cell))->entries);
+	list_free_deep(postponed);
 }

@@ -123,6 +123,12 @@ end_flush(void)
 void
 gi_flush(Oid root)
 {
+	gi_flush_unclaimed(root, NULL);
+}
+
+void
+gi_flush_unclaimed(Oid root, List **postponed)
+{
 	bool final = !gi_statement_writes_table(root);
 	bool only_entries = XactLastRecEnd == gi_xact.entries_end;
 	bool needs_snapshot = !ActiveSnapshotSet();
@@ -146,12 +152,12 @@ gi_flush(Oid root)
 	if (table != NULL)
 		gi_become_owner(table, &saved);
 	deltas = begin_deltas(table);
-	if (final)
+	if (final || gi_statement_is_prompt(root))
 		gi_local_changes_collect(root, table, deltas);
 	only_entries &= gi_xact.flushing == NIL;
 	gi_foreign_collect(root, table, deltas, final);
 	foreach (cell, deltas)
-		gi_delta_apply(lfirst(cell));
+		gi_delta_apply(lfirst(cell), postponed);
 	if (table != NULL)
 		gi_resign(&saved);
 	end_flush();

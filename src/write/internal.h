@@ -19,6 +19,17 @@ extern bool gi_statement_writes_table(Oid root);
  */
 extern bool gi_statement_changed(const GiPartition *partition,
 								 Snapshot snapshot);
+/* Is one, and will it flush before its AFTER triggers? */
+extern bool gi_statement_is_prompt(Oid root);
+/* Is the flush left until the AFTER triggers have fired? */
+extern bool gi_statement_is_late(void);
+/*
+ * COPY has no hook between its rows and its AFTER triggers.  So the first of
+ * our triggers to get true here queues an event.  When one fires, the second
+ * function tells whether it was that event, and if so flushes.
+ */
+extern bool gi_copy_wants_event(void);
+extern bool gi_copy_event_fired(void);
 /* The (sub)transaction at this nesting level has ended */
 extern void gi_statement_end_level(int level, bool committed);
 
@@ -70,12 +81,17 @@ extern GiIndex *gi_delta_index(const GiDelta *delta);
 /* Either row may be NULL.  Uses the current memory context for scratch. */
 extern void gi_delta_add(GiDelta *delta, const GiMember *member, int64 version,
 						 TupleTableSlot *before, TupleTableSlot *after);
-extern void gi_delta_apply(GiDelta *delta);
+/* Unless "postponed" is NULL, keys are stored, and listed there to be claimed */
+extern void gi_delta_apply(GiDelta *delta, List **postponed);
+/* Free such a list; with "claim", first claim the keys that its rows have now */
+extern void gi_postponed_end(List *postponed, bool claim);
 
 /* flush.c */
 
 /* Collect and apply a table's changes */
 extern void gi_flush(Oid root);
+/* The same, but see gi_delta_apply() */
+extern void gi_flush_unclaimed(Oid root, List **postponed);
 /* A statement of this transaction has written to an indexed partition */
 extern void gi_note_partition(Oid relid);
 /* The entries will not show all that it has written there */

@@ -1,11 +1,22 @@
 /*
  * local.c
  *	  The triggers, and the changes of local partitions that wait for a flush.
+ *
+ * Core fires AFTER triggers row by row when a statement ends, so ours could
+ * not get ahead of the user's.  But it evaluates a trigger's WHEN clause as
+ * soon as the row has changed.  That is where a change is captured, and the
+ * clause is false, so that nothing is queued.
+ *
+ * Until the extension is updated to 1.1, the triggers have no such clause, and
+ * capture when they fire.
  */
 #include "postgres.h"
 
 #include "access/detoast.h"
+#include "access/table.h"
+#include "access/tableam.h"
 #include "access/xact.h"
+#include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
@@ -13,10 +24,12 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/resowner.h"
+#include "utils/snapmgr.h"
 #include "utils/tuplestore.h"
 
 #include "write/internal.h"
 
+PG_FUNCTION_INFO_V1(gi_capture_change);
 PG_FUNCTION_INFO_V1(gi_capture_row);
 PG_FUNCTION_INFO_V1(gi_guard);
 
@@ -35,6 +48,8 @@ typedef struct Changes
 	MemoryContext context;
 	const GiTable *table; /* says which columns the images have */
 	int level;			  /* the outermost that has a change here */
+	int applied;  /* the level whose rollback would undo their entries, or 0 */
+	bool unowned; /* the running statements do not account for all of them */
 	List *partitions;
 	TupleTableSlot *image;
 	Tuplestorestate *images;
@@ -43,8 +58,9 @@ typedef struct Changes
 /* What the trigger keeps for the length of a statement */
 typedef struct Source
 {
-	const GiTable *table; /* NULL if the partition has no index */
-	AttrMap *map;		  /* from the root's columns to the partition's */
+	const GiTable *table;	 /* NULL if the partition has no index */
+	AttrMap *map;			 /* from the root's columns to the partition's */
+	TupleTableSlot *rows[2]; /* for gi_capture_change(), old and new */
 } Source;
 
 static TupleDesc
@@ -70,7 +86,8 @@ changes_of(const GiTable *table)
 	ListCell *cell;
 
 	foreach (cell, gi_xact.local_changes)
-		if (((Changes *) lfirst(cell))->table == table)
+		if (((Changes *) lfirst(cell))->table == table &&
+			((Changes *) lfirst(cell))->applied == 0)
 			return lfirst(cell);
 
 	context = AllocSetContextCreate(TopTransactionContext,
@@ -123,6 +140,7 @@ put_image(const Source *source, Oid relid, TupleTableSlot *row, bool is_new)
 	extras[EXTRA_IS_NEW] = Int32GetDatum(is_new);
 	tuplestore_putvalues(changes->images, desc, values, isnull);
 
+	changes->unowned |= !gi_statement_is_prompt(source->table->relid);
 	caller = MemoryContextSwitchTo(changes->context);
 	changes->partitions = list_append_unique_oid(changes->partitions, relid);
 	MemoryContextSwitchTo(caller);
@@ -153,7 +171,20 @@ differs(const Source *source, TupleTableSlot *before, TupleTableSlot *after)
 	return false;
 }
 
-static const Source *
+/* Either row may be NULL */
+static void
+capture(const Source *source, Oid relid, TupleTableSlot *before,
+		TupleTableSlot *after)
+{
+	if (before != NULL && after != NULL && !differs(source, before, after))
+		return;
+	if (before != NULL)
+		put_image(source, relid, before, false);
+	if (after != NULL)
+		put_image(source, relid, after, true);
+}
+
+static Source *
 source_of(FmgrInfo *function, Relation partition)
 {
 	if (function->fn_extra == NULL)
@@ -171,12 +202,94 @@ source_of(FmgrInfo *function, Relation partition)
 	return function->fn_extra;
 }
 
+/* Only in a WHEN clause is an argument a system column of OLD or NEW */
+static bool
+is_called_by_trigger(const FuncExpr *call)
+{
+	if (call == NULL || !IsA(call, FuncExpr) || list_length(call->args) < 2)
+		return false;
+	for (int i = 0; i < list_length(call->args); i++)
+	{
+		const Var *var = list_nth(call->args, i);
+
+		if (!IsA(var, Var) ||
+			(var->varno != INNER_VAR && var->varno != OUTER_VAR) ||
+			var->varattno != (i == 0 ? TableOidAttributeNumber :
+									   SelfItemPointerAttributeNumber))
+			return false;
+	}
+	return true;
+}
+
+static TupleTableSlot *
+fetch_row(Source *source, Relation partition, ItemPointer tid, bool is_new)
+{
+	/* There is no telling when the slot is done with, so it pins nothing. */
+	if (source->rows[is_new] == NULL)
+	{
+		MemoryContext caller =
+			MemoryContextSwitchTo(GetMemoryChunkContext(source));
+
+		source->rows[is_new] = MakeSingleTupleTableSlot(
+			CreateTupleDescCopyConstr(RelationGetDescr(partition)),
+			table_slot_callbacks(partition));
+		MemoryContextSwitchTo(caller);
+	}
+
+	/* Changes have to reach us in their order. */
+	if (!table_tuple_fetch_row_version(partition, tid,
+									   is_new ? SnapshotSelf : SnapshotAny,
+									   source->rows[is_new]))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION),
+			 errmsg(
+				 "row of \"%s\" was modified again before its global indexes had seen it",
+				 RelationGetRelationName(partition)),
+			 errhint(
+				 "Do not modify the table from a trigger's WHEN condition.")));
+	return source->rows[is_new];
+}
+
+/* The WHEN clause.  It is given tableoid, and the ctid of OLD, NEW or both. */
+Datum
+gi_capture_change(PG_FUNCTION_ARGS)
+{
+	const FuncExpr *call = (FuncExpr *) fcinfo->flinfo->fn_expr;
+	TupleTableSlot *rows[2] = {NULL, NULL};
+	Relation partition;
+	Source *source;
+
+	if (!is_called_by_trigger(call))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+			 errmsg(
+				 "global_index.capture_change() must be called by a trigger's WHEN condition")));
+
+	partition = table_open(PG_GETARG_OID(0), NoLock);
+	source = source_of(fcinfo->flinfo, partition);
+	for (int i = 1; source->table != NULL && i < PG_NARGS(); i++)
+	{
+		bool is_new = list_nth_node(Var, call->args, i)->varno == OUTER_VAR;
+
+		rows[is_new] = fetch_row(source, partition,
+								 (ItemPointer) PG_GETARG_POINTER(i), is_new);
+	}
+	capture(source, RelationGetRelid(partition), rows[false], rows[true]);
+	for (int i = 0; i < 2; i++)
+		if (rows[i] != NULL)
+			ExecClearTuple(rows[i]);
+	table_close(partition, NoLock);
+	PG_RETURN_BOOL(gi_copy_wants_event());
+}
+
 Datum
 gi_capture_row(PG_FUNCTION_ARGS)
 {
 	const TriggerData *trigger = (TriggerData *) fcinfo->context;
 	const Source *source;
-	Oid relid;
+	bool inserts;
 
 	if (!CALLED_AS_TRIGGER(fcinfo) ||
 		!TRIGGER_FIRED_AFTER(trigger->tg_event) ||
@@ -187,26 +300,60 @@ gi_capture_row(PG_FUNCTION_ARGS)
 			 errmsg(
 				 "global_index.capture_row() must be called as an AFTER ROW trigger")));
 
+	if (gi_copy_event_fired())
+		return PointerGetDatum(NULL);
+
 	source = source_of(fcinfo->flinfo, trigger->tg_relation);
-	relid = RelationGetRelid(trigger->tg_relation);
 	if (source->table == NULL)
 		return PointerGetDatum(NULL);
 
-	if (!TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
-		put_image(source, relid, trigger->tg_trigslot,
-				  TRIGGER_FIRED_BY_INSERT(trigger->tg_event));
-	else if (differs(source, trigger->tg_trigslot, trigger->tg_newslot))
-	{
-		put_image(source, relid, trigger->tg_trigslot, false);
-		put_image(source, relid, trigger->tg_newslot, true);
-	}
+	/* The statement has been flushed as if this trigger had its WHEN clause. */
+	if (!gi_statement_is_late())
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+			 errmsg(
+				 "could not serialize access due to a concurrent update of extension \"%s\"",
+				 GI_EXTENSION)));
+
+	inserts = TRIGGER_FIRED_BY_INSERT(trigger->tg_event);
+	capture(source, RelationGetRelid(trigger->tg_relation),
+			inserts ? NULL : trigger->tg_trigslot,
+			inserts									   ? trigger->tg_trigslot :
+			TRIGGER_FIRED_BY_UPDATE(trigger->tg_event) ? trigger->tg_newslot :
+														 NULL);
 	return PointerGetDatum(NULL);
 }
 
-/* Its job is done by the time it is called: the library has been loaded. */
+/*
+ * Have a BEFORE STATEMENT trigger fire once more, ahead of the statement's
+ * AFTER triggers.  Only an event for TRUNCATE is not cancelled by a later one.
+ */
+static void
+queue_again(const TriggerData *data)
+{
+	Trigger trigger = *data->tg_trigger;
+	TriggerDesc desc = {.triggers = &trigger,
+						.numtriggers = 1,
+						.trig_truncate_after_statement = true};
+	ResultRelInfo info = {.ri_RelationDesc = data->tg_relation,
+						  .ri_TrigDesc = &desc};
+
+	Assert(trigger.tgqual == NULL && !trigger.tgdeferrable);
+	trigger.tgtype = TRIGGER_TYPE_AFTER | TRIGGER_TYPE_TRUNCATE;
+	ExecASTruncateTriggers(NULL, &info);
+}
+
+/* Its main job is done by the time it is called: the library has been loaded. */
 Datum
 gi_guard(PG_FUNCTION_ARGS)
 {
+	const TriggerData *trigger = (TriggerData *) fcinfo->context;
+
+	if (CALLED_AS_TRIGGER(fcinfo) && TRIGGER_FIRED_AFTER(trigger->tg_event))
+		(void) gi_copy_event_fired();
+	else if (CALLED_AS_TRIGGER(fcinfo) && gi_copy_wants_event())
+		queue_again(trigger);
 	return PointerGetDatum(NULL);
 }
 
@@ -216,17 +363,25 @@ gi_local_changes_pending(Oid relid)
 	ListCell *cell;
 
 	foreach (cell, gi_xact.local_changes)
-		if (list_member_oid(((Changes *) lfirst(cell))->partitions, relid))
+	{
+		const Changes *changes = lfirst(cell);
+
+		if (changes->unowned && changes->applied == 0 &&
+			list_member_oid(changes->partitions, relid))
 			return true;
+	}
 	return false;
 }
 
 Oid
 gi_local_changes_any(void)
 {
-	return gi_xact.local_changes != NIL ?
-			   ((Changes *) linitial(gi_xact.local_changes))->table->relid :
-			   InvalidOid;
+	ListCell *cell;
+
+	foreach (cell, gi_xact.local_changes)
+		if (((Changes *) lfirst(cell))->applied == 0)
+			return ((Changes *) lfirst(cell))->table->relid;
+	return InvalidOid;
 }
 
 static void
@@ -269,20 +424,13 @@ gi_local_changes_collect(Oid root, GiTable *table, List *deltas)
 {
 	ListCell *cell;
 
-	/* An outer level's changes must not depend on this one committing. */
-	foreach (cell, gi_xact.local_changes)
-		if (((Changes *) lfirst(cell))->table->relid == root &&
-			((Changes *) lfirst(cell))->level <
-				GetCurrentTransactionNestLevel())
-			return;
-
 	foreach (cell, gi_xact.local_changes)
 	{
 		Changes *changes = lfirst(cell);
 		MemoryContext scratch;
 		MemoryContext caller;
 
-		if (changes->table->relid != root)
+		if (changes->table->relid != root || changes->applied != 0)
 			continue;
 
 		for (int i = 0; i < list_length(changes->partitions); i++)
@@ -301,9 +449,18 @@ gi_local_changes_collect(Oid root, GiTable *table, List *deltas)
 			CHECK_FOR_INTERRUPTS();
 		}
 		ExecClearTuple(changes->image);
-		gi_xact.local_changes =
-			foreach_delete_current(gi_xact.local_changes, cell);
-		discard(changes);
+		MemoryContextDelete(scratch);
+
+		/* Those of an outer level are needed again if this one rolls back. */
+		changes->applied = GetCurrentTransactionNestLevel();
+		if (changes->applied > changes->level)
+			tuplestore_rescan(changes->images);
+		else
+		{
+			gi_xact.local_changes =
+				foreach_delete_current(gi_xact.local_changes, cell);
+			discard(changes);
+		}
 	}
 }
 
@@ -316,9 +473,11 @@ gi_local_changes_end_level(int level, bool committed)
 	{
 		Changes *changes = lfirst(cell);
 
+		if (changes->applied >= level)
+			changes->applied = committed ? level - 1 : 0;
 		if (committed)
 			changes->level = Min(changes->level, level - 1);
-		else if (changes->level >= level)
+		if (changes->level >= level || changes->applied == changes->level)
 		{
 			gi_xact.local_changes =
 				foreach_delete_current(gi_xact.local_changes, cell);

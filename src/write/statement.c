@@ -2,9 +2,18 @@
  * statement.c
  *	  Following the statements that write, and flushing when they end.
  *
- * A table is flushed only once no statement is writing it.  The row triggers
- * of a statement fire when it ends, and so after those of the statements that
- * it calls; only all of them together make a consistent picture.
+ * A statement is flushed when it has written its rows, before its AFTER
+ *triggers fire.  That is when its keys are claimed, so that two rows can swap
+ *them.
+ *
+ * A function or a BEFORE trigger can run one statement in the middle of
+ * another.  The inner one has to meet the keys that the outer has written so
+ * far, which may be half way through a swap.  So those are stored when the
+ * inner one starts, and claimed only when the outer one ends.
+ *
+ * Until the extension is updated to 1.1, local rows are captured among the
+ * AFTER triggers.  Statements are then "late": a table is flushed only once
+ * none is writing it, and their triggers have fired.
  */
 #include "postgres.h"
 
@@ -22,8 +31,8 @@
 #include "write/internal.h"
 
 /*
- * One that has neither an executor nor a target is over, but left its triggers
- * to the statement around it.  Foreign key actions do that.
+ * A late one that has neither an executor nor a target is over, but left its
+ * triggers to the statement around it.  Foreign key actions do that.
  */
 typedef struct Statement
 {
@@ -31,7 +40,28 @@ typedef struct Statement
 	List *roots;	 /* of the indexed tables that it writes */
 	EState *estate;	 /* while the executor runs it */
 	Oid copy_target; /* while COPY runs it */
+	bool late;
+	bool awaits_event; /* see gi_copy_wants_event() */
+	bool flushed;	   /* by that event */
+
+	/* For the statements inside it */
+	List *postponed;	   /* its keys that are stored, but not claimed */
+	PlanState *source;	   /* of its rows, or NULL */
+	ExecProcNodeMtd fetch; /* the source's own function, while it has ours */
 } Statement;
+
+static Statement *
+innermost(void)
+{
+	return gi_xact.statements != NIL ? llast(gi_xact.statements) : NULL;
+}
+
+bool
+gi_statement_is_late(void)
+{
+	return innermost() != NULL ? innermost()->late :
+								 !gi_catalog_has(GI_VERSION_1_1);
+}
 
 static Statement *
 push_statement(void)
@@ -40,6 +70,7 @@ push_statement(void)
 	Statement *statement = palloc0(sizeof(Statement));
 
 	statement->level = GetCurrentTransactionNestLevel();
+	statement->late = gi_statement_is_late();
 	gi_xact.statements = lappend(gi_xact.statements, statement);
 	gi_xact.has_written = true;
 	MemoryContextSwitchTo(caller);
@@ -52,23 +83,9 @@ pop_statement(void)
 	Statement *statement = llast(gi_xact.statements);
 
 	gi_xact.statements = list_delete_last(gi_xact.statements);
+	gi_postponed_end(statement->postponed, false);
 	list_free(statement->roots);
 	pfree(statement);
-}
-
-static void
-add_target(Statement *statement, Oid relid)
-{
-	GiTable *table = gi_table_of(relid);
-	MemoryContext caller;
-
-	if (table == NULL || list_member_oid(statement->roots, table->relid))
-		return;
-
-	caller = MemoryContextSwitchTo(TopTransactionContext);
-	statement->roots = lappend_oid(statement->roots, table->relid);
-	MemoryContextSwitchTo(caller);
-	gi_foreign_prepare(table);
 }
 
 /* COPY locks just the partitions that it routes a row to */
@@ -153,15 +170,94 @@ note_writes(const Statement *statement)
 	}
 }
 
+/* The innermost statement that writes the table, or NULL */
+static Statement *
+writer_of(Oid root)
+{
+	for (int i = list_length(gi_xact.statements) - 1; i >= 0; i--)
+	{
+		Statement *statement = list_nth(gi_xact.statements, i);
+
+		if (list_member_oid(statement->roots, root))
+			return statement;
+	}
+	return NULL;
+}
+
 bool
 gi_statement_writes_table(Oid root)
+{
+	return writer_of(root) != NULL;
+}
+
+bool
+gi_statement_is_prompt(Oid root)
+{
+	return writer_of(root) != NULL && !writer_of(root)->late;
+}
+
+/* Note what all running statements have written to a table */
+static void
+note_writes_to(Oid root)
 {
 	ListCell *cell;
 
 	foreach (cell, gi_xact.statements)
 		if (list_member_oid(((Statement *) lfirst(cell))->roots, root))
-			return true;
-	return false;
+			note_writes(lfirst(cell));
+}
+
+static void
+store_so_far(Statement *statement, Oid root)
+{
+	note_writes_to(root);
+	gi_flush_unclaimed(root, &statement->postponed);
+}
+
+static TupleTableSlot *
+store_then_fetch(PlanState *source)
+{
+	Statement *statement = innermost();
+	ExecProcNodeMtd fetch = statement->fetch;
+
+	Assert(statement->source == source && fetch != NULL);
+	ExecSetExecProcNode(source, fetch);
+	statement->fetch = NULL;
+	for (int i = 0; i < list_length(statement->roots); i++)
+		store_so_far(statement, list_nth_oid(statement->roots, i));
+	return fetch(source);
+}
+
+static void
+add_target(Statement *statement, Oid relid)
+{
+	GiTable *table = gi_table_of(relid);
+	MemoryContext caller;
+	Statement *outer;
+
+	if (table == NULL || list_member_oid(statement->roots, table->relid))
+		return;
+
+	if (!statement->late && (outer = writer_of(table->relid)) != NULL)
+	{
+		store_so_far(outer, table->relid);
+
+		/*
+		 * A rollback of this level undoes that.  Lest ever more be done over
+		 * for each row, the outer statement does it too, before its next one.
+		 */
+		if (outer->level < statement->level && outer->source != NULL &&
+			outer->fetch == NULL)
+		{
+			outer->fetch = outer->source->ExecProcNodeReal;
+			ExecSetExecProcNode(outer->source, store_then_fetch);
+		}
+	}
+
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	statement->roots = lappend_oid(statement->roots, table->relid);
+	MemoryContextSwitchTo(caller);
+	gi_foreign_prepare(table);
 }
 
 void
@@ -174,26 +270,45 @@ gi_write_flush_cascades(void)
 			gi_flush(root);
 }
 
-/* End a statement, and those inside it that left their triggers to it */
+/* Flush a statement, which from now on counts as writing no table */
 static void
-end_statement(int position)
+flush_statement(Statement *statement)
 {
-	List *roots = NIL;
+	List *roots = statement->roots;
 	ListCell *cell;
 
-	note_writes(list_nth(gi_xact.statements, position));
-	while (list_length(gi_xact.statements) > position)
-	{
-		roots = list_concat_unique_oid(
-			roots, ((Statement *) llast(gi_xact.statements))->roots);
-		pop_statement();
-	}
-
+	note_writes(statement);
+	statement->roots = NIL;
+	statement->flushed = true;
 	foreach (cell, roots)
-		if (!gi_statement_writes_table(lfirst_oid(cell)))
+		if (!statement->late || !gi_statement_writes_table(lfirst_oid(cell)))
 			gi_flush(lfirst_oid(cell));
 	list_free(roots);
+	gi_postponed_end(statement->postponed, true);
+	statement->postponed = NIL;
 	gi_write_flush_cascades();
+}
+
+/* The innermost statement leaves its tables to another, and goes */
+static void
+pop_into(Statement *heir)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+
+	heir->roots = list_concat_unique_oid(heir->roots, innermost()->roots);
+	MemoryContextSwitchTo(caller);
+	pop_statement();
+}
+
+/* End a statement, and those inside it that left their triggers to it */
+static void
+end_statement(Statement *statement)
+{
+	while (innermost() != statement)
+		pop_into(statement);
+	if (!statement->flushed)
+		flush_statement(statement);
+	pop_statement();
 }
 
 void
@@ -209,10 +324,40 @@ gi_write_executor_started(QueryDesc *query, int eflags)
 
 	statement = push_statement();
 	statement->estate = query->estate;
+	if (IsA(query->planstate, ModifyTableState))
+		statement->source = outerPlanState(query->planstate);
 	foreach (cell, query->estate->es_opened_result_relations)
 		add_target(statement,
 				   RelationGetRelid(
 					   ((ResultRelInfo *) lfirst(cell))->ri_RelationDesc));
+}
+
+void
+gi_write_executor_finishing(QueryDesc *query)
+{
+	Statement *statement = innermost();
+	EState *estate = query->estate;
+	MemoryContext caller;
+	ListCell *cell;
+
+	if (statement == NULL || statement->estate != estate || statement->late)
+		return;
+
+	/* Core is about to do this: WITH queries write all, even if none is read. */
+	caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	estate->es_direction = ForwardScanDirection;
+	foreach (cell, estate->es_auxmodifytables)
+	{
+		TupleTableSlot *row;
+
+		do
+		{
+			ResetPerTupleExprContext(estate);
+			row = ExecProcNode(lfirst(cell));
+		} while (!TupIsNull(row));
+	}
+	end_statement(statement);
+	MemoryContextSwitchTo(caller);
 }
 
 void
@@ -229,8 +374,9 @@ gi_write_executor_finished(QueryDesc *query)
 			continue;
 
 		caller = MemoryContextSwitchTo(estate->es_query_cxt);
-		if (!(estate->es_top_eflags & EXEC_FLAG_SKIP_TRIGGERS) || i == 0)
-			end_statement(i);
+		if (!(estate->es_top_eflags & EXEC_FLAG_SKIP_TRIGGERS) || i == 0 ||
+			!statement->late)
+			end_statement(statement);
 		else
 		{
 			/* Rather than pile up, it leaves its tables to a single stand-in. */
@@ -241,12 +387,7 @@ gi_write_executor_finished(QueryDesc *query)
 			if (i == list_length(gi_xact.statements) - 1 &&
 				below->estate == NULL && !OidIsValid(below->copy_target) &&
 				below->level == statement->level)
-			{
-				MemoryContextSwitchTo(TopTransactionContext);
-				below->roots =
-					list_concat_unique_oid(below->roots, statement->roots);
-				pop_statement();
-			}
+				pop_into(below);
 		}
 		MemoryContextSwitchTo(caller);
 		break;
@@ -271,17 +412,35 @@ gi_write_end_copy(Oid relid)
 		((Statement *) list_nth(gi_xact.statements, position))->copy_target !=
 		relid)
 		position--;
-	end_statement(position);
+	end_statement(list_nth(gi_xact.statements, position));
+}
+
+bool
+gi_copy_wants_event(void)
+{
+	Statement *statement = innermost();
+
+	if (statement == NULL || !OidIsValid(statement->copy_target) ||
+		statement->late || statement->awaits_event || statement->flushed)
+		return false;
+	return statement->awaits_event = true;
+}
+
+bool
+gi_copy_event_fired(void)
+{
+	Statement *statement = innermost();
+
+	if (statement == NULL || !statement->awaits_event || statement->flushed)
+		return false;
+	flush_statement(statement);
+	return true;
 }
 
 void
 gi_write_flush(GiTable *table)
 {
-	ListCell *cell;
-
-	foreach (cell, gi_xact.statements)
-		if (list_member_oid(((Statement *) lfirst(cell))->roots, table->relid))
-			note_writes(lfirst(cell));
+	note_writes_to(table->relid);
 	gi_flush(table->relid);
 }
 
@@ -314,6 +473,8 @@ gi_statement_changed(const GiPartition *partition, Snapshot snapshot)
 		const Statement *statement = lfirst(cell);
 		const EState *estate = statement->estate;
 
+		if (statement->flushed)
+			continue;
 		if (estate == NULL &&
 			list_member_oid(statement->roots, partition->table->relid) &&
 			is_locked_for_writing(partition->relid))

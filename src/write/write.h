@@ -3,9 +3,9 @@
  *	  Synchronous maintenance: keeping entries in step with a statement's
  *	  writes.
  *
- * Executor hooks notice the statements that write an indexed table.  When the
- * outermost one ends, its changes are collected, from the shards' logs and
- * from the row trigger of local partitions, and applied in the user's
+ * Executor hooks notice the statements that write an indexed table.  When one
+ * has written its rows, its changes are collected, from the shards' logs and
+ * from the row triggers of local partitions, and applied in the user's
  * transaction.
  */
 #ifndef GI_WRITE_H
@@ -18,14 +18,19 @@
 #include "store/store.h"
 
 /*
- * Two trigger functions live here, which ddl/triggers.c puts in place.
- * gi_capture_row sees each changed row of a local partition.  gi_guard fires
- * before each write to any other relation of the tree, and makes it fail where
- * the library is not preloaded.
+ * The functions of the triggers that ddl/triggers.c puts in place live here.
+ * gi_capture_change sees each changed row of a local partition.  gi_guard
+ * fires before each write to any other relation of the tree, and makes it fail
+ * where the library is not preloaded.
  */
 
-/* For the executor's hooks, after core has had its turn */
+/* Complete the new row trigger of a partition, or with InvalidOid those of all
+ */
+extern void gi_add_trigger_conditions(Oid relid);
+
+/* For the executor's hooks; only "finishing" comes before core's turn */
 extern void gi_write_executor_started(QueryDesc *query, int eflags);
+extern void gi_write_executor_finishing(QueryDesc *query);
 extern void gi_write_executor_finished(QueryDesc *query);
 
 /* COPY FROM bypasses the executor's hooks, so it is bracketed with these */
@@ -59,7 +64,7 @@ extern void gi_write_end_transaction(void);
  * entries would miss?
  */
 extern bool gi_write_is_pending(const GiMember *member, Snapshot snapshot);
-/* Has the row trigger seen changes of a local partition that await a flush? */
+/* Has a local partition changes that gi_write_flush() may have left? */
 extern bool gi_local_changes_pending(Oid relid);
 
 /* When this session last committed a write to the partition, or DT_NOBEGIN */
