@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "access/transam.h"
-#include "catalog/pg_type.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
@@ -48,52 +47,98 @@ append_bound(StringInfo sql, const GiMember *member, const char *comparison,
 						 values.data);
 }
 
-/* Is "=" on the shard sure to hold for all values that are equal here? */
-static bool
-can_filter_on(const GiColumn *column)
+/* One column of the keys, without its nulls, as an array for the shard */
+static char *
+key_array(const GiIndex *index, List *keys, int column, const char *type,
+		  bool *any_null)
 {
-	return column->attnum != 0 && column->type < FirstGenbkiObjectId &&
-		   !IsPolymorphicType(column->opcintype) &&
-		   column->opcintype != RECORDOID &&
-		   (!OidIsValid(column->collation) ||
-			get_collation_isdeterministic(column->collation));
+	Datum *values = palloc(list_length(keys) * sizeof(Datum));
+	int n = 0;
+	ListCell *cell;
+
+	foreach (cell, keys)
+		if (!((GiEntry *) lfirst(cell))->isnull[column])
+			values[n++] = ((GiEntry *) lfirst(cell))->values[column];
+	*any_null = n < list_length(keys);
+	return psprintf("%s::%s[]",
+					quote_literal_cstr(gi_array_literal(
+						index->columns[column].type, values, NULL, n)),
+					type);
 }
 
+/*
+ * A list of values for each column would make a B-tree try all combinations,
+ * so several columns are joined with their lists, side by side.
+ */
 static void
-append_keys(StringInfo sql, const GiMember *member, List *keys)
+append_keys(StringInfo sql, GiShipper *shipper, const GiIndex *index,
+			List *keys)
 {
-	const GiColumn *columns = member->index->columns;
-	int n = list_length(keys);
-	Datum *values = palloc(n * sizeof(Datum));
-	bool *isnull = palloc(n * sizeof(bool));
-	bool any_null = false;
-	const char *name;
-	int c = 0;
+	StringInfoData arrays;
+	StringInfoData names;
+	StringInfoData join;
+	char *only = NULL;
+	int njoined = 0;
 
-	while (!can_filter_on(&columns[c]))
-		if (++c == member->index->nkeys)
-			return;
-
-	for (int i = 0; i < n; i++)
+	initStringInfo(&arrays);
+	initStringInfo(&names);
+	initStringInfo(&join);
+	for (int i = 0; i < index->nkeys; i++)
 	{
-		const GiEntry *key = list_nth(keys, i);
+		GiShippedColumn column;
+		bool any_null;
+		char *array;
 
-		values[i] = key->values[c];
-		any_null |= isnull[i] = key->isnull[c];
+		if (!gi_ship_key_column(shipper, &index->columns[i], &column))
+			continue;
+		array = key_array(index, keys, i, column.type, &any_null);
+		if (!gi_can_ship_text(shipper, array))
+			continue;
+
+		if (any_null)
+			appendStringInfo(sql, " AND (%s %s ANY (%s) OR %s IS NULL)",
+							 column.value, column.equals, array, column.value);
+		else if (list_length(keys) == 1)
+			appendStringInfo(sql, " AND %s %s ANY (%s)", column.value,
+							 column.equals, array);
+		else
+		{
+			const char *comma = njoined++ > 0 ? ", " : "";
+
+			only = psprintf(" AND %s %s ANY (%s)", column.value, column.equals,
+							array);
+			appendStringInfo(&arrays, "%sunnest(%s)", comma, array);
+			appendStringInfo(&names, "%s\"?%d?\"", comma, i);
+			appendStringInfo(&join, " AND %s %s \"?%d?\"", column.value,
+							 column.equals, i);
+		}
 	}
+	if (njoined == 1)
+		appendStringInfoString(sql, only);
+	else if (njoined > 1)
+		appendStringInfo(
+			sql,
+			" AND EXISTS (SELECT FROM ROWS FROM (%s) AS \"?keys?\" (%s) WHERE true%s)",
+			arrays.data, names.data, join.data);
+}
 
-	name = quote_identifier(
-		member->partition->remote_columns[columns[c].attnum - 1]);
-	appendStringInfo(sql, " AND (%s = ANY (%s)", name,
-					 quote_literal_cstr(gi_array_literal(columns[c].type,
-														 values, isnull, n)));
-	if (any_null)
-		appendStringInfo(sql, " OR %s IS NULL", name);
-	appendStringInfoChar(sql, ')');
+/* With these the shard can use a partial B-tree */
+static void
+append_predicate(StringInfo sql, GiShipper *shipper, const GiIndex *index)
+{
+	ListCell *cell;
+
+	foreach (cell, index->predicate)
+	{
+		const char *condition = gi_ship_expression(shipper, lfirst(cell));
+
+		if (condition != NULL)
+			appendStringInfo(sql, " AND %s", condition);
+	}
 }
 
 void
-gi_append_scan_filter(StringInfo sql, const GiRowScan *scan,
+gi_append_scan_filter(StringInfo sql, GiConn *conn, const GiRowScan *scan,
 					  const GiMember *member)
 {
 	int formats = gi_formats_pin();
@@ -101,6 +146,12 @@ gi_append_scan_filter(StringInfo sql, const GiRowScan *scan,
 	append_bound(sql, member, ">=", scan->range.from, scan->range.nfrom);
 	append_bound(sql, member, "<=", scan->range.to, scan->range.nto);
 	if (scan->keys != NIL)
-		append_keys(sql, member, scan->keys);
+	{
+		GiShipper *shipper = gi_shipper_begin(conn, member);
+
+		append_keys(sql, shipper, member->index, scan->keys);
+		append_predicate(sql, shipper, member->index);
+		gi_shipper_end(shipper);
+	}
 	gi_formats_unpin(formats);
 }

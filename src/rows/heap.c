@@ -1,6 +1,6 @@
 /*
  * heap.c
- *	  Reading a local partition: all of it, or rows by row key.
+ *	  Reading a local partition: all of it, or rows by row key or by key.
  *
  * A transaction's snapshot can show two rows with one row key: one that another
  * transaction has deleted since, and one that this one has then written.  Each
@@ -14,9 +14,10 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/pg_am.h"
-#include "catalog/pg_index.h"
 #include "miscadmin.h"
+#include "optimizer/optimizer.h"
 #include "port/pg_bitutils.h"
+#include "rewrite/rewriteManip.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -89,68 +90,97 @@ gi_heap_scan(GiHeap *heap, GiHeapVisitor visit, void *arg)
 	table_endscan(scan);
 }
 
-/* The row key column that a column of the B-tree is, and sorts as; or -1 */
+/* An expression of the global index, as the partition's own would have it */
+static Node *
+localize(const GiHeap *heap, Node *expr)
+{
+	bool whole_row;
+
+	return (Node *) expression_planner((Expr *) map_variable_attnos(
+		expr, 1, 0, heap->map, RelationGetForm(heap->table)->reltype,
+		&whole_row));
+}
+
+/* Is the B-tree's nth column this one, with the same equality? */
+static bool
+is_same_column(const GiHeap *heap, Relation btree, int n,
+			   const GiColumn *column)
+{
+	const int16 *attnums = btree->rd_index->indkey.values;
+	Oid collation = btree->rd_indcollation[n];
+	int nth_expression = 0;
+
+	if (column->opfamily != btree->rd_opfamily[n] ||
+		attnums[n] !=
+			(column->attnum != 0 ? heap->map->attnums[column->attnum - 1] : 0))
+		return false;
+	if (collation != column->collation &&
+		!(OidIsValid(collation) && OidIsValid(column->collation) &&
+		  get_collation_isdeterministic(collation) &&
+		  get_collation_isdeterministic(column->collation)))
+		return false;
+	if (column->attnum != 0)
+		return true;
+
+	for (int i = 0; i < n; i++)
+		nth_expression += attnums[i] == 0;
+	return equal(list_nth(RelationGetIndexExpressions(btree), nth_expression),
+				 localize(heap, column->expr));
+}
+
+/* Is it a B-tree that has all visible rows that satisfy this predicate? */
+static bool
+is_complete(const GiHeap *heap, Relation btree, List *predicate)
+{
+	List *implied = NIL;
+	ListCell *cell;
+
+	if (btree->rd_rel->relam != BTREE_AM_OID || !btree->rd_index->indisvalid ||
+		(btree->rd_index->indcheckxmin &&
+		 !TransactionIdPrecedes(
+			 HeapTupleHeaderGetXmin(btree->rd_indextuple->t_data),
+			 TransactionXmin)))
+		return false;
+	foreach (cell, predicate)
+		implied = lappend(implied, localize(heap, lfirst(cell)));
+	return predicate_implied_by(RelationGetIndexPredicate(btree), implied,
+								false);
+}
+
+/*
+ * How many of a B-tree's leading columns are among the global index's from
+ * "first" up to "end"?  Says which they are, and if none of those is left out.
+ */
 static int
-row_key_column(const GiHeap *heap, Relation btree, int n)
+match_columns(const GiHeap *heap, Relation btree, int first, int end,
+			  int *columns, bool *exact)
 {
 	const GiIndex *index = heap->member->index;
-
-	for (int i = index->row_key; i < index->ncolumns; i++)
-	{
-		const GiColumn *column = &index->columns[i];
-
-		if (heap->map->attnums[column->attnum - 1] ==
-				btree->rd_index->indkey.values[n] &&
-			column->opfamily == btree->rd_opfamily[n] &&
-			column->collation == btree->rd_indcollation[n])
-			return i;
-	}
-	return -1;
-}
-
-/* Is it a B-tree that has all rows that our snapshot can see? */
-static bool
-is_complete(Relation btree)
-{
-	return btree->rd_rel->relam == BTREE_AM_OID &&
-		   btree->rd_index->indisvalid &&
-		   heap_attisnull(btree->rd_indextuple, Anum_pg_index_indpred, NULL) &&
-		   (!btree->rd_index->indcheckxmin ||
-			TransactionIdPrecedes(
-				HeapTupleHeaderGetXmin(btree->rd_indextuple->t_data),
-				TransactionXmin));
-}
-
-/* Use this index, if its leading columns single out a row by its row key */
-static bool
-try_btree(GiHeap *heap, Oid indexoid)
-{
-	const GiIndex *index = heap->member->index;
-	Relation btree = index_open(indexoid, AccessShareLock);
-	int ncolumns = IndexRelationGetNumberOfKeyAttributes(btree);
 	uint64 used = 0;
 	int n = 0;
 
-	for (; n < ncolumns && is_complete(btree); n++)
+	for (; n < IndexRelationGetNumberOfKeyAttributes(btree); n++)
 	{
-		heap->key_columns[n] = row_key_column(heap, btree, n);
-		if (heap->key_columns[n] < 0)
+		int i = first;
+
+		while (i < end && !is_same_column(heap, btree, n, &index->columns[i]))
+			i++;
+		if (i == end)
 			break;
-		used |= UINT64CONST(1) << (heap->key_columns[n] - index->row_key);
+		columns[n] = i;
+		used |= UINT64CONST(1) << (i - first);
 	}
+	*exact = pg_popcount64(used) == end - first;
+	return n;
+}
 
-	heap->exact = pg_popcount64(used) == index->ncolumns - index->row_key;
-	if (!heap->exact && (n < ncolumns || !btree->rd_index->indisunique ||
-						 !btree->rd_index->indimmediate))
-	{
-		index_close(btree, AccessShareLock);
-		return false;
-	}
-
+static void
+use_btree(GiHeap *heap, Relation btree, int nkeys)
+{
 	heap->btree = btree;
-	heap->scan = gi_index_beginscan(heap->table, btree, heap->snapshot, n);
-	heap->keys = palloc(n * sizeof(ScanKeyData));
-	for (int i = 0; i < n; i++)
+	heap->scan = gi_index_beginscan(heap->table, btree, heap->snapshot, nkeys);
+	heap->keys = palloc(nkeys * sizeof(ScanKeyData));
+	for (int i = 0; i < nkeys; i++)
 	{
 		Oid type = btree->rd_opcintype[i];
 		Oid equals = get_opfamily_member(btree->rd_opfamily[i], type, type,
@@ -161,20 +191,71 @@ try_btree(GiHeap *heap, Oid indexoid)
 							   btree->rd_indcollation[i], get_opcode(equals),
 							   (Datum) 0);
 	}
-	return true;
 }
 
+/* The first B-tree whose leading columns single out a row by its row key */
 static bool
-choose_btree(GiHeap *heap)
+choose_row_key_btree(GiHeap *heap)
 {
+	const GiIndex *index = heap->member->index;
 	MemoryContext caller = MemoryContextSwitchTo(heap->context);
 	ListCell *cell;
 
 	foreach (cell, RelationGetIndexList(heap->table))
-		if (try_btree(heap, lfirst_oid(cell)))
+	{
+		Relation btree = index_open(lfirst_oid(cell), AccessShareLock);
+		int n = is_complete(heap, btree, NIL) ?
+					match_columns(heap, btree, index->row_key, index->ncolumns,
+								  heap->key_columns, &heap->exact) :
+					0;
+
+		if (n > 0 &&
+			(heap->exact ||
+			 (n == IndexRelationGetNumberOfKeyAttributes(btree) &&
+			  btree->rd_index->indisunique && btree->rd_index->indimmediate)))
+		{
+			use_btree(heap, btree, n);
 			break;
+		}
+		index_close(btree, AccessShareLock);
+	}
 	MemoryContextSwitchTo(caller);
 	return heap->btree != NULL;
+}
+
+/* The B-tree that starts with the most key columns */
+static bool
+choose_key_btree(GiHeap *heap)
+{
+	const GiIndex *index = heap->member->index;
+	Relation best = NULL;
+	int most = 0;
+	ListCell *cell;
+
+	foreach (cell, RelationGetIndexList(heap->table))
+	{
+		Relation btree = index_open(lfirst_oid(cell), AccessShareLock);
+		int columns[INDEX_MAX_KEYS];
+		bool exact;
+		int n =
+			is_complete(heap, btree, index->predicate) ?
+				match_columns(heap, btree, 0, index->nkeys, columns, &exact) :
+				0;
+
+		if (n <= most)
+		{
+			index_close(btree, AccessShareLock);
+			continue;
+		}
+		if (best != NULL)
+			index_close(best, AccessShareLock);
+		best = btree;
+		most = n;
+		memcpy(heap->key_columns, columns, n * sizeof(int));
+	}
+	if (best != NULL)
+		use_btree(heap, best, most);
+	return best != NULL;
 }
 
 /* The B-tree allocates when it first needs to, and keeps that */
@@ -188,13 +269,61 @@ next_in_btree(GiHeap *heap, const GiEntry *start)
 	if (start != NULL)
 	{
 		for (int k = 0; k < nkeys; k++)
-			heap->keys[k].sk_argument = start->values[heap->key_columns[k]];
+		{
+			int i = heap->key_columns[k];
+
+			heap->keys[k].sk_argument = start->values[i];
+			heap->keys[k].sk_flags =
+				start->isnull[i] ? SK_ISNULL | SK_SEARCHNULL : 0;
+		}
 		index_rescan(heap->scan, heap->keys, nkeys, NULL, 0);
 	}
 	found = index_getnext_slot(heap->scan, ForwardScanDirection, heap->slot);
 	MemoryContextSwitchTo(caller);
 	CHECK_FOR_INTERRUPTS();
 	return found;
+}
+
+/* Would the B-tree find the same rows for both? */
+static bool
+leads_to_same_rows(const GiHeap *heap, const GiEntry *a, const GiEntry *b)
+{
+	for (int k = 0; k < heap->scan->numberOfKeys; k++)
+	{
+		int i = heap->key_columns[k];
+		const GiColumn *column = &heap->member->index->columns[i];
+
+		if (a->isnull[i] != b->isnull[i] ||
+			(!a->isnull[i] && DatumGetInt32(FunctionCall2Coll(
+								  column->compare, column->collation,
+								  a->values[i], b->values[i])) != 0))
+			return false;
+	}
+	return true;
+}
+
+void
+gi_heap_scan_keys(GiHeap *heap, List *keys, GiHeapVisitor visit, void *arg)
+{
+	ListCell *cell;
+
+	Assert(heap->btree == NULL);
+	if (!choose_key_btree(heap))
+	{
+		gi_heap_scan(heap, visit, arg);
+		return;
+	}
+	foreach (cell, keys)
+	{
+		const GiEntry *key = lfirst(cell);
+		int first = 0;
+
+		while (!leads_to_same_rows(heap, list_nth(keys, first), key))
+			first++;
+		if (first == foreach_current_index(cell))
+			for (; next_in_btree(heap, key); key = NULL)
+				visit(heap, -1, arg);
+	}
 }
 
 /* The present row's row key, against an entry's */
@@ -297,9 +426,7 @@ gi_heap_find(GiHeap *heap, GiEntry *const *entries, int n, bool all,
 {
 	Search search = {entries, n, all, visit, arg};
 
-	/* With any other, a lock that a visitor takes could derail a HOT chain. */
-	Assert(IsMVCCSnapshot(heap->snapshot));
-	if (heap->btree != NULL || choose_btree(heap))
+	if (heap->btree != NULL || choose_row_key_btree(heap))
 	{
 		for (int i = 0; i < n; i++)
 			look_up(heap, &search, i);

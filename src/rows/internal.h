@@ -10,9 +10,38 @@
 /* heap.c: visit every row, as that of entry number -1 */
 extern void gi_heap_scan(GiHeap *heap, GiHeapVisitor visit, void *arg);
 
-/* filter.c: append " AND ..." to let a shard skip rows that are not wanted */
-extern void gi_append_scan_filter(StringInfo sql, const GiRowScan *scan,
+/* Likewise at least those that have the key of one of these entries, once each
+ */
+extern void gi_heap_scan_keys(GiHeap *heap, List *keys, GiHeapVisitor visit,
+							  void *arg);
+
+/*
+ * filter.c: append " AND ..." to let a shard skip rows that are not wanted.
+ * This may run queries over "conn".
+ */
+extern void gi_append_scan_filter(StringInfo sql, GiConn *conn,
+								  const GiRowScan *scan,
 								  const GiMember *member);
+
+/* ship.c.  Use it as the table's owner, with the formats pinned. */
+typedef struct GiShipper GiShipper;
+
+/* "value equals 'x'::type" holds wherever a key column equals x here */
+typedef struct GiShippedColumn
+{
+	const char *value;
+	const char *equals;
+	const char *type;
+} GiShippedColumn;
+
+extern GiShipper *gi_shipper_begin(GiConn *conn, const GiMember *member);
+extern void gi_shipper_end(GiShipper *shipper);
+/* Is the shard's encoding sure to have all of its characters? */
+extern bool gi_can_ship_text(const GiShipper *shipper, const char *text);
+/* These return NULL, or false, unless the shard is sure to agree with us */
+extern char *gi_ship_expression(GiShipper *shipper, Node *expr);
+extern bool gi_ship_key_column(GiShipper *shipper, const GiColumn *column,
+							   GiShippedColumn *shipped);
 
 /* own_writes.c */
 

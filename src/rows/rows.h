@@ -63,7 +63,7 @@ extern TupleTableSlot *gi_heap_row(GiHeap *heap, const Bitmapset *attnums,
 /*
  * Visit the rows that have the row keys of these entries, which are in order
  * of row key: "all" of them, or for each entry the one that it was written
- * for. The visitor may lock the row, with table_tuple_lock() into heap->slot.
+ * for. Under an MVCC snapshot, the visitor may lock the row into heap->slot.
  */
 extern void gi_heap_find(GiHeap *heap, GiEntry *const *entries, int n,
 						 bool all, GiHeapVisitor visit, void *arg);

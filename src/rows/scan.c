@@ -100,7 +100,10 @@ read_local(Reader *reader, const GiMember *member)
 	GiHeap *heap =
 		gi_heap_open(member, reader->scan->snapshot, AccessShareLock);
 
-	gi_heap_scan(heap, pass_on_local, reader);
+	if (reader->scan->keys != NIL)
+		gi_heap_scan_keys(heap, reader->scan->keys, pass_on_local, reader);
+	else
+		gi_heap_scan(heap, pass_on_local, reader);
 	gi_heap_close(heap);
 	finish_partition(reader);
 }
@@ -122,7 +125,7 @@ open_cursor(Stream *stream, const GiRowScan *scan, const char *prelude)
 					 part->rows == SURVIVING_ROWS ? gi_version_columns : "",
 					 member->partition->remote_table,
 					 part->rows == OWN_ROWS ? GI_OWN_ROWS : "true");
-	gi_append_scan_filter(&sql, scan, member);
+	gi_append_scan_filter(&sql, stream->conn, scan, member);
 	stream->asked = FIRST_FETCH_ROWS;
 	appendStringInfo(&sql, "; FETCH %d FROM global_index_rows", stream->asked);
 	gi_send(stream->conn, sql.data);

@@ -128,17 +128,12 @@ is_restoring(const GiMember *member)
 		   gi_owns_relation(member->index->table->relid, roleid);
 }
 
-/*
- * One of the claims whose key is on a row that has no entry, or NULL.  This
- * must come after the claims were stored: a commit that fails before then has
- * left doubt, and one that fails later has had to wait for us.
- */
-static GiEntry *
-find_unlisted_duplicate(GiIndex *index, List *claims, TimestampTz since,
-						GiUnflushedTest is_unflushed)
+List *
+gi_unlisted_conflicts(GiIndex *index, List *claims, TimestampTz since,
+					  GiUnflushedTest is_unflushed)
 {
 	GiKeySet keys = {.whole = palloc(list_length(claims) * sizeof(uint32))};
-	GiEntry *duplicate = NULL;
+	List *conflicts = NIL;
 	ListCell *cell;
 
 	/* TRUNCATE may have given a partition a new member, with its own doubt. */
@@ -154,7 +149,7 @@ find_unlisted_duplicate(GiIndex *index, List *claims, TimestampTz since,
 	gi_key_set_sort(&keys);
 
 	gi_test_point("before_claim_check");
-	for (int i = 0; i < index->table->npartitions && duplicate == NULL; i++)
+	for (int i = 0; i < index->table->npartitions; i++)
 	{
 		const GiMember *member = &index->members[i];
 		GiDistrust verdict;
@@ -170,16 +165,16 @@ find_unlisted_duplicate(GiIndex *index, List *claims, TimestampTz since,
 				is_unflushed != NULL &&
 					is_unflushed(member->partition->relid) :
 				verdict != GI_DISTRUST_PASSIVE)
-			duplicate = gi_recheck_keys(member, claims);
+			conflicts =
+				list_concat(conflicts, gi_recheck_keys(member, claims));
 	}
-	return duplicate;
+	return conflicts;
 }
 
 void
 gi_claim(GiStore *store, GiIndex *index, List *removals, List *additions)
 {
 	TimestampTz since = gi_clock();
-	GiEntry *duplicate;
 	ListCell *cell;
 
 	foreach (cell, gi_store_apply(store, removals, additions, true))
@@ -191,9 +186,8 @@ gi_claim(GiStore *store, GiIndex *index, List *removals, List *additions)
 			refuse_duplicate(index, conflict->ours);
 	}
 
-	duplicate = find_unlisted_duplicate(index, additions, since, NULL);
-	if (duplicate != NULL)
-		refuse_duplicate(index, duplicate);
+	foreach (cell, gi_unlisted_conflicts(index, additions, since, NULL))
+		refuse_duplicate(index, ((GiConflict *) lfirst(cell))->ours);
 }
 
 /* As in core, a row that the snapshot cannot see is no reason to skip another */
@@ -228,7 +222,7 @@ gi_try_claim(GiStore *store, GiIndex *index, GiEntry *entry,
 	}
 
 	if (!taken &&
-		find_unlisted_duplicate(index, claims, since, is_unflushed) == NULL)
+		gi_unlisted_conflicts(index, claims, since, is_unflushed) == NIL)
 		return true;
 	gi_store_apply(store, claims, NIL, false);
 	return false;

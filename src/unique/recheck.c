@@ -3,7 +3,7 @@
  *	  Asking a partition whose entries cannot be trusted whether it has a key.
  *
  * Keys are derived and compared here, so a shard needs neither the index's
- * functions nor its collations.  It only gets a filter, where one is safe.
+ * functions nor its collations.  It only gets a filter, as far as one is safe.
  */
 #include "postgres.h"
 
@@ -65,12 +65,19 @@ scan_partition(Recheck *recheck, bool committed_only)
 {
 	GiRowScan scan = {.index = recheck->index,
 					  .keys = recheck->claims,
-					  .snapshot = SnapshotSelf,
 					  .committed_only = committed_only,
 					  .visit = examine,
 					  .arg = recheck};
 
+	/*
+	 * This shows what SnapshotSelf does, the running command's writes too, but
+	 * cannot miss both versions of a row whose update commits meanwhile.
+	 */
+	PushCopiedSnapshot(GetLatestSnapshot());
+	scan.snapshot = GetActiveSnapshot();
+	scan.snapshot->curcid = GetCurrentCommandId(false) + 1;
 	gi_scan_rows(&scan, list_make1((GiMember *) recheck->member));
+	PopActiveSnapshot();
 }
 
 static void
@@ -177,14 +184,14 @@ explain_recheck(void *arg)
 		member->partition->name, member->index->name);
 }
 
-GiEntry *
+List *
 gi_recheck_keys(const GiMember *member, List *claims)
 {
 	ErrorContextCallback callback = {error_context_stack, explain_recheck,
 									 (void *) member};
 	Recheck recheck = {member, member->index, claims};
 	MemoryContext caller = CurrentMemoryContext;
-	GiEntry *duplicate = NULL;
+	List *conflicts = NIL;
 	ListCell *cell;
 
 	Assert(member->index->unique && claims != NIL);
@@ -204,11 +211,21 @@ gi_recheck_keys(const GiMember *member, List *claims)
 		scan_partition(&recheck, false);
 	error_context_stack = callback.previous;
 
-	foreach (cell, recheck.hits)
-		if (((Hit *) lfirst(cell))->count > 0)
-			duplicate = ((Hit *) lfirst(cell))->claim;
-
 	MemoryContextSwitchTo(caller);
+	foreach (cell, recheck.hits)
+	{
+		const Hit *hit = lfirst(cell);
+
+		if (hit->count > 0)
+		{
+			GiConflict *conflict = palloc(sizeof(GiConflict));
+
+			*conflict =
+				(GiConflict){.ours = hit->claim,
+							 .theirs = gi_entry_copy(recheck.index, hit->row)};
+			conflicts = lappend(conflicts, conflict);
+		}
+	}
 	MemoryContextDelete(recheck.context);
-	return duplicate;
+	return conflicts;
 }

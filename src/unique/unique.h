@@ -22,6 +22,16 @@ extern void gi_refuse_passive(const GiMember *member);
 typedef bool (*GiUnflushedTest)(Oid relid);
 
 /*
+ * GiConflicts for the rows that have one of the keys, but perhaps no entry.
+ * This must come after the claims were stored, "since" being a time before: a
+ * commit that fails before then has left doubt, and one that fails later has
+ * had to wait for us.  "is_unflushed" may be NULL.
+ */
+extern List *gi_unlisted_conflicts(GiIndex *index, List *claims,
+								   TimestampTz since,
+								   GiUnflushedTest is_unflushed);
+
+/*
  * Claim keys ahead of their rows, for ON CONFLICT.  Waits as a claim does, and
  * returns false if a row has the key.  Otherwise *entry, whose member and row
  * key the caller made up, is in the store until the caller removes it.
@@ -34,8 +44,8 @@ extern int gi_claim_timeout(const GiIndex *index);
 
 /* recheck.c */
 
-/* One of the claims whose key another row of the partition has, or NULL */
-extern GiEntry *gi_recheck_keys(const GiMember *member, List *claims);
+/* GiConflicts for the other rows of the partition that have one of the keys */
+extern List *gi_recheck_keys(const GiMember *member, List *claims);
 
 /* row_key.c: refusing a second row with one row key, where no B-tree does */
 
