@@ -56,7 +56,7 @@ SELECT try($$SELECT note FROM t WHERE live$$);
 SELECT try($$SELECT note FROM t WHERE k = note$$);
 SELECT route($$SELECT ctid FROM t WHERE k = 'bee'$$);
 
--- The shard key comes first
+-- The shard key leaves only its own partition to be asked
 SELECT try($$SELECT note FROM t WHERE s = 2 AND k = 'bee'$$);
 SELECT try($$SELECT t.note FROM t JOIN (VALUES (2)) v (s) USING (s) WHERE k = 'bee'$$);
 

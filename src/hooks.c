@@ -21,6 +21,7 @@
 #include "hooks.h"
 #include "remote/remote.h"
 #include "plan/plan.h"
+#include "plan/read_join.h"
 #include "trust/trust.h"
 #include "wake/wake.h"
 #include "write/write.h"
@@ -30,6 +31,7 @@ static shmem_startup_hook_type next_shmem_startup;
 static planner_hook_type next_planner;
 static get_relation_info_hook_type next_relation_info;
 static set_rel_pathlist_hook_type next_set_pathlist;
+static set_join_pathlist_hook_type next_set_join_pathlist;
 static ExecutorStart_hook_type next_executor_start;
 static ExecutorFinish_hook_type next_executor_finish;
 static ProcessUtility_hook_type next_utility;
@@ -88,6 +90,16 @@ on_set_pathlist(PlannerInfo *root, RelOptInfo *rel, Index rti,
 	gi_add_routed_paths(root, rel, rte);
 	if (next_set_pathlist != NULL)
 		next_set_pathlist(root, rel, rti, rte);
+}
+
+static void
+on_set_join_pathlist(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer,
+					 RelOptInfo *inner, JoinType type,
+					 JoinPathExtraData *extra)
+{
+	gi_add_batched_joins(root, join, outer, inner, type, extra);
+	if (next_set_join_pathlist != NULL)
+		next_set_join_pathlist(root, join, outer, inner, type, extra);
 }
 
 static void
@@ -187,6 +199,8 @@ gi_install_other_hooks(void)
 	INSTALL(get_relation_info_hook, on_relation_info, next_relation_info,
 			NULL);
 	INSTALL(set_rel_pathlist_hook, on_set_pathlist, next_set_pathlist, NULL);
+	INSTALL(set_join_pathlist_hook, on_set_join_pathlist,
+			next_set_join_pathlist, NULL);
 	INSTALL(ExecutorStart_hook, on_executor_start, next_executor_start,
 			standard_ExecutorStart);
 	INSTALL(ExecutorFinish_hook, on_executor_finish, next_executor_finish,

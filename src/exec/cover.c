@@ -95,8 +95,12 @@ prepare_entry_qual(GiScan *scan)
 bool
 gi_cover_passes(GiScan *scan, const GiEntry *entry)
 {
+	GiKeyList *list = scan->search->list;
 	TupleTableSlot *slot;
 
+	if (list != NULL && !gi_list_has(list, entry->values[list->column],
+									 entry->isnull[list->column]))
+		return false;
 	if (scan->plan.entry_quals == NIL)
 		return true;
 	if (scan->entry_qual == NULL)

@@ -18,6 +18,7 @@ typedef struct Source
 {
 	const GiPartition *partition; /* NULL for the probe */
 	GiDirect *direct;			  /* from its first row to its last */
+	GiStash *stash;				  /* or this */
 	TupleTableSlot *row;
 	NullableDatum *keys; /* the row's sort keys, if there is an order */
 	MemoryContext keys_context;
@@ -67,18 +68,30 @@ gi_merge_begin(GiScan *scan)
 	return merge;
 }
 
+static void
+close_source(Source *source)
+{
+	if (source->direct != NULL)
+		gi_direct_end(source->direct);
+	if (source->stash != NULL)
+		gi_stash_close(source->stash);
+	source->direct = NULL;
+	source->stash = NULL;
+}
+
 static bool
 advance(GiScan *scan, Source *source)
 {
 	if (source->partition == NULL)
 		return gi_probe_next(scan->probe, source->row);
 
-	if (source->direct == NULL)
+	if (source->direct == NULL && source->stash == NULL &&
+		(source->stash = gi_stash_open(scan, source->partition)) == NULL)
 		source->direct = gi_direct_begin(scan, source->partition);
-	if (gi_direct_next(source->direct, source->row))
+	if (source->stash != NULL ? gi_stash_next(source->stash, source->row) :
+								gi_direct_next(source->direct, source->row))
 		return true;
-	gi_direct_end(source->direct);
-	source->direct = NULL;
+	close_source(source);
 	return false;
 }
 
@@ -199,8 +212,7 @@ gi_merge_end(GiMerge *merge)
 {
 	for (int i = 0; i < merge->nsources; i++)
 	{
-		if (merge->sources[i].direct != NULL)
-			gi_direct_end(merge->sources[i].direct);
+		close_source(&merge->sources[i]);
 		if (merge->scan->sort_keys != NIL)
 			ExecDropSingleTupleTableSlot(merge->sources[i].row);
 	}

@@ -35,14 +35,13 @@ typedef enum Outcome
 struct GiProbe
 {
 	GiScan *scan;
-	List *ranges;
 	bool secured; /* a shard has row security, so only rows can tell */
 	bool covering;
 	Bitmapset *keyless; /* partitions where the role may not use the row key */
 	int64 wanted;		/* rows that are likely to be enough, or 0 for all */
 	bool bounded;		/* no more than those will be asked for */
 
-	GiCursor *cursor;		/* NULL once it has no more */
+	GiWalk *cursor;			/* NULL once it has no more */
 	const GiMember *member; /* of the last entry */
 	int64 nread;
 	int64 nskipped; /* rows of the offset that are not yet accounted for */
@@ -60,7 +59,7 @@ static void
 close_cursor(GiProbe *probe)
 {
 	if (probe->cursor != NULL)
-		gi_cursor_close(probe->cursor);
+		gi_walk_end(probe->cursor);
 	probe->cursor = NULL;
 }
 
@@ -72,10 +71,10 @@ next_entry(GiProbe *probe)
 	GiEntry *entry;
 
 	while (probe->cursor != NULL &&
-		   (entry = gi_cursor_next(probe->cursor)) != NULL)
+		   (entry = gi_walk_next(probe->cursor)) != NULL)
 	{
 		probe->member = gi_member_get(scan->index, entry->member);
-		if (bms_is_member(probe->member->partition->position, scan->direct))
+		if (gi_scan_ignores(scan, probe->member->partition->position))
 			continue;
 		if (probe->secured || gi_cover_passes(scan, entry))
 			return entry;
@@ -178,20 +177,20 @@ static bool
 survey(GiProbe *probe, int64 many, bool hurried, Bitmapset **positions)
 {
 	GiScan *scan = probe->scan;
-	GiCursor *cursor = gi_cursor_open(
-		scan->index, probe->ranges,
-		scan->plan.backward ? BackwardScanDirection : ForwardScanDirection,
-		scan->route->snapshot, 0);
-	int unseen = scan->table->npartitions;
+	GiWalk *cursor = gi_walk_begin(scan->search, scan->plan.backward,
+								   scan->route->snapshot, 0);
+	int unseen = scan->table->npartitions - bms_num_members(scan->pruned);
 	int64 count = 0;
 	GiEntry *entry = NULL;
 
 	*positions = NULL;
-	while (cursor != NULL && (entry = gi_cursor_next(cursor)) != NULL)
+	while (cursor != NULL && (entry = gi_walk_next(cursor)) != NULL)
 	{
 		int position =
 			gi_member_get(scan->index, entry->member)->partition->position;
 
+		if (bms_is_member(position, scan->pruned))
+			continue;
 		if (!bms_is_member(position, *positions))
 		{
 			*positions = bms_add_member(*positions, position);
@@ -204,9 +203,10 @@ survey(GiProbe *probe, int64 many, bool hurried, Bitmapset **positions)
 	}
 
 	if (cursor == NULL || entry != NULL)
-		*positions = all_partitions(scan->table);
+		*positions =
+			bms_del_members(all_partitions(scan->table), scan->pruned);
 	if (cursor != NULL)
-		gi_cursor_close(cursor);
+		gi_walk_end(cursor);
 	return count > many;
 }
 
@@ -217,17 +217,6 @@ ask_each(GiScan *scan, const Bitmapset *positions, const char *reason)
 
 	while ((position = bms_next_member(positions, position)) >= 0)
 		gi_scan_ask(scan, position, reason);
-}
-
-static void
-ask_distrusted(GiScan *scan)
-{
-	const GiRoute *route = scan->route;
-
-	for (int i = 0; route->ndistrusted > 0 && i < scan->table->npartitions;
-		 i++)
-		if (route->distrust[i] != GI_TRUSTED)
-			gi_scan_ask(scan, i, gi_distrust_name(route->distrust[i]));
 }
 
 /*
@@ -308,6 +297,16 @@ has_lost_trust(const GiScan *scan)
 	return false;
 }
 
+/*
+ * An index server shows each slice of a long key list at another moment.  Then
+ * only a verdict after the last of them counts, and no row goes out before it.
+ */
+static bool
+has_several_moments(const GiScan *scan)
+{
+	return scan->search->nslices > 0 && gi_store_commits_apart(scan->index);
+}
+
 /* Fetch rows, and hold them back, until they are known to be right */
 static Outcome
 collect(GiProbe *probe)
@@ -361,7 +360,10 @@ collect(GiProbe *probe)
 			return START_OVER;
 		gi_shards_pin(scan, positions);
 	}
-	return has_lost_trust(scan) ? START_OVER : COLLECTED;
+	if (has_several_moments(scan) ? gi_route_recheck(scan->route) :
+									has_lost_trust(scan))
+		return START_OVER;
+	return COLLECTED;
 }
 
 /* Pass over the entries of the offset, unless other rows may come between */
@@ -394,10 +396,8 @@ attempt(GiProbe *probe)
 	GiScan *scan = probe->scan;
 	bool has_shards = scan->table->nforeign > 0;
 
-	probe->cursor = gi_cursor_open(
-		scan->index, probe->ranges,
-		scan->plan.backward ? BackwardScanDirection : ForwardScanDirection,
-		scan->route->snapshot, probe->wanted);
+	probe->cursor = gi_walk_begin(scan->search, scan->plan.backward,
+								  scan->route->snapshot, probe->wanted);
 	if (probe->cursor == NULL)
 	{
 		gi_route_abandon(scan->route);
@@ -416,26 +416,23 @@ attempt(GiProbe *probe)
 }
 
 static GiProbe *
-create_probe(GiScan *scan, List *ranges)
+create_probe(GiScan *scan)
 {
 	const GiScanPlan *plan = &scan->plan;
 	GiProbe *probe = palloc0(sizeof(GiProbe));
 
 	probe->scan = scan;
-	probe->ranges = plan->backward ? NIL : ranges;
-	for (int i = list_length(ranges) - 1; plan->backward && i >= 0; i--)
-		probe->ranges = lappend(probe->ranges, list_nth(ranges, i));
-
 	probe->secured =
 		(plan->covering || plan->entry_quals != NIL || scan->offset > 0) &&
 		gi_route_is_secured(scan->index);
-	probe->covering = plan->covering && !probe->secured;
+	probe->covering =
+		plan->covering && !probe->secured && !has_several_moments(scan);
 
 	/* A plan that was to fetch no rows has not asked if it may return early */
 	probe->bounded = scan->count >= 0;
 	if (probe->bounded)
 		probe->wanted = Max(scan->offset + scan->count, 1);
-	else if (plan->limit == GI_LIMIT_LIKELY &&
+	else if (plan->limit == GI_LIMIT_LIKELY && !has_several_moments(scan) &&
 			 (probe->covering == plan->covering || plan->sort_exprs == NIL))
 		probe->wanted = plan->likely_rows;
 
@@ -462,9 +459,9 @@ check_privileges(GiProbe *probe)
 }
 
 GiProbe *
-gi_probe_begin(GiScan *scan, List *ranges)
+gi_probe_begin(GiScan *scan)
 {
-	GiProbe *probe = create_probe(scan, ranges);
+	GiProbe *probe = create_probe(scan);
 
 	check_privileges(probe);
 
@@ -472,8 +469,9 @@ gi_probe_begin(GiScan *scan, List *ranges)
 	{
 		Outcome outcome;
 
-		ask_distrusted(scan);
-		if (bms_num_members(scan->direct) == scan->table->npartitions)
+		gi_scan_ask_distrusted(scan);
+		if (bms_num_members(scan->direct) + bms_num_members(scan->pruned) ==
+			scan->table->npartitions)
 			return probe;
 
 		outcome = attempt(probe);
@@ -485,7 +483,7 @@ gi_probe_begin(GiScan *scan, List *ranges)
 		{
 			/* An index server may have shown the survey newer entries */
 			gi_route_recheck(scan->route);
-			ask_distrusted(scan);
+			gi_scan_ask_distrusted(scan);
 			return probe;
 		}
 	}

@@ -55,7 +55,11 @@ typedef struct Evaluator
 {
 	const GiIndex *index;
 	NullableDatum *values;
+	List *list_test; /* the test that the slice is for, if there is one */
+	const GiSlice *slice;
+	int most;
 	bool incomparable; /* the operator family lacks a function */
+	FmgrInfo compare;  /* the last one across types */
 } Evaluator;
 
 static int
@@ -72,11 +76,15 @@ compare_values(Evaluator *evaluator, const GiColumn *column, const Cut *a,
 
 	function =
 		get_opfamily_proc(column->opfamily, a->type, b->type, BTORDER_PROC);
-	if (OidIsValid(function))
-		return DatumGetInt32(OidFunctionCall2Coll(function, column->collation,
-												  a->value, b->value));
-	evaluator->incomparable = true;
-	return 0;
+	if (!OidIsValid(function))
+	{
+		evaluator->incomparable = true;
+		return 0;
+	}
+	if (function != evaluator->compare.fn_oid)
+		fmgr_info(function, &evaluator->compare);
+	return DatumGetInt32(FunctionCall2Coll(
+		&evaluator->compare, column->collation, a->value, b->value));
 }
 
 static int
@@ -230,21 +238,55 @@ add_comparison(const GiIndex *index, List *boxes, List *test, Datum value)
 	return lappend(boxes, condition_box(index, column, strategy, type, value));
 }
 
+static int
+count_values(Datum value)
+{
+	ArrayType *array = DatumGetArrayTypeP(value);
+
+	return ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array));
+}
+
 static List *
-evaluate_any(const GiIndex *index, List *test, Datum array)
+evaluate_any(Evaluator *evaluator, List *test, Datum array)
 {
 	ArrayIterator iterator =
 		array_create_iterator(DatumGetArrayTypeP(array), 0, NULL);
+	bool hull = count_values(array) > evaluator->most;
 	List *boxes = NIL;
 	Datum value;
 	bool isnull;
 
 	while (array_iterate(iterator, &value, &isnull))
 	{
+		CHECK_FOR_INTERRUPTS();
 		if (!isnull)
-			boxes = add_comparison(index, boxes, test, value);
+			boxes = add_comparison(evaluator->index, boxes, test, value);
+		if (hull && list_length(boxes) == 2)
+		{
+			enlarge(evaluator, linitial(boxes), lsecond(boxes));
+			pfree(lsecond(boxes));
+			boxes = list_delete_last(boxes);
+		}
 	}
 	return boxes;
+}
+
+static List *
+evaluate_slice(Evaluator *evaluator, bool hull)
+{
+	const GiSlice *slice = evaluator->slice;
+	int column = (int) list_nth_oid(evaluator->list_test, GI_TEST_COLUMN);
+	int step = hull ? Max(slice->n - 1, 1) : 1;
+	List *boxes = NIL;
+
+	for (int i = 0; i < slice->n; i += step)
+		boxes = lappend(boxes, condition_box(evaluator->index, column,
+											 BTEqualStrategyNumber,
+											 slice->type, slice->values[i]));
+	if (!hull)
+		return boxes;
+	enlarge(evaluator, linitial(boxes), llast(boxes));
+	return list_truncate(boxes, 1);
 }
 
 static List *
@@ -282,7 +324,9 @@ evaluate_leaf(Evaluator *evaluator, List *test)
 	if (kind == GI_TEST_COMPARE)
 		return add_comparison(evaluator->index, NIL, test, value->value);
 	if (kind == GI_TEST_ANY)
-		return evaluate_any(evaluator->index, test, value->value);
+		return equal(test, evaluator->list_test) ?
+				   evaluate_slice(evaluator, evaluator->slice->hull) :
+				   evaluate_any(evaluator, test, value->value);
 	return evaluate_prefix(evaluator, test, value->value);
 }
 
@@ -352,8 +396,8 @@ sort_and_merge(Evaluator *evaluator, List *boxes)
 	if (list_length(boxes) < 2)
 		return boxes;
 
-	qsort_arg(boxes->elements, list_length(boxes), sizeof(ListCell),
-			  compare_starts, evaluator);
+	qsort_interruptible(boxes->elements, list_length(boxes), sizeof(ListCell),
+						compare_starts, evaluator);
 	foreach (cell, boxes)
 	{
 		if (result != NIL && compare_stretches(evaluator, lfirst(cell),
@@ -438,29 +482,56 @@ proves_predicate(List *program, NullableDatum *values)
 	return predicate_implied_by(lsecond(program), (List *) evidence, false);
 }
 
-bool
-gi_match_ranges(const GiIndex *index, List *program, List *values,
-				ExprContext *econtext, List **ranges)
+NullableDatum *
+gi_match_values(List *values, ExprContext *econtext)
 {
-	Evaluator evaluator = {index};
-	List *boxes;
+	NullableDatum *result =
+		palloc(list_length(values) * sizeof(NullableDatum));
 	ListCell *cell;
 
-	evaluator.values = palloc(list_length(values) * sizeof(NullableDatum));
 	foreach (cell, values)
 	{
 		ExprState *state = lfirst(cell);
-		NullableDatum *value = &evaluator.values[foreach_current_index(cell)];
+		NullableDatum *value = &result[foreach_current_index(cell)];
 
 		value->value =
 			ExecEvalExprSwitchContext(state, econtext, &value->isnull);
 		if (!value->isnull && get_typlen(exprType((Node *) state->expr)) == -1)
 			value->value = PointerGetDatum(PG_DETOAST_DATUM(value->value));
 	}
+	return result;
+}
+
+bool
+gi_ranges_for(const GiIndex *index, List *program, List *values,
+			  const GiSlice *slice, int most, List **ranges)
+{
+	Evaluator evaluator = {.index = index,
+						   .list_test = slice != NULL ? lfourth(program) : NIL,
+						   .slice = slice,
+						   .most = most};
+	List *boxes = NIL;
+	ListCell *cell;
 
 	*ranges = NIL;
-	boxes =
-		sort_and_merge(&evaluator, evaluate(&evaluator, linitial(program)));
+	foreach (cell, values)
+	{
+		List *more;
+
+		CHECK_FOR_INTERRUPTS();
+		evaluator.values = lfirst(cell);
+		more = evaluate(&evaluator, linitial(program));
+		if (more != NIL && !proves_predicate(program, evaluator.values))
+			return false;
+		boxes = list_concat(boxes, more);
+		list_free(more);
+	}
+
+	/* multiply() may have left the slice out of account */
+	if (slice != NULL && !equal(linitial(program), evaluator.list_test))
+		boxes = multiply(&evaluator, boxes, evaluate_slice(&evaluator, true));
+
+	boxes = sort_and_merge(&evaluator, boxes);
 	foreach (cell, boxes)
 	{
 		Span *box = lfirst(cell);
@@ -470,6 +541,67 @@ gi_match_ranges(const GiIndex *index, List *program, List *values,
 			range = add_span(&evaluator, range, i, &box[i]);
 		*ranges = lappend(*ranges, range);
 	}
-	return !evaluator.incomparable &&
-		   (*ranges == NIL || proves_predicate(program, evaluator.values));
+	return !evaluator.incomparable;
+}
+
+bool
+gi_match_ranges(const GiIndex *index, List *program, List *values,
+				ExprContext *econtext, List **ranges)
+{
+	return gi_ranges_for(index, program,
+						 list_make1(gi_match_values(values, econtext)), NULL,
+						 INT_MAX, ranges);
+}
+
+static double
+count_boxes(List *test, const NullableDatum *values)
+{
+	double count;
+	ListCell *cell;
+
+	if (test == NIL)
+		return 1;
+	if (IsA(test, OidList))
+	{
+		const NullableDatum *value =
+			&values[list_nth_oid(test, GI_TEST_VALUE)];
+
+		return list_nth_oid(test, GI_TEST_KIND) == GI_TEST_ANY &&
+					   !value->isnull ?
+				   Max(count_values(value->value), 1) :
+				   1;
+	}
+
+	check_stack_depth();
+	count = count_boxes(lsecond(test), values);
+	for_each_from (cell, test, 2)
+	{
+		double more = count_boxes(lfirst(cell), values);
+
+		count =
+			intVal(linitial(test)) == OR_EXPR ? count + more : count * more;
+	}
+	return count;
+}
+
+double
+gi_count_ranges(List *program, const NullableDatum *values)
+{
+	return count_boxes(linitial(program), values);
+}
+
+const GiCondition *
+gi_range_equality(List *range, int column)
+{
+	ListCell *cell;
+
+	foreach (cell, range)
+	{
+		const GiCondition *condition = lfirst(cell);
+
+		if (condition->column == column &&
+			condition->strategy == BTEqualStrategyNumber)
+			return condition;
+	}
+	return NULL;
 }

@@ -9,9 +9,15 @@
 
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 #include "exec/scan.h"
+
+/* The executor goes through an array value by value, unless it is a constant */
+#define LONG_LIST 32
 
 List *
 gi_scan_quals(const GiScan *scan, List *positions)
@@ -25,11 +31,83 @@ gi_scan_quals(const GiScan *scan, List *positions)
 	return quals;
 }
 
+Node *
+gi_scan_evaluate(GiScan *scan, Node *expr)
+{
+	ExprContext *econtext = scan->values_context;
+	bool isnull;
+	Datum value = ExecEvalExpr(
+		ExecInitExprWithParams((Expr *) expr, econtext->ecxt_param_list_info),
+		econtext, &isnull);
+	int16 typlen;
+	bool typbyval;
+
+	get_typlenbyval(exprType(expr), &typlen, &typbyval);
+	return (Node *) makeConst(exprType(expr), exprTypmod(expr),
+							  exprCollation(expr), typlen, value, isnull,
+							  typbyval);
+}
+
+Datum
+gi_scan_key(GiScan *scan, TupleTableSlot *row, int column, bool *isnull)
+{
+	while (list_length(scan->key_exprs) <= column)
+	{
+		PlanState *state = &scan->base.ss.ps;
+		MemoryContext caller =
+			MemoryContextSwitchTo(state->state->es_query_cxt);
+		Expr *expr = (Expr *) copyObject(
+			scan->index->columns[list_length(scan->key_exprs)].expr);
+
+		scan->key_exprs = lappend(scan->key_exprs, ExecInitExpr(expr, state));
+		MemoryContextSwitchTo(caller);
+	}
+	scan->rows_context->ecxt_scantuple = row;
+	return ExecEvalExprSwitchContext(list_nth(scan->key_exprs, column),
+									 scan->rows_context, isnull);
+}
+
+/* The conditions keep their order, since one may guard the next */
+static void
+split_qual(GiScan *scan)
+{
+	PlanState *state = &scan->base.ss.ps;
+	MemoryContext caller = MemoryContextSwitchTo(state->state->es_query_cxt);
+	List *quals = state->plan->qual;
+
+	scan->before_list = ExecInitQual(
+		list_truncate(list_copy(quals), scan->plan.list_qual), state);
+	scan->after_list =
+		ExecInitQual(list_copy_tail(quals, scan->plan.list_qual + 1), state);
+	scan->qual_is_split = true;
+	MemoryContextSwitchTo(caller);
+}
+
+static bool
+qualifies(GiScan *scan, TupleTableSlot *row)
+{
+	GiKeyList *list = scan->search != NULL ? scan->search->list : NULL;
+	ExprContext *econtext = scan->rows_context;
+	Datum key;
+	bool isnull;
+
+	econtext->ecxt_scantuple = row;
+	if (list == NULL || list->n < LONG_LIST)
+		return ExecQualAndReset(scan->base.ss.ps.qual, econtext);
+
+	if (!scan->qual_is_split)
+		split_qual(scan);
+	if (!ExecQualAndReset(scan->before_list, econtext))
+		return false;
+	key = gi_scan_key(scan, row, list->column, &isnull);
+	return gi_list_has(list, key, isnull) &&
+		   ExecQualAndReset(scan->after_list, econtext);
+}
+
 bool
 gi_scan_accepts(GiScan *scan, TupleTableSlot *row)
 {
-	scan->rows_context->ecxt_scantuple = row;
-	if (ExecQualAndReset(scan->base.ss.ps.qual, scan->rows_context))
+	if (qualifies(scan, row))
 		return true;
 	if (scan->report != NULL)
 		InstrCountFiltered1(scan, 1);
@@ -59,13 +137,24 @@ gi_scan_ask(GiScan *scan, int position, const char *reason)
 {
 	MemoryContext caller;
 
-	if (bms_is_member(position, scan->direct))
+	if (gi_scan_ignores(scan, position))
 		return;
 	caller = MemoryContextSwitchTo(scan->context);
 	scan->direct = bms_add_member(scan->direct, position);
 	MemoryContextSwitchTo(caller);
 	if (scan->report != NULL)
 		report_reason(scan, position, reason);
+}
+
+void
+gi_scan_ask_distrusted(GiScan *scan)
+{
+	const GiRoute *route = scan->route;
+
+	for (int i = 0; route->ndistrusted > 0 && i < scan->table->npartitions;
+		 i++)
+		if (route->distrust[i] != GI_TRUSTED)
+			gi_scan_ask(scan, i, gi_distrust_name(route->distrust[i]));
 }
 
 void
@@ -152,6 +241,7 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 		scan->report = palloc0(sizeof(GiScanReport));
 		scan->report->lag = -1;
 	}
+	gi_arms_init(scan, eflags);
 }
 
 /* The value of a LIMIT or OFFSET, or -1; the Limit node rejects bad ones */
@@ -168,10 +258,30 @@ evaluate_limit(GiScan *scan, ExprState *expr)
 }
 
 static void
-start_execution(GiScan *scan)
+start_probe(GiScan *scan)
+{
+	if (scan->plan.kind == GI_SCAN_BATCHED)
+		scan->search =
+			gi_search_batch(scan->index, scan->plan.program, scan->batch);
+	else
+		scan->search =
+			gi_search(scan->index, scan->plan.program,
+					  gi_match_values(scan->values, scan->values_context));
+
+	if (scan->search == NULL)
+		ask_all(scan, "values outside the index");
+	else if (scan->search->ranges != NIL)
+	{
+		scan->route = gi_route_begin(scan->index, scan->search->ranges,
+									 scan->base.ss.ps.state->es_snapshot);
+		scan->probe = gi_probe_begin(scan);
+	}
+}
+
+void
+gi_scan_start(GiScan *scan)
 {
 	MemoryContext caller = MemoryContextSwitchTo(scan->context);
-	List *ranges;
 
 	scan->started = true;
 	scan->index = find_index(scan);
@@ -179,19 +289,17 @@ start_execution(GiScan *scan)
 	scan->offset = evaluate_limit(scan, scan->limit_offset);
 	scan->offset = Max(scan->offset, 0);
 
-	if (scan->index == NULL)
-		ask_all(scan, "index not usable");
-	else if (!gi_match_ranges(scan->index, scan->plan.program, scan->values,
-							  scan->values_context, &ranges))
-		ask_all(scan, "values outside the index");
-	else if (ranges != NIL)
-	{
-		scan->route = gi_route_begin(scan->index, ranges,
-									 scan->base.ss.ps.state->es_snapshot);
-		scan->probe = gi_probe_begin(scan, ranges);
-	}
+	if (scan->plan.pruning_quals != NIL)
+		scan->pruned = gi_prune(scan);
 
-	if (!bms_is_empty(scan->direct))
+	if (scan->base.custom_ps != NIL)
+		gi_arms_start(scan);
+	else if (scan->index == NULL)
+		ask_all(scan, "index not usable");
+	else
+		start_probe(scan);
+
+	if (!bms_is_empty(scan->direct) && scan->plan.kind != GI_SCAN_ARM)
 		scan->merge = gi_merge_begin(scan);
 	MemoryContextSwitchTo(caller);
 }
@@ -199,10 +307,12 @@ start_execution(GiScan *scan)
 void
 gi_scan_finish(GiScan *scan)
 {
-	int nasked = bms_num_members(scan->asked);
+	int nasked;
 
 	if (!scan->started)
 		return;
+	gi_arms_finish(scan);
+	nasked = bms_num_members(scan->asked);
 
 	if (scan->report != NULL)
 	{
@@ -226,7 +336,8 @@ gi_scan_finish(GiScan *scan)
 	scan->merge = NULL;
 	scan->probe = NULL;
 	scan->route = NULL;
-	scan->asked = scan->direct = scan->vetted = NULL;
+	scan->search = NULL;
+	scan->asked = scan->direct = scan->vetted = scan->pruned = NULL;
 	ReScanExprContext(scan->values_context);
 }
 
@@ -235,10 +346,13 @@ static TupleTableSlot *
 next_row(GiScan *scan)
 {
 	TupleTableSlot *row = scan->base.ss.ss_ScanTupleSlot;
+	TupleTableSlot *of_arm;
 	MemoryContext caller;
 
 	if (!scan->started)
-		start_execution(scan);
+		gi_scan_start(scan);
+	if ((of_arm = gi_arms_next(scan)) != NULL)
+		return of_arm;
 	if (scan->probe != NULL && gi_probe_skip(scan->probe))
 	{
 		row->tts_tableOid = InvalidOid;
@@ -303,6 +417,7 @@ static void
 rescan(CustomScanState *node)
 {
 	GiScan *scan = (GiScan *) node;
+	ListCell *cell;
 
 	if (scan->history != NULL && node->ss.ps.chgParam == NULL)
 	{
@@ -313,14 +428,23 @@ rescan(CustomScanState *node)
 		tuplestore_clear(scan->history->store);
 	scan->exhausted = false;
 	gi_scan_finish(scan);
+	foreach (cell, node->custom_ps)
+	{
+		UpdateChangedParamSet(lfirst(cell), node->ss.ps.chgParam);
+		ExecReScan(lfirst(cell));
+	}
 }
 
 static void
 end_scan(CustomScanState *node)
 {
 	GiScan *scan = (GiScan *) node;
+	ListCell *cell;
 
 	gi_scan_finish(scan);
+	gi_stashes_drop(scan);
+	foreach (cell, node->custom_ps)
+		ExecEndNode(lfirst(cell));
 	if (scan->history != NULL)
 		gi_buffer_end(scan->history);
 }
@@ -344,6 +468,8 @@ void
 gi_exec_init(void)
 {
 	RegisterCustomScanMethods(&gi_scan_methods);
+	RegisterCustomScanMethods(&gi_join_methods);
+	RegisterCustomScanMethods(&gi_batch_methods);
 	gi_position_init();
 	gi_fast_read_init();
 }

@@ -18,6 +18,7 @@
 typedef struct GiProbe GiProbe;
 typedef struct GiDirect GiDirect;
 typedef struct GiMerge GiMerge;
+typedef struct GiStash GiStash;
 
 /* Rows of the root table that are kept for later */
 typedef struct GiRowBuffer
@@ -50,11 +51,18 @@ typedef struct GiScan
 	ExprState *limit_offset;
 	ExprState *entry_qual; /* reads entry_slot; made when first needed */
 	TupleTableSlot *entry_slot;
+	List *key_exprs;		/* ExprStates for a row's key columns; likewise */
+	ExprState *before_list; /* the qual, on either side of a long key list */
+	ExprState *after_list;
+	bool qual_is_split;
 	TupleTableSlot *fetched_slot;
 	ExprContext *values_context;
 	ExprContext *rows_context; /* for rows that are not being returned yet */
 	bool may_use_own_connection;
 	GiScanReport *report; /* NULL unless instrumented, and the role may know */
+
+	List *batch;   /* arrays of values, which a join sets for each execution */
+	List *stashes; /* one for each partition that has been asked directly */
 
 	/* For a cursor */
 	GiRowBuffer *history; /* the rows so far, if it can go back to them */
@@ -66,11 +74,14 @@ typedef struct GiScan
 	bool started;
 	int64 offset; /* rows that the Limit above will throw away */
 	int64 count;  /* rows that it wants after those, or -1 */
+	GiSearch *search;
 	GiRoute *route;
 	GiProbe *probe;
 	Bitmapset *asked;  /* positions of the partitions that were contacted */
 	Bitmapset *direct; /* of those whose entries are ignored */
 	Bitmapset *vetted; /* of those that the role has a mapping for */
+	Bitmapset *pruned; /* of those that the partition key rules out */
+	int next_arm;
 	GiMerge *merge;
 	List *local_readers;
 } GiScan;
@@ -97,16 +108,45 @@ typedef struct GiFetch
 /* scan.c */
 
 extern Node *gi_scan_create_state(CustomScan *scan);
+/* Begin an execution, which the first row does otherwise */
+extern void gi_scan_start(GiScan *scan);
 /* End the present execution, if there is one, and count it */
 extern void gi_scan_finish(GiScan *scan);
 /* Ask a partition directly from now on */
 extern void gi_scan_ask(GiScan *scan, int position, const char *reason);
+/* The same for those that the route distrusts */
+extern void gi_scan_ask_distrusted(GiScan *scan);
+/* Do a partition's entries count for nothing in this execution? */
+static inline bool
+gi_scan_ignores(const GiScan *scan, int position)
+{
+	return bms_is_member(position, scan->direct) ||
+		   bms_is_member(position, scan->pruned);
+}
 /* Count a partition as contacted */
 extern void gi_scan_contacts(GiScan *scan, const GiPartition *partition);
 /* The conditions at these positions of the plan's qual */
 extern List *gi_scan_quals(const GiScan *scan, List *positions);
 /* Does the row in the slot satisfy all conditions? */
 extern bool gi_scan_accepts(GiScan *scan, TupleTableSlot *row);
+
+/* A key column of the row, in the per-tuple memory of rows_context */
+extern Datum gi_scan_key(GiScan *scan, TupleTableSlot *row, int column,
+						 bool *isnull);
+/* An expression without Vars as a constant, for the present parameters */
+extern Node *gi_scan_evaluate(GiScan *scan, Node *expr);
+
+/* arms.c: a scan whose children each read one index for an OR */
+
+extern void gi_arms_init(GiScan *scan, int eflags);
+/* When this returns, scan->direct is final */
+extern void gi_arms_start(GiScan *scan);
+/* A virtual slot that lasts until the next call, or NULL at the end */
+extern TupleTableSlot *gi_arms_next(GiScan *scan);
+extern void gi_arms_finish(GiScan *scan);
+
+/* prune.c: the partitions that the plan's pruning_quals rule out */
+extern Bitmapset *gi_prune(GiScan *scan);
 
 /* row_buffer.c.  A row is a virtual slot; it keeps its tableoid and its TID. */
 extern GiRowBuffer *gi_buffer_begin(TupleDesc desc, bool random_access);
@@ -123,7 +163,7 @@ extern void gi_scan_explain(CustomScanState *node, List *ancestors,
 /* probe.c: the qualifying rows that the entries lead to, in index order */
 
 /* When this returns, scan->direct is final */
-extern GiProbe *gi_probe_begin(GiScan *scan, List *ranges);
+extern GiProbe *gi_probe_begin(GiScan *scan);
 /* Is the next row one of the offset?  If so it is gone, and was not fetched. */
 extern bool gi_probe_skip(GiProbe *probe);
 extern bool gi_probe_next(GiProbe *probe, TupleTableSlot *slot);
@@ -133,7 +173,7 @@ extern void gi_probe_end(GiProbe *probe);
 
 /* Raise an error unless the role could reach the partition */
 extern void gi_cover_vet(GiScan *scan, const GiPartition *partition);
-/* Does the entry satisfy the plan's entry_quals? */
+/* Does the entry satisfy the key list and the plan's entry_quals? */
 extern bool gi_cover_passes(GiScan *scan, const GiEntry *entry);
 /* Set the slot's values; the columns that the entry lacks are null */
 extern void gi_cover_fill(const GiIndex *index, const GiEntry *entry,
@@ -173,8 +213,20 @@ extern bool gi_fast_read_allowed(const GiScan *scan);
 
 /* direct.c: the qualifying rows of one partition, in the scan's order */
 extern GiDirect *gi_direct_begin(GiScan *scan, const GiPartition *partition);
+/* All rows that could qualify for any parameters, unchecked and in any order */
+extern GiDirect *gi_direct_begin_all(GiScan *scan,
+									 const GiPartition *partition);
 extern bool gi_direct_next(GiDirect *direct, TupleTableSlot *slot);
 extern void gi_direct_end(GiDirect *direct);
+
+/* stash.c: the same for a scan that is repeated */
+
+/* NULL if this execution has an order to keep, or no keys to look for */
+extern GiStash *gi_stash_open(GiScan *scan, const GiPartition *partition);
+extern bool gi_stash_next(GiStash *stash, TupleTableSlot *slot);
+extern void gi_stash_close(GiStash *stash);
+/* When the scan ends */
+extern void gi_stashes_drop(GiScan *scan);
 
 /* merge.c: the probe's rows together with those of scan->direct */
 extern GiMerge *gi_merge_begin(GiScan *scan);

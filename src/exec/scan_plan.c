@@ -11,10 +11,11 @@
 #define FIELDS(NUMBER, PRIVATE, EXPR) \
 	NUMBER(index) NUMBER(roleid) NUMBER(decisive) NUMBER(covering) \
 	NUMBER(backward) NUMBER(limit) NUMBER(likely_rows) NUMBER(may_skip) \
-	NUMBER(position_param) PRIVATE(program) PRIVATE(attnums) \
+	NUMBER(position_param) NUMBER(kind) NUMBER(list_qual) \
+	PRIVATE(program) PRIVATE(attnums) PRIVATE(pruning_quals) \
 	PRIVATE(index_quals) PRIVATE(entry_quals) PRIVATE(pushed_quals) \
 	PRIVATE(sort_columns) PRIVATE(sort_options) EXPR(values) \
-	EXPR(sort_exprs) EXPR(limit_count) EXPR(limit_offset)
+	EXPR(sort_exprs) EXPR(limit_count) EXPR(limit_offset) EXPR(partition_key)
 /* clang-format on */
 
 #define PUT_NUMBER(name) numbers = lappend_int(numbers, (int) plan->name);

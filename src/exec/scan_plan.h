@@ -10,6 +10,8 @@
 #include "catalog/gi_catalog.h"
 
 #define GI_SCAN_NAME "Global Index Scan"
+#define GI_JOIN_NAME "Global Index Join"
+#define GI_BATCH_NAME "Global Index Batch"
 
 /* What a scan knows about the LIMIT above it */
 typedef enum GiLimitKind
@@ -19,21 +21,34 @@ typedef enum GiLimitKind
 	GI_LIMIT_DIRECTLY /* the Limit node reads this scan's rows as they are */
 } GiLimitKind;
 
+/* What a scan's rows are for */
+typedef enum GiScanKind
+{
+	GI_SCAN_PLAIN,
+	GI_SCAN_BATCHED, /* a join gives it the values, and checks its conditions */
+	GI_SCAN_ARM		 /* of an OR: its parent asks partitions directly for it */
+} GiScanKind;
+
 /* The contents of a CustomScan.  Its qual has all conditions of the scan. */
 typedef struct GiScanPlan
 {
-	Oid index;	/* InvalidOid: ask every partition */
+	GiScanKind kind;
+	Oid index;	/* InvalidOid: use the arms, or else ask every partition */
 	Oid roleid; /* whose user mappings; InvalidOid for the current user's */
 	List *program;
 	List *values;
 	List *attnums; /* the columns that the scan needs of a base row */
 
-	/* These three hold positions in the qual */
-	List *index_quals;	/* narrow the ranges */
-	List *entry_quals;	/* are checked on an entry */
-	List *pushed_quals; /* can go with a partition that is asked directly */
-	bool decisive;		/* entry_quals tell whether a row qualifies */
-	bool covering;		/* and entries have all that the scan returns */
+	/* These five hold positions in the qual */
+	int list_qual;		 /* the program's key list, or -1 */
+	List *pruning_quals; /* compare the partition key with a value */
+	List *index_quals;	 /* narrow the ranges */
+	List *entry_quals;	 /* are checked on an entry */
+	List *pushed_quals;	 /* can go with a partition that is asked directly */
+	bool decisive;		 /* entry_quals tell whether a row qualifies */
+	bool covering;		 /* and entries have all that the scan returns */
+
+	List *partition_key; /* its expressions, if there are pruning_quals */
 
 	List *sort_exprs;
 	List *sort_columns; /* which columns of the index they are */
@@ -56,6 +71,21 @@ extern void gi_plan_decode(const CustomScan *scan, GiScanPlan *plan);
 /* The position_param of a scan, and -1 for any other node */
 extern int gi_plan_position_param(const Plan *plan);
 
+/*
+ * join.c.  The join has a HashJoin for its child, which has a batch node on
+ * its outer side and a batched scan on its inner side.  The batch node has the
+ * scan's values in custom_exprs, and the true outer side for its child.
+ */
+extern const CustomScanMethods gi_join_methods;
+extern const CustomScanMethods gi_batch_methods;
+
+/* The join's custom_private, an integer list */
+typedef enum GiJoinField
+{
+	GI_JOIN_PARAM,	   /* changes with each batch; has no value */
+	GI_JOIN_FIRST_ROWS /* in the first batch, or 0 for as many as fit */
+} GiJoinField;
+
 /* size.c */
 
 /* In units of cpu_tuple_cost */
@@ -65,6 +95,7 @@ extern int gi_plan_position_param(const Plan *plan);
 #define GI_COST_FOLLOWED_POINTER 60 /* finding a row by its key */
 
 extern double gi_table_rows(const GiTable *table);
+extern double gi_partition_rows(const GiPartition *partition);
 extern double gi_entry_table_rows(Oid relid);
 /* How many entries cost as much to follow as reading the whole table does */
 extern int64 gi_pointer_budget(const GiTable *table);

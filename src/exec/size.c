@@ -66,6 +66,17 @@ gi_table_rows(const GiTable *table)
 	return rows >= 0 ? rows : DEFAULT_TABLE_ROWS;
 }
 
+double
+gi_partition_rows(const GiPartition *partition)
+{
+	double recorded = recorded_rows(partition->relid);
+	double average =
+		gi_table_rows(partition->table) / partition->table->npartitions;
+
+	/* Nothing analyzes a foreign table by itself, so the record can be old */
+	return Max(recorded, average);
+}
+
 int64
 gi_pointer_budget(const GiTable *table)
 {

@@ -504,6 +504,28 @@ seeking_clauses(const GiIndex *index, List *clauses, List *tests)
 	return seeking;
 }
 
+/* The test of the key list (see exec/ranges.h), or NIL.  Sets match->list. */
+static List *
+find_key_list(const GiIndex *index, GiMatch *match, List *tests)
+{
+	ListCell *clause;
+	ListCell *test;
+
+	forboth (clause, match->clauses, test, tests)
+	{
+		int column = leading_column(lfirst(test));
+
+		if (IsA(lfirst(clause), ScalarArrayOpExpr) &&
+			is_equality(lfirst(test)) && column <= match->npinned &&
+			column < index->nkeys)
+		{
+			match->list = lfirst(clause);
+			return lfirst(test);
+		}
+	}
+	return NIL;
+}
+
 GiMatch *
 gi_match(const GiIndex *index, int varno, List *clauses)
 {
@@ -513,6 +535,7 @@ gi_match(const GiIndex *index, int varno, List *clauses)
 	List *unproved = NIL;
 	List *evidence = NIL;
 	List *tests = NIL;
+	List *list;
 	ListCell *cell;
 
 	foreach (cell, predicate)
@@ -544,8 +567,9 @@ gi_match(const GiIndex *index, int varno, List *clauses)
 	while (bms_is_member(match->npinned, match->pinned))
 		match->npinned++;
 	match->seeking = seeking_clauses(index, match->clauses, tests);
+	list = find_key_list(index, match, tests);
 	tests = conjunction(tests);
-	match->program = list_make3(tests, unproved, evidence);
+	match->program = list_make4(tests, unproved, evidence, list);
 	match->values = matcher.values;
 	match->bounded = leading_column(tests) == 0;
 	match->conditional = unproved != NIL;

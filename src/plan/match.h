@@ -20,6 +20,7 @@ typedef struct GiMatch
 	List *clauses; /* those that narrow the ranges */
 	List *seeking; /* of those, the ones that spare entries from being read */
 	List *exact;   /* the ones that hold for every entry in the ranges */
+	Node *list;	   /* the one that is the program's key list, or NULL */
 	bool bounded;  /* the first key column is narrowed */
 	Bitmapset *pinned; /* index columns that have a single value */
 	int npinned;	   /* how many leading ones do */

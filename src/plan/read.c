@@ -10,6 +10,8 @@
  */
 #include "postgres.h"
 
+#include <float.h>
+
 #include "access/sysattr.h"
 #include "catalog/pg_class.h"
 #include "nodes/nodeFuncs.h"
@@ -218,6 +220,21 @@ pruning_of(const RelOptInfo *rel, Node *clause)
 	return best;
 }
 
+bool
+gi_clause_prunes(const RelOptInfo *rel, Expr *clause)
+{
+	return is_opclause(clause) &&
+		   pruning_of(rel, (Node *) clause) != PRUNES_NOTHING;
+}
+
+bool
+gi_names_partition(const RelOptInfo *rel, const GiTable *table)
+{
+	return rel->part_scheme->partnatts == 1 &&
+		   list_length(table->parents) == 1 &&
+		   pruning_of(rel, (Node *) rel->baserestrictinfo) == PRUNES_TO_ONE;
+}
+
 static bool
 uses_only(Node *expr, const Bitmapset *columns)
 {
@@ -296,28 +313,45 @@ needs_system_column(const RelOptInfo *rel)
 	return false;
 }
 
+/* Is it as up to date as the partitions themselves? */
+static bool
+is_exact(const GiIndex *index)
+{
+	return index->table->nforeign == 0 ||
+		   (!index->async && index->refuse_direct_writes);
+}
+
 /* Costed, but not yet added to the relation */
 static List *
 routed_paths(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 {
+	bool named =
+		gi_forced_index(root, table) == NULL && gi_names_partition(rel, table);
+	List *indexes = NIL;
 	List *paths = NIL;
 	ListCell *index;
-	ListCell *access;
+	ListCell *cell;
 
 	if (needs_system_column(rel))
 		return NIL;
 
+	/* A query by shard key is good as it is, so it takes no chances */
 	foreach (index, usable_indexes(root, table))
 	{
-		foreach (access, gi_find_accesses(root, rel, lfirst(index)))
+		if (named && !is_exact(lfirst(index)))
+			continue;
+		indexes = lappend(indexes, lfirst(index));
+		foreach (cell, gi_find_accesses(root, rel, lfirst(index)))
 		{
-			Path *path = gi_make_path(rel, lfirst(access));
+			GiAccess *access = lfirst(cell);
+			Path *path = gi_make_path(rel, access);
+			bool informed = gi_cost_access(root, access, path);
 
-			gi_cost_access(root, lfirst(access), path);
-			paths = lappend(paths, path);
+			if (!named || (informed && access->match->bounded))
+				paths = lappend(paths, path);
 		}
 	}
-	return paths;
+	return list_concat(paths, gi_paths_with_arms(root, rel, indexes));
 }
 
 /* Core found no partitions, and left the table with a path that has no rows */
@@ -384,23 +418,37 @@ is_routed_best(PlannerInfo *root, RelOptInfo *rel)
 		   (sorted != NULL && IsA(sorted, CustomPath));
 }
 
+/*
+ * What a routed path may cost to beat reading the one partition that the query
+ * names.  The cost of a generic plan includes the partitions that it will
+ * prune.  And core counts two random pages for each B-tree, which we do not.
+ */
+static Cost
+cost_to_beat(const RelOptInfo *rel)
+{
+	const Path *cheapest = linitial(rel->pathlist);
+
+	return cheapest->total_cost / Max(bms_num_members(rel->live_parts), 1) -
+		   4 * random_page_cost;
+}
+
 static void
 plan_exposed(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 {
 	List *paths;
 	ListCell *cell;
+	Cost most;
 
-	/*
-	 * A query by shard key stays as it is.  Costs cannot see to that, as those
-	 * of a generic plan include the partitions that it will prune.
-	 */
-	if (IS_DUMMY_REL(rel) ||
-		(rel->part_scheme->partnatts == 1 &&
-		 list_length(table->parents) == 1 &&
-		 pruning_of(rel, (Node *) rel->baserestrictinfo) == PRUNES_TO_ONE))
+	if (IS_DUMMY_REL(rel))
+		return;
+	most = gi_names_partition(rel, table) ? cost_to_beat(rel) : DBL_MAX;
+	if (most <= 0)
 		return;
 
 	paths = routed_paths(root, rel, table);
+	foreach (cell, paths)
+		if (((Path *) lfirst(cell))->total_cost > most)
+			paths = foreach_delete_current(paths, cell);
 	foreach (cell, paths)
 	{
 		Path *path = lfirst(cell);

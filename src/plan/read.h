@@ -22,6 +22,12 @@ typedef struct GiAccess
 	bool backward;
 	bool covering;
 	GiLimitKind limit;
+	GiScanKind kind;
+	double nkeys; /* outer rows in a batch */
+
+	/* An arm has other conditions in place of its OR */
+	RestrictInfo *whole;
+	List *parts;
 } GiAccess;
 
 /* read.c */
@@ -35,18 +41,44 @@ extern bool gi_planner_may_write_between(const PlannerInfo *root);
 /* The plan asks every partition of this table, which core does better */
 extern void gi_planner_missed(const PlannerInfo *root, Oid relid);
 
-/* read_paths.c.  Returns a list of GiAccess. */
+/* Does the condition compare the first partition key column with a value? */
+extern bool gi_clause_prunes(const RelOptInfo *rel, Expr *clause);
+/* Does it leave the scan just one partition? */
+extern bool gi_names_partition(const RelOptInfo *rel, const GiTable *table);
+
+/* read_paths.c */
+/*
+ * An access with these conditions, whose entries are chosen by "more" as well.
+ * NULL if the index is partial, and they do not keep within it.
+ */
+extern GiAccess *gi_make_access(PlannerInfo *root, RelOptInfo *rel,
+								GiIndex *index, ParamPathInfo *parameters,
+								List *clauses, List *more);
+/* The table's own conditions, and those that come with the parameters */
+extern List *gi_scan_clauses(const RelOptInfo *rel,
+							 const ParamPathInfo *parameters);
+/* Returns a list of GiAccess */
 extern List *gi_find_accesses(PlannerInfo *root, RelOptInfo *rel,
 							  GiIndex *index);
 
+/* read_arms.c: costed paths for the ORs that take several of these indexes */
+extern List *gi_paths_with_arms(PlannerInfo *root, RelOptInfo *rel,
+								List *indexes);
+
 /* read_cost.c */
-extern void gi_cost_access(PlannerInfo *root, const GiAccess *access,
+/* Returns false if the number of entries is a mere guess */
+extern bool gi_cost_access(PlannerInfo *root, const GiAccess *access,
 						   Path *path);
 extern void gi_cost_fan_out(const GiTable *table, Path *path);
 
 /* read_plan.c */
-/* Without an access, a path that asks every partition.  Not yet costed. */
+/*
+ * Without an access, a path that reads the arms in its custom_paths, or else
+ * asks every partition.  Not yet costed.
+ */
 extern Path *gi_make_path(RelOptInfo *rel, const GiAccess *access);
+/* NULL for any other path */
+extern const GiAccess *gi_access_of(const Path *path);
 extern bool gi_access_covers(const PlannerInfo *root, const RelOptInfo *rel,
 							 const GiAccess *access);
 /* Rows after which a query probably stops reading, if it stops early */

@@ -22,12 +22,18 @@
 
 /*
  * Asking a shard costs what postgres_fdw charges by default.  A routed scan
- * needs fewer round trips, and fewer still when it is repeated in a join.
+ * needs fewer round trips, and fewer still when it is repeated in a join.  A
+ * batch has to win even for one outer row, as there may turn out to be more.
  */
 #define SHARD_COST 100.0
 #define ROUTED_SHARD_COST 40.0
 #define REPEATED_SHARD_COST 20.0
+#define BATCHED_SHARD_COST 18.0
 #define LOCAL_PARTITION_COST 10.0
+
+/* In units of cpu_tuple_cost: beginning to read, and finding a key's entries */
+#define EXECUTION_COST 50
+#define DESCENT_COST 50
 
 /* Without statistics, assume few entries: the executor notices if it is not */
 #define DEFAULT_ENTRIES 10
@@ -160,7 +166,8 @@ estimate_on_entries(Restating *restating, const GiMatch *match)
 
 static double
 estimate_entries(PlannerInfo *root, const RelOptInfo *rel,
-				 const GiIndex *index, const GiMatch *match, double table_rows)
+				 const GiIndex *index, const GiMatch *match, double table_rows,
+				 bool *informed)
 {
 	Oid relid = index->table->relid;
 	Restating restating = {root, index, rel->relid, true};
@@ -183,6 +190,7 @@ estimate_entries(PlannerInfo *root, const RelOptInfo *rel,
 	if (index->columns[0].attnum != 0 &&
 		has_statistics(relid, index->columns[0].attnum, true))
 		return entries;
+	*informed = false;
 	return match->bounded || index->predicate != NIL ?
 			   Min(entries, DEFAULT_ENTRIES) :
 			   entries;
@@ -213,7 +221,7 @@ filter_selectivity(PlannerInfo *root, const RelOptInfo *rel,
 
 /* Of contacting the partitions that so many entries are likely to name */
 static Cost
-contact_cost(const GiAccess *access, double entries)
+contact_cost(const RelOptInfo *rel, const GiAccess *access, double entries)
 {
 	const GiTable *table = access->index->table;
 	double share;
@@ -221,35 +229,47 @@ contact_cost(const GiAccess *access, double entries)
 	if (access->covering || table->npartitions == 0)
 		return 0;
 	share = 1 - pow(1 - 1.0 / table->npartitions, entries);
+	if (gi_names_partition(rel, table))
+		share /= table->npartitions;
+	if (access->kind == GI_SCAN_BATCHED)
+		return share * table->nforeign * BATCHED_SHARD_COST;
 	return share * table->nforeign *
 		   (access->parameters ? REPEATED_SHARD_COST : ROUTED_SHARD_COST);
 }
 
-void
+bool
 gi_cost_access(PlannerInfo *root, const GiAccess *access, Path *path)
 {
 	const RelOptInfo *rel = path->parent;
 	const GiTable *table = access->index->table;
 	double table_rows = rel->nparts == 0 ? rel->tuples : gi_table_rows(table);
-	double entries = clamp_row_est(
-		estimate_entries(root, rel, access->index, access->match, table_rows));
+	double nkeys = Max(access->nkeys, 1);
+	bool informed = true;
+	double entries =
+		nkeys *
+		clamp_row_est(estimate_entries(root, rel, access->index, access->match,
+									   table_rows, &informed));
+	double followed =
+		gi_names_partition(rel, table) ? 1.0 / table->npartitions : 1;
 	Cost run = 0;
 	Cost per_entry =
 		GI_COST_ENTRY * cpu_tuple_cost + rel->baserestrictcost.per_tuple;
-	Cost startup = rel->baserestrictcost.startup + 100 * cpu_tuple_cost;
+	Cost startup = rel->baserestrictcost.startup +
+				   (EXECUTION_COST + nkeys * DESCENT_COST) * cpu_tuple_cost;
 
 	path->rows =
 		clamp_row_est(entries * filter_selectivity(root, rel, access));
 
 	if (!access->covering)
-		per_entry += cpu_tuple_cost *
+		per_entry += followed * cpu_tuple_cost *
 					 (GI_COST_FOLLOWED_POINTER +
 					  GI_COST_TRANSFERRED_ROW * (double) table->nforeign /
 						  Max(table->npartitions, 1));
 	if (access->pathkeys != NIL)
 		per_entry += cpu_operator_cost;
 	if (gi_store_commits_apart(access->index))
-		startup += REPEATED_SHARD_COST;
+		startup += access->kind == GI_SCAN_BATCHED ? BATCHED_SHARD_COST :
+													 REPEATED_SHARD_COST;
 
 	/* Of two indexes that do as well, prefer the one that is sure to be fresh */
 	if (access->index->async || access->match->conditional)
@@ -262,11 +282,12 @@ gi_cost_access(PlannerInfo *root, const GiAccess *access, Path *path)
 		GiMatch wider = *access->match;
 
 		wider.clauses = wider.seeking;
-		run = GI_COST_ENTRY * cpu_tuple_cost *
-			  estimate_entries(root, rel, access->index, &wider, table_rows);
+		run = nkeys * GI_COST_ENTRY * cpu_tuple_cost *
+			  estimate_entries(root, rel, access->index, &wider, table_rows,
+							   &informed);
 	}
 
-	path->total_cost = startup + run + contact_cost(access, entries) +
+	path->total_cost = startup + run + contact_cost(rel, access, entries) +
 					   entries * per_entry +
 					   path->rows * path->pathtarget->cost.per_tuple;
 
@@ -277,7 +298,9 @@ gi_cost_access(PlannerInfo *root, const GiAccess *access, Path *path)
 		path->startup_cost = path->total_cost;
 	else
 		path->startup_cost =
-			startup + contact_cost(access, Min(entries, gi_likely_rows(root)));
+			startup +
+			contact_cost(rel, access, Min(entries, gi_likely_rows(root)));
+	return informed;
 }
 
 void

@@ -126,22 +126,27 @@ limit_kind(PlannerInfo *root, const RelOptInfo *rel, const GiAccess *access)
 			   GI_LIMIT_NONE;
 }
 
-/* NULL if the index is partial, and the conditions do not keep within it */
-static GiAccess *
-make_access(PlannerInfo *root, RelOptInfo *rel, GiIndex *index, Relids outer)
+List *
+gi_scan_clauses(const RelOptInfo *rel, const ParamPathInfo *parameters)
+{
+	return parameters == NULL ? rel->baserestrictinfo :
+								list_concat_copy(rel->baserestrictinfo,
+												 parameters->ppi_clauses);
+}
+
+GiAccess *
+gi_make_access(PlannerInfo *root, RelOptInfo *rel, GiIndex *index,
+			   ParamPathInfo *parameters, List *clauses, List *more)
 {
 	GiAccess *access = palloc0(sizeof(GiAccess));
 	List *early = NIL;
 	ListCell *cell;
 
 	access->index = index;
-	access->parameters = get_baserel_parampathinfo(root, rel, outer);
-	access->clauses = rel->baserestrictinfo;
-	if (access->parameters != NULL)
-		access->clauses =
-			list_concat_copy(access->clauses, access->parameters->ppi_clauses);
+	access->parameters = parameters;
+	access->clauses = clauses;
 
-	foreach (cell, access->clauses)
+	foreach (cell, list_concat_copy(clauses, more))
 	{
 		RestrictInfo *clause = lfirst(cell);
 
@@ -155,6 +160,15 @@ make_access(PlannerInfo *root, RelOptInfo *rel, GiIndex *index, Relids outer)
 		return NULL;
 	access->covering = gi_access_covers(root, rel, access);
 	return access;
+}
+
+static GiAccess *
+make_access(PlannerInfo *root, RelOptInfo *rel, GiIndex *index, Relids outer)
+{
+	ParamPathInfo *parameters = get_baserel_parampathinfo(root, rel, outer);
+
+	return gi_make_access(root, rel, index, parameters,
+						  gi_scan_clauses(rel, parameters), NIL);
 }
 
 /* The same access in the query's order, or NULL */

@@ -208,6 +208,24 @@ plan_limit(PlannerInfo *root, const GiAccess *access, GiScanPlan *plan)
 }
 
 static void
+plan_pruning(const RelOptInfo *rel, List *clauses, GiScanPlan *plan)
+{
+	ListCell *cell;
+
+	foreach (cell, plan->pushed_quals)
+		if (gi_clause_prunes(
+				rel,
+				list_nth_node(RestrictInfo, clauses, lfirst_int(cell))->clause))
+			plan->pruning_quals =
+				lappend_int(plan->pruning_quals, lfirst_int(cell));
+
+	for (int i = 0;
+		 plan->pruning_quals != NIL && i < rel->part_scheme->partnatts; i++)
+		plan->partition_key =
+			lappend(plan->partition_key, linitial(rel->partexprs[i]));
+}
+
+static void
 plan_access(PlannerInfo *root, const RelOptInfo *rel, const GiAccess *access,
 			List *clauses, GiScanPlan *plan)
 {
@@ -215,21 +233,27 @@ plan_access(PlannerInfo *root, const RelOptInfo *rel, const GiAccess *access,
 	bool replaces_rows;
 	ListCell *cell;
 
+	plan->kind = access->kind;
 	plan->index = access->index->oid;
 	plan->program = access->match->program;
-	plan->values = access->match->values;
+	plan->values =
+		access->kind == GI_SCAN_BATCHED ? NIL : access->match->values;
 	plan->covering = access->covering;
 	plan->decisive = entries_decide(rel, access->index, clauses, &checkable);
 	plan_order(rel, access, plan);
 	plan_limit(root, access, plan);
-	if (needs_position(root, access->index->table))
-		plan->position_param = assign_special_exec_param(root);
+	plan_pruning(rel, clauses, plan);
 
 	foreach (cell, clauses)
-		if (list_member_ptr(access->match->clauses,
-							lfirst_node(RestrictInfo, cell)->clause))
+	{
+		Node *clause = (Node *) lfirst_node(RestrictInfo, cell)->clause;
+
+		if (list_member_ptr(access->match->clauses, clause))
 			plan->index_quals =
 				lappend_int(plan->index_quals, foreach_current_index(cell));
+		if (clause == access->match->list && access->kind != GI_SCAN_BATCHED)
+			plan->list_qual = foreach_current_index(cell);
+	}
 
 	/*
 	 * Where the row will be checked anyway, checking its entry only saves
@@ -242,10 +266,30 @@ plan_access(PlannerInfo *root, const RelOptInfo *rel, const GiAccess *access,
 		RestrictInfo *clause = list_nth(clauses, lfirst_int(cell));
 
 		if (!list_member_ptr(access->match->exact, clause->clause) &&
+			lfirst_int(cell) != plan->list_qual &&
 			(replaces_rows || can_push(rel, clause)))
 			plan->entry_quals =
 				lappend_int(plan->entry_quals, lfirst_int(cell));
 	}
+}
+
+/* The scan's conditions in their order, an arm's own in the place of its OR */
+static List *
+actual_restrictions(const GiAccess *access, List *restrictions)
+{
+	List *clauses = NIL;
+	ListCell *cell;
+
+	foreach (cell, restrictions)
+	{
+		RestrictInfo *clause = lfirst(cell);
+
+		if (access != NULL && clause == access->whole)
+			clauses = list_concat(clauses, access->parts);
+		else if (!clause->pseudoconstant)
+			clauses = lappend(clauses, clause);
+	}
+	return clauses;
 }
 
 static Plan *
@@ -255,21 +299,22 @@ create_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 	const GiAccess *access = ((ScanPath *) path)->access;
 	Oid relid = planner_rt_fetch(rel->relid, root)->relid;
 	CustomScan *scan = makeNode(CustomScan);
-	GiScanPlan plan = {.roleid = rel->userid, .position_param = -1};
-	List *clauses = NIL;
+	GiScanPlan plan = {
+		.roleid = rel->userid, .list_qual = -1, .position_param = -1};
+	List *clauses = actual_restrictions(access, restrictions);
 	ListCell *cell;
 
-	foreach (cell, restrictions)
-	{
-		RestrictInfo *clause = lfirst(cell);
-
-		if (clause->pseudoconstant)
-			continue;
-		if (can_push(rel, clause))
+	foreach (cell, clauses)
+		if (can_push(rel, lfirst(cell)))
 			plan.pushed_quals =
-				lappend_int(plan.pushed_quals, list_length(clauses));
-		clauses = lappend(clauses, clause);
-	}
+				lappend_int(plan.pushed_quals, foreach_current_index(cell));
+
+	/* Pseudoconstant conditions are checked once, above the arms' parent */
+	foreach (cell, children)
+		scan->custom_plans =
+			lappend(scan->custom_plans, IsA(lfirst(cell), Result) ?
+											outerPlan(lfirst(cell)) :
+											lfirst(cell));
 
 	scan->methods = &gi_scan_methods;
 	scan->flags = path->flags;
@@ -279,8 +324,10 @@ create_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 
 	if (access != NULL)
 		plan_access(root, rel, access, clauses, &plan);
-	else
+	else if (children == NIL)
 		gi_planner_missed(root, relid);
+	if (plan.kind == GI_SCAN_PLAIN && needs_position(root, gi_table_of(relid)))
+		plan.position_param = assign_special_exec_param(root);
 
 	/* The target list is not final yet, but it will use no other columns */
 	plan.attnums =
@@ -316,4 +363,13 @@ gi_make_path(RelOptInfo *rel, const GiAccess *access)
 		path->pathkeys = access->pathkeys;
 	}
 	return path;
+}
+
+const GiAccess *
+gi_access_of(const Path *path)
+{
+	return IsA(path, CustomPath) &&
+				   ((const CustomPath *) path)->methods == &path_methods ?
+			   ((const ScanPath *) path)->access :
+			   NULL;
 }
