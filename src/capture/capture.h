@@ -224,6 +224,7 @@ typedef struct GiPollRequest
 	char *acknowledged; /* array of versions to delete first, or NULL */
 	char *receipt;		/* of the poll that returned those */
 	int64 batches;		/* the count of batches, once they are deleted */
+	char *bookmark;		/* of any earlier poll, or NULL to look everywhere */
 	bool find_orphans;
 	TransactionId xmin; /* set by sending: all before it had ended by then */
 } GiPollRequest;
@@ -235,6 +236,7 @@ typedef struct GiPollReply
 					  */
 	char *
 		receipt; /* holds for as long as the shard cannot have lost a change */
+	char *bookmark;	 /* spares a later poll the records that it cannot see */
 	char *grants;	 /* for gi_poll_publish() */
 	bool defers;	 /* the database has triggers that can run at a commit */
 	bool as_wanted;	 /* captures what the indexes need, and no more */

@@ -26,6 +26,7 @@ gi_poll_send(GiPollConn *poll, void *asker, const GiPartition *partition,
 		psprintf(INT64_FORMAT, request->after),
 		request->find_orphans ? "t" : "f",
 		gi_readers_of(partition->serverid),
+		request->bookmark,
 	};
 
 	if (request->find_orphans)
@@ -35,7 +36,8 @@ gi_poll_send(GiPollConn *poll, void *asker, const GiPartition *partition,
 		psprintf(
 			"SELECT * FROM " GI_CAPTURE_SCHEMA
 			"%s.poll($1::text, $2::text, $3::int[], $4::int[], $5::bigint[], "
-			"$6::text, $7::bigint, $8::bigint, $9::boolean, $10::jsonb)",
+			"$6::text, $7::bigint, $8::bigint, $9::boolean, $10::jsonb, "
+			"$11::jsonb)",
 			partition->capture_id),
 		lengthof(params), params);
 }
@@ -52,7 +54,7 @@ gi_poll_reply(const PGresult *result, const GiPollRequest *request,
 {
 	int last = PQntuples(result) - 1;
 
-	if (last < 0 || PQnfields(result) <= FIELD_DEFERS)
+	if (last < 0 || PQnfields(result) <= FIELD_BOOKMARK)
 		elog(ERROR, "unexpected reply to a poll");
 
 	*reply = (GiPollReply){.nrecords = last};
@@ -64,6 +66,7 @@ gi_poll_reply(const PGresult *result, const GiPollRequest *request,
 
 	reply->signature = PQgetvalue(result, last, FIELD_SIGNATURE);
 	reply->receipt = PQgetvalue(result, last, FIELD_RECEIPT);
+	reply->bookmark = PQgetvalue(result, last, FIELD_BOOKMARK);
 	reply->grants = PQgetvalue(result, last, FIELD_GRANTS);
 	reply->defers = PQgetvalue(result, last, FIELD_DEFERS)[0] == 't';
 	reply->as_wanted = PQgetvalue(result, last, FIELD_AS_WANTED)[0] == 't';

@@ -3,15 +3,28 @@
 --
 -- Deletes the records that were acknowledged, renews the lease, and returns one
 -- page of records, followed by a row that has only the later fields.
+--
+-- A scan of the log has to step over the records of open transactions, and over
+-- deleted ones.  The bookmark, which one poll hands to a later one, says where
+-- there is no need to look again.  It describes a snapshot:
+--
+--   low, high     The versions that were visible lay between these.
+--   open          For each transaction in progress, a version below all of its.
+--   unlisted      The same for all from the snapshot's xmax on.
+--   xid, reached  That poll's own transaction, and the last version given out
+--                 before it.  A transaction has its ID before it makes a record,
+--                 so those with a higher ID make only higher versions.
+--
+-- A record that is visible now was so then, or its transaction has ended since.
 CREATE OR REPLACE FUNCTION %1$s.poll(
 	coordinator text, owner text, wanted integer[], guarded integer[],
 	acknowledged bigint[], read_under text, new_batches bigint,
-	after_version bigint, find_writers boolean, readers jsonb)
+	after_version bigint, find_writers boolean, readers jsonb, last_bookmark jsonb)
 RETURNS TABLE (kind "char", version bigint, layout text, old_row text, new_row text,
 			   run bigint, xid bigint, members integer[], through_fdw boolean,
 			   ownership "char", signature text, as_wanted boolean,
 			   writers text, batches bigint, last_version bigint,
-			   receipt text, grants text, defers boolean)
+			   receipt text, grants text, defers boolean, bookmark jsonb)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET jit = off AS $body$
 #variable_conflict use_variable
@@ -20,6 +33,12 @@ DECLARE
 	base CONSTANT oid := to_regclass(definition->>'table');
 	lease timestamptz;
 	durable boolean := false;
+	reached CONSTANT bigint := (SELECT last_value - (NOT is_called)::integer FROM %1$s.log_version_seq);
+	history text;
+	low bigint;
+	high bigint;
+	unlisted bigint;
+	open jsonb;
 BEGIN
 	SELECT s.lease, s.batches INTO lease, batches FROM %1$s.state s;
 	ownership := CASE WHEN owner = definition->>'owner' THEN 'u'
@@ -73,27 +92,57 @@ BEGIN
 		writers := (%8$s);
 	END IF;
 
-	SELECT coalesce(max(l.version), 0) INTO last_version FROM %1$s.log l;
+	-- After a restart, versions and transaction IDs can be given out again.
+	history := concat_ws(' ', receipt, extract(epoch FROM pg_postmaster_start_time()));
+	IF last_bookmark->>'history' = history AND (last_bookmark->>'reached')::bigint <= reached THEN
+		low := last_bookmark->>'low';
+		high := last_bookmark->>'high';
+		unlisted := last_bookmark->>'unlisted';
+	ELSE
+		last_bookmark := NULL;
+		unlisted := 0;
+	END IF;
+
+	-- This has to be one statement, and so one snapshot.
+	SELECT least((SELECT l.version FROM %1$s.log l WHERE l.version BETWEEN low AND high ORDER BY 1 LIMIT 1),
+				 (SELECT l.version FROM %1$s.log l WHERE l.version > ended.above ORDER BY 1 LIMIT 1)),
+		   greatest((SELECT l.version FROM %1$s.log l WHERE l.version BETWEEN low AND high ORDER BY 1 DESC LIMIT 1),
+					(SELECT l.version FROM %1$s.log l WHERE l.version > ended.above ORDER BY 1 DESC LIMIT 1)),
+		   (SELECT coalesce(jsonb_object_agg(x, coalesce(last_bookmark->'open'->x::text, to_jsonb(unlisted))), '{}')
+			FROM pg_snapshot_xip(pg_current_snapshot()) x),
+		   CASE WHEN (last_bookmark->>'xid')::xid8 < pg_snapshot_xmax(pg_current_snapshot())
+				THEN (last_bookmark->>'reached')::bigint ELSE unlisted END
+	INTO low, high, open, unlisted
+	FROM (SELECT least(unlisted, min(o.value::bigint)) FROM jsonb_each(last_bookmark->'open') o
+		  WHERE pg_visible_in_snapshot(o.key::xid8, pg_current_snapshot())) AS ended(above);
+
+	-- The page's snapshot is newer, but it goes no higher.  So a record that is
+	-- new in it was made before the last snapshot, when the records before it of
+	-- the same row were committed already: the page has those too.
+	last_version := coalesce(high, 0);
 	IF last_version > after_version THEN
 		RETURN QUERY
 		SELECT p.kind, p.version, p.layout, p.old_row, p.new_row, p.run, p.xid, p.members, p.through_fdw,
 			   NULL::"char", NULL, NULL::boolean, NULL, NULL::bigint, NULL::bigint,
-			   NULL, NULL, NULL::boolean
+			   NULL, NULL, NULL::boolean, NULL::jsonb
 		FROM (SELECT l.*, sum(coalesce(octet_length(l.old_row), 0) + coalesce(octet_length(l.new_row), 0))
 						  OVER (ORDER BY l.version ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes
 			  FROM %1$s.log l
-			  WHERE l.version > after_version
+			  WHERE l.version BETWEEN greatest(low, after_version + 1) AND high
 			  ORDER BY l.version LIMIT 2000) p
 		WHERE coalesce(p.bytes, 0) < 4 * 1024 * 1024;
 		durable := true;
 	END IF;
 
 	-- A record can be visible before it is on disk.  Flushing this commit makes
-	-- sure that no crash takes back one that the coordinator has acted on.
-	IF durable OR lease NOT BETWEEN clock_timestamp() - interval '1 s' AND clock_timestamp() THEN
+	-- sure that no crash takes back one that the coordinator has acted on.  And
+	-- only a poll that has a transaction ID can move the bookmark.
+	IF durable OR reached > unlisted OR lease NOT BETWEEN clock_timestamp() - interval '1 s' AND clock_timestamp() THEN
 		UPDATE %1$s.state SET lease = clock_timestamp(), batches = batches;
 		PERFORM set_config('synchronous_commit', CASE WHEN durable THEN 'local' ELSE 'off' END, true)
 		WHERE NOT durable OR current_setting('synchronous_commit') = 'off';
 	END IF;
+	bookmark := jsonb_build_object('history', history, 'low', low, 'high', high, 'open', open, 'unlisted', unlisted,
+								   'xid', pg_current_xact_id_if_assigned(), 'reached', reached);
 	RETURN NEXT;
 END $body$;

@@ -23,9 +23,6 @@
 
 #define MIN_PATIENCE 1000
 
-/* Unless an async index needs them, a log's passes take a fifth of the time */
-#define IDLE_FACTOR 5
-
 typedef struct Failure
 {
 	GiFollower *follower;
@@ -170,19 +167,14 @@ back_off(GiFollower *follower, int limit)
 /*
  * Followers are due together, so that an idle worker wakes seldom.  A
  * watermark is as old as its pass, so one that ran past a turn does not wait
- * for the next. But a pass steps over all uncommitted records, and would keep
- * a shard busy for as long as a large transaction is open.
+ * for the next.
  */
 static TimestampTz
 next_turn(const GiFollower *follower)
 {
 	int64 interval = (int64) follower->interval * 1000;
-	TimestampTz now = GetCurrentTimestamp();
-	TimestampTz start = Min(follower->pass.start, now);
-	int64 rest = Min(IDLE_FACTOR * (now - start), (int64) GI_LEASE * 1000 / 3);
+	TimestampTz start = Min(follower->pass.start, GetCurrentTimestamp());
 
-	if (follower->interval == SYNC_INTERVAL && rest > interval)
-		start += rest;
 	return start - start % interval + interval;
 }
 
@@ -225,6 +217,7 @@ fail(GiFollower *follower, const ErrorData *error)
 
 	follower->heard = true;
 	follower->request.after = 0;
+	gi_follower_set_bookmark(follower, NULL);
 	follower->delay = Max(follower->delay, 5 * MIN_DELAY);
 	back_off(follower, MAX_DELAY);
 	if (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE &&

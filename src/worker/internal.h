@@ -105,6 +105,8 @@ extern char *gi_fingerprint(const GiPartition *partition);
 /* The partition's members that rely on its log */
 extern List *gi_logged_members(const GiPartition *partition);
 extern void gi_follower_forget_acknowledgement(GiFollower *follower);
+extern void gi_follower_set_bookmark(GiFollower *follower,
+									 const char *bookmark);
 /* Act on the answer to a poll, in transactions of its own */
 extern GiProgress gi_follower_reply(GiFollower *follower,
 									const PGresult *result);

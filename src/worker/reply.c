@@ -118,6 +118,15 @@ gi_follower_forget_acknowledgement(GiFollower *follower)
 	follower->request.acknowledged = follower->request.receipt = NULL;
 }
 
+void
+gi_follower_set_bookmark(GiFollower *follower, const char *bookmark)
+{
+	if (follower->request.bookmark != NULL)
+		pfree(follower->request.bookmark);
+	follower->request.bookmark =
+		bookmark ? MemoryContextStrdup(follower->context, bookmark) : NULL;
+}
+
 /*
  * Have members reconciled whole, under a new epoch.  Returns false if that has
  * to wait; they are distrusted either way.
@@ -446,6 +455,7 @@ gi_follower_reply(GiFollower *follower, const PGresult *result)
 
 	reply.page.reply = &reply.poll;
 	run_step(first_step, &reply);
+	gi_follower_set_bookmark(follower, reply.poll.bookmark);
 	if (reply.acknowledged != NULL)
 	{
 		follower->request.acknowledged =
