@@ -88,6 +88,7 @@ SELECT route('SELECT id FROM t WHERE n = 20 AND leak(k)');
 SELECT id FROM t WHERE n = 20 AND leak(k) ORDER BY k;
 RESET ROLE;
 BEGIN;
+SELECT FROM t2 WHERE (SELECT false); -- might have taken a snapshot of that shard
 SELECT elsewhere($$UPDATE public.t SET k = 'bug' WHERE id = 2$$);
 SELECT effort('SELECT id FROM t WHERE n = 20');
 SET LOCAL ROLE regress_gi_reader;

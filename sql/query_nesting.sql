@@ -14,6 +14,7 @@ CALL wait_ready();
 CREATE FUNCTION bee() RETURNS int STABLE LANGUAGE plpgsql
 AS $$ BEGIN RETURN (SELECT id FROM t WHERE k = 'bee'); END $$;
 BEGIN;
+SELECT FROM t2 WHERE (SELECT false); -- might have taken a snapshot of that shard
 SELECT elsewhere($$UPDATE public.t SET k = 'bug' WHERE k = 'bee'$$);
 SELECT elsewhere($$UPDATE public.t SET k = 'bee' WHERE k = 'bug'$$);
 SELECT effort($$SELECT id FROM t WHERE k = 'bee'$$);

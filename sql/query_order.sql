@@ -51,6 +51,7 @@ RESET plan_cache_mode;
 
 -- A commit that the transaction may or may not see: t2 is merged in
 BEGIN;
+SELECT FROM t2 WHERE (SELECT false); -- might have taken a snapshot of that shard
 SELECT elsewhere($$UPDATE public.t SET k = 'k0' WHERE s = 2 AND id = 14;
 				   UPDATE twin.t SET k = 'k0' WHERE s = 2 AND id = 14$$);
 SELECT effort($$SELECT k, live FROM t WHERE n = 4 ORDER BY k LIMIT 3 OFFSET 1$$);

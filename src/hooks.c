@@ -20,6 +20,7 @@
 #include "ddl/ddl.h"
 #include "hooks.h"
 #include "remote/remote.h"
+#include "remote/snapshots.h"
 #include "plan/plan.h"
 #include "plan/read_join.h"
 #include "trust/trust.h"
@@ -79,6 +80,7 @@ on_relation_info(PlannerInfo *root, Oid relid, bool inherits, RelOptInfo *rel)
 {
 	if (next_relation_info != NULL)
 		next_relation_info(root, relid, inherits, rel);
+	gi_snapshots_note_planning(relid);
 	gi_hide_partitions(root, relid, rel);
 	gi_narrow_partitions(root, rel);
 }
@@ -113,7 +115,9 @@ static void
 on_executor_start(QueryDesc *query, int eflags)
 {
 	count_statement();
+	gi_horizon_note(query->snapshot);
 	gi_start_writes(query, eflags, next_executor_start);
+	gi_snapshots_note_start(query, eflags);
 	gi_write_executor_started(query, eflags);
 }
 
@@ -122,6 +126,7 @@ on_executor_finish(QueryDesc *query)
 {
 	gi_write_executor_finishing(query);
 	next_executor_finish(query);
+	gi_snapshots_note_finish(query);
 	gi_write_executor_finished(query);
 }
 
@@ -141,6 +146,7 @@ on_utility(PlannedStmt *pstmt, const char *text, bool read_only_tree,
 		gi_explaining = true;
 	else if (!IsA(pstmt->utilityStmt, ExecuteStmt))
 		count_statement();
+	gi_snapshots_note_utility(pstmt->utilityStmt);
 
 	PG_TRY();
 	{

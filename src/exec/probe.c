@@ -286,13 +286,11 @@ count_rows(const GiProbe *probe)
 static bool
 has_lost_trust(const GiScan *scan)
 {
-	TimestampTz horizon = gi_trust_horizon();
 	int position = -1;
 
 	while ((position = bms_next_member(scan->asked, position)) >= 0)
 		if (!bms_is_member(position, scan->direct) &&
-			gi_trust_check(&scan->index->members[position], &scan->route->keys,
-						   horizon) != GI_TRUSTED)
+			!gi_route_holds(scan->route, position))
 			return gi_route_recheck(scan->route);
 	return false;
 }
@@ -305,6 +303,19 @@ static bool
 has_several_moments(const GiScan *scan)
 {
 	return scan->search->nslices > 0 && gi_store_commits_apart(scan->index);
+}
+
+/*
+ * A bounded scan depends on no key after the last that it reads.  Has a
+ * partition lost its trust over those of this batch?
+ */
+static bool
+reaches_doubt(GiProbe *probe, bool may_be_last)
+{
+	return gi_route_reach(probe->scan->route,
+						  may_be_last && probe->cursor != NULL ?
+							  probe->batch[probe->npointers - 1].entry :
+							  NULL);
 }
 
 /* Fetch rows, and hold them back, until they are known to be right */
@@ -322,6 +333,8 @@ collect(GiProbe *probe)
 		read_batch(probe);
 		if (gives_way(probe, first))
 			return TOO_MANY;
+		if (reaches_doubt(probe, true))
+			return START_OVER;
 		if (probe->keyless != NULL &&
 			ask_keyless(probe, batch_partitions(probe)))
 			return START_OVER;
@@ -412,7 +425,16 @@ attempt(GiProbe *probe)
 			(int) Max(Min(probe->wanted - probe->nskipped, SHARD_BATCH), 1);
 	else
 		probe->batch_size = has_shards ? SHARD_BATCH : LOCAL_BATCH;
-	return has_shards && !probe->covering ? collect(probe) : COLLECTED;
+	if (has_shards && !probe->covering)
+		return collect(probe);
+	if (!has_shards || !probe->bounded)
+		return COLLECTED;
+
+	read_batch(probe);
+	return reaches_doubt(probe,
+						 probe->nskipped + probe->npointers >= probe->wanted) ?
+			   START_OVER :
+			   COLLECTED;
 }
 
 static GiProbe *
@@ -436,7 +458,7 @@ create_probe(GiScan *scan)
 			 (probe->covering == plan->covering || plan->sort_exprs == NIL))
 		probe->wanted = plan->likely_rows;
 
-	if (!probe->covering)
+	if (!probe->covering || (probe->bounded && scan->table->nforeign > 0))
 		probe->batch_context =
 			AllocSetContextCreate(CurrentMemoryContext, "global_index batch",
 								  ALLOCSET_DEFAULT_SIZES);
@@ -482,6 +504,7 @@ gi_probe_begin(GiScan *scan)
 		if (outcome == TOO_MANY)
 		{
 			/* An index server may have shown the survey newer entries */
+			gi_route_reach(scan->route, NULL);
 			gi_route_recheck(scan->route);
 			gi_scan_ask_distrusted(scan);
 			return probe;
@@ -501,13 +524,18 @@ gi_probe_skip(GiProbe *probe)
 static bool
 next_covered(GiProbe *probe, TupleTableSlot *slot)
 {
-	GiEntry *entry = next_entry(probe);
+	GiIndex *index = probe->scan->index;
+	GiEntry *entry = probe->next < probe->npointers ?
+						 probe->batch[probe->next++].entry :
+						 next_entry(probe);
+	const GiPartition *partition;
 
 	if (entry == NULL)
 		return false;
-	gi_cover_vet(probe->scan, probe->member->partition);
-	gi_cover_fill(probe->scan->index, entry, slot);
-	slot->tts_tableOid = probe->member->partition->relid;
+	partition = gi_member_get(index, entry->member)->partition;
+	gi_cover_vet(probe->scan, partition);
+	gi_cover_fill(index, entry, slot);
+	slot->tts_tableOid = partition->relid;
 	ExecStoreVirtualTuple(slot);
 	return true;
 }
@@ -530,6 +558,8 @@ next_fetched(GiProbe *probe, TupleTableSlot *slot)
 		}
 		if (probe->cursor == NULL)
 			return false;
+
+		Assert(probe->scan->route->keys.last == NULL);
 
 		/* It is too late to start over; see may_return_early() in
 		 * plan/read_paths.c */

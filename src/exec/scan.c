@@ -15,6 +15,7 @@
 #include "utils/rel.h"
 
 #include "exec/scan.h"
+#include "remote/snapshots.h"
 
 /* The executor goes through an array value by value, unless it is a constant */
 #define LONG_LIST 32
@@ -164,6 +165,10 @@ gi_scan_contacts(GiScan *scan, const GiPartition *partition)
 
 	scan->asked = bms_add_member(scan->asked, partition->position);
 	MemoryContextSwitchTo(caller);
+
+	/* A partition that is asked directly is read past the executor's hooks. */
+	if (partition->is_foreign)
+		gi_snapshots_note_server(partition->serverid);
 }
 
 static void
@@ -272,8 +277,13 @@ start_probe(GiScan *scan)
 		ask_all(scan, "values outside the index");
 	else if (scan->search->ranges != NIL)
 	{
-		scan->route = gi_route_begin(scan->index, scan->search->ranges,
-									 scan->base.ss.ps.state->es_snapshot);
+		List *ranges = scan->search->ranges;
+		Snapshot snapshot = scan->base.ss.ps.state->es_snapshot;
+
+		scan->route = scan->count >= 0 ?
+						  gi_route_begin_bounded(scan->index, ranges, snapshot,
+												 scan->plan.backward) :
+						  gi_route_begin(scan->index, ranges, snapshot);
 		scan->probe = gi_probe_begin(scan);
 	}
 }

@@ -19,6 +19,7 @@
 #include "utils/rel.h"
 
 #include "remote/internal.h"
+#include "remote/snapshots.h"
 
 /* From 16 on, the plan says whose user mapping a scan uses */
 #if PG_VERSION_NUM >= 160000
@@ -133,6 +134,7 @@ gi_borrow(Oid relid, Oid roleid)
 	if (conn->pg != pg)
 		adopt(conn, pg);
 	gi_xact_note(conn, GI_USE_READ);
+	gi_snapshots_note_server(conn->serverid);
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);

@@ -6,6 +6,7 @@
 
 #include "access/xact.h"
 #include "utils/guc.h"
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "remote/remote.h"
@@ -93,6 +94,7 @@ collect_keys(GiKeySet *keys, const GiIndex *index, List *ranges)
 	for (int i = 0; i < list_length(ranges) && !keys->everything; i++)
 		add_range(keys, index, list_nth(ranges, i));
 	gi_key_set_sort(keys);
+	keys->ranges = ranges;
 }
 
 void
@@ -117,13 +119,21 @@ sees_build(const GiMember *member, Snapshot snapshot)
 }
 
 static GiDistrust
-judge(const GiRoute *route, const GiMember *member, TimestampTz horizon,
-	  bool has_written)
+check_trust(const GiRoute *route, const GiMember *member)
+{
+	static const GiKeySet no_keys;
+
+	return gi_trust_check(member, route->has_begun ? &route->keys : &no_keys,
+						  gi_horizon_for(&route->horizon, member->partition));
+}
+
+static GiDistrust
+judge(const GiRoute *route, const GiMember *member, bool has_written)
 {
 	GiDistrust verdict = GI_TRUSTED;
 
 	if (member->partition->is_foreign || member->state != GI_MEMBER_BUILT)
-		verdict = gi_trust_check(member, &route->keys, horizon);
+		verdict = check_trust(route, member);
 	if (verdict != GI_TRUSTED)
 		return verdict;
 	if (!sees_build(member, route->snapshot))
@@ -137,15 +147,12 @@ static void
 judge_all(GiRoute *route)
 {
 	const GiIndex *index = route->index;
-	TimestampTz horizon =
-		index->table->nforeign > 0 ? gi_trust_horizon() : DT_NOBEGIN;
 	bool has_written = gi_xact.has_written;
 	bool catching_up = false;
 
 	for (int i = 0; i < index->table->npartitions; i++)
 	{
-		GiDistrust verdict =
-			judge(route, &index->members[i], horizon, has_written);
+		GiDistrust verdict = judge(route, &index->members[i], has_written);
 
 		gi_route_distrust(route, i, verdict);
 		catching_up |= verdict == GI_DISTRUST_CATCHING_UP;
@@ -161,8 +168,8 @@ distrust_all(GiRoute *route, GiDistrust reason)
 		gi_route_distrust(route, i, reason);
 }
 
-GiRoute *
-gi_route_begin(GiIndex *index, List *ranges, Snapshot snapshot)
+static GiRoute *
+begin_route(GiIndex *index, List *ranges, Snapshot snapshot, bool bounded)
 {
 	GiRoute *route = palloc0(sizeof(GiRoute));
 
@@ -170,8 +177,12 @@ gi_route_begin(GiIndex *index, List *ranges, Snapshot snapshot)
 	route->snapshot = snapshot;
 	route->distrust = palloc0(index->table->npartitions * sizeof(GiDistrust));
 	route->lag = -1;
+	route->has_begun = !bounded;
 	if (index->table->nforeign > 0)
+	{
+		route->horizon = gi_horizon_of(snapshot);
 		collect_keys(&route->keys, index, ranges);
+	}
 
 	judge_all(route);
 	if (index->async)
@@ -180,23 +191,65 @@ gi_route_begin(GiIndex *index, List *ranges, Snapshot snapshot)
 	return route;
 }
 
+GiRoute *
+gi_route_begin(GiIndex *index, List *ranges, Snapshot snapshot)
+{
+	return begin_route(index, ranges, snapshot, false);
+}
+
+GiRoute *
+gi_route_begin_bounded(GiIndex *index, List *ranges, Snapshot snapshot,
+					   bool backward)
+{
+	GiRoute *route =
+		begin_route(index, ranges, snapshot, index->table->nforeign > 0);
+
+	route->keys.backward = backward;
+	return route;
+}
+
+bool
+gi_route_reach(GiRoute *route, const GiEntry *entry)
+{
+	GiKeySet *keys = &route->keys;
+	MemoryContext caller;
+	bool lost;
+
+	if (route->has_begun && keys->last == NULL)
+		return false;
+
+	route->has_begun = true;
+	if (keys->last != NULL)
+		gi_entry_free(route->index, keys->last);
+	caller = MemoryContextSwitchTo(GetMemoryChunkContext(route));
+	keys->last = entry != NULL ? gi_entry_copy(route->index, entry) : NULL;
+	MemoryContextSwitchTo(caller);
+
+	lost = gi_route_recheck(route);
+	gi_test_point("route_after_reaching");
+	return lost;
+}
+
 bool
 gi_route_recheck(GiRoute *route)
 {
 	const GiIndex *index = route->index;
 	int ndistrusted = route->ndistrusted;
-	TimestampTz horizon;
 
 	if (index->table->nforeign == 0)
 		return false;
 
-	horizon = gi_trust_horizon();
 	for (int i = 0; i < index->table->npartitions; i++)
 		if (route->distrust[i] == GI_TRUSTED)
-			gi_route_distrust(
-				route, i,
-				gi_trust_check(&index->members[i], &route->keys, horizon));
+			gi_route_distrust(route, i,
+							  check_trust(route, &index->members[i]));
 	return route->ndistrusted > ndistrusted;
+}
+
+bool
+gi_route_holds(const GiRoute *route, int position)
+{
+	return check_trust(route, &route->index->members[position]) == GI_TRUSTED;
 }
 
 void

@@ -6,15 +6,15 @@
 #ifndef GI_ROUTE_H
 #define GI_ROUTE_H
 
-#include "nodes/params.h"
-
 #include "store/store.h"
 #include "trust/trust.h"
 
 typedef struct GiRoute
 {
 	GiIndex *index;
-	GiKeySet keys;
+	GiKeySet keys;	/* those that the verdicts are about */
+	bool has_begun; /* false while a bounded read depends on no key */
+	GiHorizon horizon;
 	Snapshot snapshot;	  /* read the entries with this one */
 	GiDistrust *distrust; /* by partition position; unless GI_TRUSTED, ask the
 						   * partition directly and ignore its entries */
@@ -29,17 +29,6 @@ extern bool gi_enable_routing;
 extern void gi_route_init(void);
 
 /*
- * The planner can be entered again while it runs, and not always through its
- * hook.  So whoever keeps state for one run passes it these parameters, which
- * are never NULL, and knows the run by them in PlannerGlobal.boundParams.
- */
-static inline ParamListInfo
-gi_planning_mark(ParamListInfo params)
-{
-	return params != NULL ? params : makeParamList(0);
-}
-
-/*
  * May a statement rely on this index at all?  One that writes or locks rows
  * never relies on an async index.  Nor does a SERIALIZABLE transaction, which
  * also skips no shard.  Ask again when a cached plan runs, since the answer
@@ -50,10 +39,24 @@ extern bool gi_route_usable(const GiIndex *index, bool writes);
 /*
  * Judge each partition for a read of these ranges (see gi_cursor_open()) under
  * the statement's snapshot.  Applies on_stale, so it may wait, warn or fail.
- * The index has to be usable.
+ * The index has to be usable, and the ranges must last as long as the route.
  */
 extern GiRoute *gi_route_begin(GiIndex *index, List *ranges,
 							   Snapshot snapshot);
+
+/*
+ * The same for a read that is likely to end early, and can start over until it
+ * has.  Its answer depends only on the keys that it comes to, so no verdict
+ * holds for an entry until gi_route_reach() has covered it.
+ */
+extern GiRoute *gi_route_begin_bounded(GiIndex *index, List *ranges,
+									   Snapshot snapshot, bool backward);
+
+/*
+ * The read has come as far as this entry, or with NULL may go to the end of
+ * its ranges.  Returns true if a partition is no longer trusted.
+ */
+extern bool gi_route_reach(GiRoute *route, const GiEntry *entry);
 
 /*
  * Judge the trusted partitions again, and return true if one is no longer so.
@@ -62,6 +65,9 @@ extern GiRoute *gi_route_begin(GiIndex *index, List *ranges,
  * any row is returned.
  */
 extern bool gi_route_recheck(GiRoute *route);
+
+/* Would that leave this partition trusted?  It changes no verdict. */
+extern bool gi_route_holds(const GiRoute *route, int position);
 
 /* Believe no entry, because an index server is unavailable */
 extern void gi_route_abandon(GiRoute *route);

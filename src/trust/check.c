@@ -5,58 +5,36 @@
 #include "postgres.h"
 
 #include "access/transam.h"
-#include "access/xact.h"
 #include "access/xlog.h"
 #include "storage/procarray.h"
 #include "utils/timestamp.h"
 
 #include "trust/slot.h"
 
-TimestampTz
-gi_trust_horizon(void)
-{
-	TimestampTz start = GetCurrentTransactionStartTimestamp();
-
-	/* If the system's clock was set back, the start cannot be placed. */
-	return gi_xact.snapshot_imported || GetCurrentTimestamp() < start ?
-			   DT_NOBEGIN :
-			   start;
-}
-
-static int
-compare_hashes(const void *a, const void *b)
-{
-	uint32 x = *(const uint32 *) a;
-	uint32 y = *(const uint32 *) b;
-
-	return (x > y) - (x < y);
-}
-
 void
 gi_key_set_sort(GiKeySet *keys)
 {
 	if (keys->nwhole > 1)
-		qsort(keys->whole, keys->nwhole, sizeof(uint32), compare_hashes);
+		qsort(keys->whole, keys->nwhole, sizeof(uint32), gi_compare_hashes);
 	if (keys->nleading > 1)
-		qsort(keys->leading, keys->nleading, sizeof(uint32), compare_hashes);
+		qsort(keys->leading, keys->nleading, sizeof(uint32),
+			  gi_compare_hashes);
 }
 
-static bool
-contains(const uint32 *hashes, int n, uint32 hash)
+/* The slot's next doubt that has lasted until then or later; NULL at both ends
+ */
+static const GiDoubt *
+next_doubt(const GiSlot *slot, const GiDoubt *doubt, TimestampTz since)
 {
-	return n > 0 &&
-		   bsearch(&hash, hashes, n, sizeof(uint32), compare_hashes) != NULL;
-}
+	dlist_node *node = doubt ? doubt->node.next : slot->unresolved.head.next;
 
-/* Was one of the keys in this doubt at some moment since then? */
-static bool
-concerns(const GiDoubt *doubt, const GiKeySet *keys, TimestampTz since)
-{
-	if (doubt->state == GI_DOUBT_RESOLVED && doubt->time < since)
-		return false;
-	return keys->everything || doubt->any_key ||
-		   contains(keys->whole, keys->nwhole, doubt->whole) ||
-		   contains(keys->leading, keys->nleading, doubt->leading);
+	if (node == &slot->unresolved.head)
+		node = slot->resolved.head.next;
+	if (node == &slot->resolved.head)
+		return NULL;
+	doubt = dlist_container(GiDoubt, node, node);
+	return doubt->state == GI_DOUBT_RESOLVED && doubt->time < since ? NULL :
+																	  doubt;
 }
 
 /* What the catalog alone has against a member */
@@ -98,6 +76,8 @@ GiDistrust
 gi_trust_check(const GiMember *member, const GiKeySet *keys, TimestampTz since)
 {
 	const GiSlot *slot;
+	const GiDoubt *doubt = NULL;
+	GiBoxes boxes = {0};
 	GiDistrust verdict;
 
 	if (!needs_slot(member, since))
@@ -107,35 +87,42 @@ gi_trust_check(const GiMember *member, const GiKeySet *keys, TimestampTz since)
 	verdict = check_slot(slot, member, since);
 	if (verdict == GI_TRUSTED && slot->forgotten >= since)
 		verdict = GI_DISTRUST_DOUBT;
-	for (int i = 0; i < GI_NUM_DOUBTS && verdict == GI_TRUSTED; i++)
-		if (concerns(&slot->doubts[i], keys, since))
+	while (verdict == GI_TRUSTED &&
+		   (doubt = next_doubt(slot, doubt, since)) != NULL)
+		if (gi_digest_may_have(gi_doubt_keys(doubt), keys) &&
+			!gi_boxes_copy(&boxes, gi_doubt_keys(doubt), keys))
 			verdict = GI_DISTRUST_DOUBT;
 	LWLockRelease(gi_slots_lock);
+
+	if (boxes.count == 0)
+		return verdict;
+	if (verdict == GI_TRUSTED && gi_boxes_meet(&boxes, member->index, keys))
+		verdict = GI_DISTRUST_DOUBT;
+	pfree(boxes.bytes.data);
 	return verdict;
 }
 
 /* Also lists the writers that are committing one of the keys */
 static GiDistrust
 check_failures(const GiMember *member, const GiKeySet *keys, TimestampTz since,
-			   TransactionId *committing, int *ncommitting)
+			   List **committing)
 {
 	const GiSlot *slot;
+	const GiDoubt *doubt = NULL;
 	GiDistrust verdict;
 
 	slot = gi_slot_lock_to_read(member);
 	verdict = check_slot(slot, member, since);
 	if (verdict == GI_TRUSTED && slot->forgotten_failure >= since)
 		verdict = GI_DISTRUST_DOUBT;
-	for (int i = 0; slot != NULL && i < GI_NUM_DOUBTS; i++)
+	while (slot != NULL && (doubt = next_doubt(slot, doubt, since)) != NULL)
 	{
-		const GiDoubt *doubt = &slot->doubts[i];
-
-		if (!concerns(doubt, keys, since))
+		if (!gi_digest_may_have(gi_doubt_keys(doubt), keys))
 			continue;
 		if (doubt->failed && verdict == GI_TRUSTED)
 			verdict = GI_DISTRUST_DOUBT;
 		if (doubt->state == GI_DOUBT_COMMITTING)
-			committing[(*ncommitting)++] = doubt->xid;
+			*committing = lappend_oid(*committing, doubt->xid);
 	}
 	LWLockRelease(gi_slots_lock);
 	return verdict;
@@ -145,22 +132,23 @@ GiDistrust
 gi_trust_check_claim(const GiMember *member, const GiKeySet *keys,
 					 TimestampTz since, int timeout)
 {
-	TransactionId committing[GI_NUM_DOUBTS];
-	int ncommitting = 0;
-	GiDistrust verdict =
-		needs_slot(member, since) ?
-			check_failures(member, keys, since, committing, &ncommitting) :
-			check_state(member);
+	List *committing = NIL; /* transaction IDs, as OIDs */
+	GiDistrust verdict = needs_slot(member, since) ?
+							 check_failures(member, keys, since, &committing) :
+							 check_state(member);
+	ListCell *cell;
 
 	/* Where there is distrust, nothing tells which keys are being committed. */
-	if (ncommitting > 0 || verdict != GI_TRUSTED)
+	if (committing != NIL || verdict != GI_TRUSTED)
 		gi_doubt_await_commits(member, timeout);
 
 	/* A transaction ends a moment before it gets to say that it failed. */
-	for (int i = 0; i < ncommitting && verdict == GI_TRUSTED; i++)
-		if (!TransactionIdIsInProgress(committing[i]) &&
-			!TransactionIdDidCommit(committing[i]))
+	foreach (cell, committing)
+		if (verdict == GI_TRUSTED &&
+			!TransactionIdIsInProgress(lfirst_oid(cell)) &&
+			!TransactionIdDidCommit(lfirst_oid(cell)))
 			verdict = GI_DISTRUST_DOUBT;
+	list_free(committing);
 	return verdict;
 }
 

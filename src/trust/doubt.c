@@ -15,24 +15,22 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
+#include "store/store.h"
 #include "trust/slot.h"
-
-/* A transaction that changes more keys of a member puts all of them in doubt */
-#define MAX_KEYS (GI_NUM_DOUBTS / 4)
 
 /* What this transaction did to one member */
 typedef struct Changes
 {
 	GiSlotKey key;
 	bool is_awaited; /* by gi_doubt_await_commits() */
-	int ndoubts;
-	GiDoubt doubts[MAX_KEYS];
+	GiDraft draft;
+	bool unapplied;
 	int64 ntaken;
 
-	/* Once they are published */
+	/* As they are published */
+	GiDigest *digest; /* NULL if no key has changed */
 	GiSlot *slot;
-	bool listed;
-	int16 places[MAX_KEYS];
+	GiDoubt *doubt; /* NULL if the digest found no room */
 } Changes;
 
 /*
@@ -42,7 +40,7 @@ typedef struct Changes
 static bool
 can_lose_claims(const GiIndex *index)
 {
-	return index->unique && index->servers != NIL;
+	return index->unique && gi_store_commits_apart(index);
 }
 
 static Changes *
@@ -71,8 +69,7 @@ changes_of(const GiMember *member)
 void
 gi_doubt_add(const GiMember *member, const GiEntry *entry)
 {
-	const GiIndex *index = member->index;
-	GiDoubt doubt = {.state = GI_DOUBT_COMMITTING};
+	MemoryContext caller;
 	Changes *changes;
 
 	/* A local row commits together with its entry. */
@@ -80,27 +77,14 @@ gi_doubt_add(const GiMember *member, const GiEntry *entry)
 		return;
 
 	changes = changes_of(member);
-	if (changes->doubts[0].any_key)
+	(void) GetTopTransactionId();
+	changes->draft.any_key |= entry == NULL;
+	if (changes->draft.any_key)
 		return;
 
-	doubt.xid = GetTopTransactionId();
-	if (entry == NULL || changes->ndoubts == MAX_KEYS)
-	{
-		doubt.any_key = true;
-		changes->ndoubts = 0;
-	}
-	else
-	{
-		gi_hash_key(index, index->nkeys, entry->values, entry->isnull, NULL,
-					&doubt.whole);
-		gi_hash_key(index, 1, entry->values, entry->isnull, NULL,
-					&doubt.leading);
-		for (int i = 0; i < changes->ndoubts; i++)
-			if (changes->doubts[i].whole == doubt.whole &&
-				changes->doubts[i].leading == doubt.leading)
-				return;
-	}
-	changes->doubts[changes->ndoubts++] = doubt;
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	gi_draft_add(&changes->draft, member->index, entry);
+	MemoryContextSwitchTo(caller);
 }
 
 void
@@ -108,7 +92,7 @@ gi_doubt_unapplied(const GiMember *member)
 {
 	gi_doubt_add(member, NULL);
 	if (member->id != 0)
-		changes_of(member)->doubts[0].failed = true;
+		changes_of(member)->unapplied = true;
 }
 
 void
@@ -116,32 +100,6 @@ gi_doubt_note_taken(const GiMember *member, int64 nrecords)
 {
 	if (member->id != 0 && nrecords > 0)
 		changes_of(member)->ntaken += nrecords;
-}
-
-static void
-forget(GiSlot *slot, TimestampTz resolved, bool failed)
-{
-	slot->forgotten = Max(slot->forgotten, resolved);
-	if (failed)
-		slot->forgotten_failure = Max(slot->forgotten_failure, resolved);
-}
-
-/* Take the place of the next doubt that is resolved; there must be one */
-static int16
-place_doubt(GiSlot *slot, const GiDoubt *doubt)
-{
-	int place;
-
-	do
-	{
-		place = slot->next_doubt;
-		slot->next_doubt = (place + 1) % GI_NUM_DOUBTS;
-	} while (slot->doubts[place].state != GI_DOUBT_RESOLVED);
-
-	forget(slot, slot->doubts[place].time, slot->doubts[place].failed);
-	slot->doubts[place] = *doubt;
-	slot->nunresolved++;
-	return (int16) place;
 }
 
 static void
@@ -156,10 +114,12 @@ publish(Changes *changes)
 	}
 
 	slot->ncommitters++;
-	changes->listed = slot->nunresolved + changes->ndoubts <= GI_NUM_DOUBTS;
-	for (int i = 0; changes->listed && i < changes->ndoubts; i++)
-		changes->places[i] = place_doubt(slot, &changes->doubts[i]);
-	if (!changes->listed)
+	if (changes->digest == NULL)
+		return;
+	changes->doubt = gi_pool_add(slot, changes->digest);
+	if (changes->doubt != NULL)
+		changes->doubt->xid = GetTopTransactionIdIfAny();
+	else
 		slot->nunlisted++;
 	gi_slot_changed(slot);
 }
@@ -218,7 +178,12 @@ gi_doubt_publish(void)
 
 	gi_test_point("before_doubt");
 	foreach (cell, gi_xact.doubts)
-		lock_for_commit(lfirst(cell));
+	{
+		Changes *changes = lfirst(cell);
+
+		changes->digest = gi_draft_finish(&changes->draft);
+		lock_for_commit(changes);
+	}
 
 	LWLockAcquire(gi_slots_lock, LW_EXCLUSIVE);
 	foreach (cell, gi_xact.doubts)
@@ -232,18 +197,11 @@ gi_doubt_publish(void)
 }
 
 static void
-resolve(GiSlot *slot, GiDoubt *doubt, TimestampTz now)
-{
-	doubt->state = GI_DOUBT_RESOLVED;
-	doubt->time = slot->last_resolved = now;
-	slot->nunresolved--;
-}
-
-static void
 conclude(const Changes *changes, bool committed, TimestampTz now)
 {
 	GiSlot *slot = changes->slot;
-	bool failed = !committed || changes->doubts[0].failed;
+	bool failed = !committed || changes->unapplied;
+	GiDoubt *doubt = changes->doubt;
 
 	if (slot == NULL)
 	{
@@ -251,22 +209,16 @@ conclude(const Changes *changes, bool committed, TimestampTz now)
 		return;
 	}
 
-	for (int i = 0; changes->listed && i < changes->ndoubts; i++)
+	if (doubt != NULL && !failed)
+		gi_pool_resolve(doubt, now);
+	else if (doubt != NULL)
 	{
-		GiDoubt *doubt = &slot->doubts[changes->places[i]];
-
-		if (!failed)
-		{
-			resolve(slot, doubt, now);
-			continue;
-		}
 		doubt->state = GI_DOUBT_FAILED;
 		doubt->failed = true;
 		doubt->time = now;
 		slot->nfailed++;
 	}
-
-	if (!changes->listed)
+	else if (changes->digest != NULL)
 	{
 		slot->nunlisted--;
 		if (failed)
@@ -285,14 +237,15 @@ void
 gi_doubt_settle(GiSlot *slot, TimestampTz as_of)
 {
 	TimestampTz now = gi_clock();
+	dlist_mutable_iter iter;
 
-	for (int i = 0; i < GI_NUM_DOUBTS && slot->nfailed > 0; i++)
+	dlist_foreach_modify (iter, &slot->unresolved)
 	{
-		GiDoubt *doubt = &slot->doubts[i];
+		GiDoubt *doubt = dlist_container(GiDoubt, node, iter.cur);
 
 		if (doubt->state == GI_DOUBT_FAILED && doubt->time < as_of)
 		{
-			resolve(slot, doubt, now);
+			gi_pool_resolve(doubt, now);
 			slot->nfailed--;
 		}
 	}
@@ -300,8 +253,7 @@ gi_doubt_settle(GiSlot *slot, TimestampTz as_of)
 	if (slot->unlisted_failure != 0 && slot->unlisted_failure < as_of)
 	{
 		slot->unlisted_failure = 0;
-		slot->last_resolved = now;
-		forget(slot, now, true);
+		slot->last_resolved = slot->forgotten = slot->forgotten_failure = now;
 	}
 }
 

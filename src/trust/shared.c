@@ -47,6 +47,7 @@ void
 gi_trust_request_memory(void)
 {
 	RequestAddinShmemSpace(MAXALIGN(sizeof(Shared)) +
+						   gi_pool_size(max_members) +
 						   hash_estimate_size(max_members, sizeof(GiSlot)) +
 						   hash_estimate_size(max_members, sizeof(Counters)));
 	RequestNamedLWLockTranche(LOCK_TRANCHE, 1);
@@ -77,6 +78,7 @@ gi_trust_attach_memory(void)
 	}
 	slots = attach_table("global_index members", sizeof(GiSlot));
 	counters = attach_table("global_index counters", sizeof(Counters));
+	gi_pool_attach(max_members);
 	gi_slots_lock = &GetNamedLWLockTranche(LOCK_TRANCHE)->lock;
 	gi_slotless_committers = &shared->slotless_committers;
 }
@@ -156,6 +158,8 @@ gi_slot_enter(const GiSlotKey *key)
 
 	pg_atomic_init_u64(&slot->quiet_since, DT_NOEND);
 	memset(&slot->stage, 0, sizeof(GiSlot) - offsetof(GiSlot, stage));
+	dlist_init(&slot->unresolved);
+	dlist_init(&slot->resolved);
 	slot->creator = GetTopTransactionIdIfAny();
 	slot->ready_since = DT_NOEND;
 	slot->withdrawn_at = gi_clock();
@@ -216,6 +220,7 @@ free_slot(const GiSlotKey *key)
 	if (slot == NULL || slot->ncommitters > 0)
 		return;
 	pg_atomic_write_u64(&slot->quiet_since, DT_NOEND);
+	gi_pool_release(slot);
 	hash_search(slots, key, HASH_REMOVE, NULL);
 }
 

@@ -7,12 +7,12 @@
 #ifndef GI_SLOT_H
 #define GI_SLOT_H
 
+#include "lib/ilist.h"
 #include "port/atomics.h"
 #include "storage/lwlock.h"
 
-#include "trust/trust.h"
+#include "trust/digest.h"
 
-#define GI_NUM_DOUBTS 256
 #define GI_NUM_WATERMARKS 64
 #define GI_ERROR_LENGTH 400
 
@@ -30,17 +30,19 @@ typedef enum GiDoubtState
 	GI_DOUBT_FAILED		 /* it failed here at "time", and awaits repair */
 } GiDoubtState;
 
-/* A key that one transaction added or removed */
+/* The keys that one transaction added or removed, whose digest follows this */
 typedef struct GiDoubt
 {
+	struct GiSlot *slot; /* NULL if this is free space in the pool */
+	dlist_node node;	 /* in one of the slot's lists */
 	TimestampTz time;
-	uint32 whole;
-	uint32 leading;
+	uint32 size; /* up to the next in the pool */
 	TransactionId xid;
 	uint8 state;
-	bool any_key; /* there were too many to list */
-	bool failed;  /* stays set once resolved */
+	bool failed; /* stays set once resolved */
 } GiDoubt;
+
+#define gi_doubt_keys(doubt) ((GiDigest *) ((doubt) + 1))
 
 /* A watermark that holds for the snapshots that see a transaction */
 typedef struct GiWatermark
@@ -67,13 +69,15 @@ typedef struct GiSlot
 	TimestampTz withdrawn_at;
 	bool suspended;
 
-	GiDoubt doubts[GI_NUM_DOUBTS];
-	int next_doubt;
+	dlist_head unresolved;
+	dlist_head resolved; /* the latest first */
 	int nunresolved;
+	int nresolved;
+	Size unresolved_bytes;
 	int nfailed;
 	TimestampTz last_resolved;
 
-	/* Doubt that has no place in the array, and so concerns every key */
+	/* Doubt that has no place in the pool, and so concerns every key */
 	int nunlisted;				  /* writers that are committing */
 	TimestampTz unlisted_failure; /* the latest that awaits repair, or 0 */
 	TimestampTz forgotten;		  /* the latest resolution */
@@ -116,6 +120,17 @@ extern void gi_slot_changed(GiSlot *slot);
 
 /* Without the lock: has the member been quiet since then?  False if unsure. */
 extern bool gi_slot_is_quiet(const GiMember *member, TimestampTz since);
+
+/* pool.c: with the lock held exclusively */
+
+extern Size gi_pool_size(int max_members);
+extern void gi_pool_attach(int max_members);
+/* A new doubt of a writer that is committing, or NULL if there is no room */
+extern GiDoubt *gi_pool_add(GiSlot *slot, const GiDigest *digest);
+/* From now on its room may be taken, and the pointer is no longer good */
+extern void gi_pool_resolve(GiDoubt *doubt, TimestampTz now);
+/* The slot is about to be freed */
+extern void gi_pool_release(GiSlot *slot);
 
 /* doubt.c */
 

@@ -31,16 +31,28 @@ typedef enum GiDistrust
 
 /*
  * The keys that a read or a claim depends on, as hashes by gi_hash_key(): of
- * all key columns where those are known, else of the first.
+ * all key columns where those are known, else of the first.  A read
+ * narrows them further by its ranges.
  */
 typedef struct GiKeySet
 {
-	bool everything; /* no bound on the keys */
+	bool everything; /* some keys have no hash */
 	int nwhole;
 	uint32 *whole; /* sorted */
 	int nleading;
 	uint32 *leading; /* sorted */
+
+	List *ranges;  /* as for gi_cursor_open(); if NIL, the hashes decide */
+	GiEntry *last; /* the read goes no further than this key; or NULL */
+	bool backward;
 } GiKeySet;
+
+/* Times that no snapshot of a read is older than */
+typedef struct GiHorizon
+{
+	TimestampTz transaction; /* here or on a shard */
+	TimestampTz snapshot;	 /* its own, on the coordinator */
+} GiHorizon;
 
 /* A member's state as the views show it */
 typedef struct GiStatus
@@ -96,7 +108,17 @@ extern int64 gi_boot_id(void);
 
 /* No snapshot of this transaction, here or on a shard, is older than this */
 extern TimestampTz gi_trust_horizon(void);
-/* Has the member been ready, and these keys out of doubt, ever since then? */
+/* Call it with the snapshot of each executor that starts */
+extern void gi_horizon_note(Snapshot snapshot);
+extern GiHorizon gi_horizon_of(Snapshot snapshot);
+/* Counting the snapshot that postgres_fdw may hold of the partition's shard */
+extern TimestampTz gi_horizon_for(const GiHorizon *horizon,
+								  const GiPartition *partition);
+
+/*
+ * Has the member been ready, and these keys out of doubt, ever since then? May
+ * call the comparison functions of the key's types, as the current user.
+ */
 extern GiDistrust gi_trust_check(const GiMember *member, const GiKeySet *keys,
 								 TimestampTz since);
 /*
@@ -123,7 +145,10 @@ extern void gi_key_set_sort(GiKeySet *keys);
 
 /* For whoever changes the entries of a sync index */
 
-/* This transaction changed an entry, or any if it is NULL */
+/*
+ * This transaction changed an entry, or any if it is NULL.  With an entry,
+ * call it within gi_become_owner().
+ */
 extern void gi_doubt_add(const GiMember *member, const GiEntry *entry);
 /* It changed rows without their entries, which is as bad as failing */
 extern void gi_doubt_unapplied(const GiMember *member);

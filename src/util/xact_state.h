@@ -10,6 +10,7 @@
 #define GI_XACT_STATE_H
 
 #include "access/xlogdefs.h"
+#include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 
 /* The phases of a commit, in their order; xact/commit.c says what each does */
@@ -43,12 +44,16 @@ typedef struct GiXact
 	List *doubts; /* the keys that were changed, for each member */
 	bool doubt_published;
 	bool snapshot_imported; /* by SET TRANSACTION SNAPSHOT */
+	List *sightings;		/* of the snapshots of its executors */
 
 	/* store */
 	List *split_indexes; /* OIDs */
 
 	/* remote */
 	List *foreign_writes; /* of GiWrite */
+	List *reached;		  /* servers where postgres_fdw may have a snapshot */
+	int nspreading;		  /* unfinished statements that may reach any */
+	TimestampTz spreading_since;
 
 	/* wake */
 	struct GiSeat *evicted_seat;

@@ -86,7 +86,7 @@ subtest 'doubt is about keys, not partitions' => sub {
 	is($stage->contacted("SELECT id FROM t WHERE k = 'ibis'"), '{}', 'and so does the doubt');
 };
 
-subtest 'more keys in doubt than there is room for' => sub {
+subtest 'a large commit that fails' => sub {
 	$stage->pause_worker;
 	$stage->half_commit("INSERT INTO t SELECT 2, i, 'many' || i FROM generate_series(10001, 13000) i");
 	is($stage->find("many$_"), $_, "row $_ is found") for 10001, 11500, 13000;

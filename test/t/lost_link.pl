@@ -7,6 +7,7 @@ use GlobalIndex::Stage;
 use Test::More;
 
 my $stage = GlobalIndex::Stage->new(
+	conf => 'global_index.max_members = 16',
 	indexes => 'CREATE INDEX by_k ON t USING global (k) WITH (direct_writes = accept); CREATE INDEX by_n ON t USING global (n) WITH (direct_writes = accept)');
 my $ix = $stage->use_index_server;
 my $on_ix = GlobalIndex::Session->new($ix);
@@ -54,8 +55,8 @@ rival_waits(19, 'ibis', 'a key in doubt');
 
 $stage->wait_applied;
 $stage->pause_worker;
-$stage->half_commit("INSERT INTO t SELECT 1, i, 'k' || i FROM generate_series($_, $_ + 63) i")
-  for 1000, 2000, 3000, 4000;
+$stage->half_commit("INSERT INTO t SELECT 1, i, repeat(md5(i::text), 30) FROM generate_series($_, $_ + 19) i")
+  for map { 1000 * $_ } 1 .. 8;
 rival_waits(20, 'imp', 'more doubt than can be listed');
 $stage->resume_worker;
 
