@@ -1,6 +1,8 @@
 -- The users' constraint triggers that can run as late as the commit, as a list
--- for SET CONSTRAINTS, or NULL
+-- for SET CONSTRAINTS, or NULL.  postgres_fdw's snapshot also shows those that
+-- have been dropped since, but they have no description.
 SELECT string_agg(DISTINCT connamespace::regnamespace || '.' || quote_ident(conname), ', ')
 FROM pg_constraint
 WHERE contype = 't' AND condeferrable AND has_schema_privilege(connamespace, 'USAGE')
   AND NOT starts_with(connamespace::regnamespace::text, 'global_index_shard')
+  AND pg_describe_object(tableoid, oid, 0) IS NOT NULL

@@ -62,11 +62,23 @@ gi_exclusive_connection(const GiPartition *partition)
 	return NULL;
 }
 
+void
+gi_note_truncated(const GiPartition *partition)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+
+	gi_xact.truncated =
+		list_append_unique_oid(gi_xact.truncated, partition->relid);
+	MemoryContextSwitchTo(caller);
+}
+
+/* The shard has the last word, as a rollback to a savepoint frees its lock */
 bool
 gi_has_truncated(const GiPartition *partition)
 {
-	return CheckRelationOidLockedByMe(partition->relid, AccessExclusiveLock,
-									  false) &&
+	return (list_member_oid(gi_xact.truncated, partition->relid) ||
+			CheckRelationOidLockedByMe(partition->relid, AccessExclusiveLock,
+									   false)) &&
 		   gi_exclusive_connection(partition) != NULL;
 }
 

@@ -138,5 +138,7 @@ extern GiConn *gi_exclusive_connection(const GiPartition *partition);
  * other connection can read the table, and all of its rows are ours.
  */
 extern bool gi_has_truncated(const GiPartition *partition);
+/* A TRUNCATE that cascades there, or that a trigger runs, locks nothing here */
+extern void gi_note_truncated(const GiPartition *partition);
 
 #endif /* GI_ROWS_H */

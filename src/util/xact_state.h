@@ -49,6 +49,9 @@ typedef struct GiXact
 	/* store */
 	List *split_indexes; /* OIDs */
 
+	/* rows */
+	List *truncated; /* OIDs of partitions that a shard has emptied for us */
+
 	/* remote */
 	List *foreign_writes; /* of GiWrite */
 	List *reached;		  /* servers where postgres_fdw may have a snapshot */

@@ -10,6 +10,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "rows/rows.h"
 #include "trust/trust.h"
 #include "write/internal.h"
 
@@ -224,6 +225,9 @@ static void
 add_record(const Take *take, const GiRecord *record, List *deltas)
 {
 	ListCell *cell;
+
+	if (record->kind == GI_RECORD_TRUNCATE)
+		gi_note_truncated(take->partition);
 
 	foreach (cell, deltas)
 	{
