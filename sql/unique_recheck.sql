@@ -104,3 +104,24 @@ CREATE INDEX ON t1 (k, n);
 CREATE INDEX ON t1 (lower(v)) WHERE gone IS NULL;
 CREATE INDEX ON t1 (upper(v)) WHERE id > 500;
 SELECT key, options, r.* FROM cases, recheck(NULL, key, insertion, options) r WHERE key ~ 'k|\(v\)$';
+
+-- ON CONFLICT scans no partition, even inside a statement that is writing it
+CREATE TABLE u (s int, id int NOT NULL, k int) PARTITION BY LIST (s);
+CREATE TABLE u1 PARTITION OF u (PRIMARY KEY (id)) FOR VALUES IN (1);
+INSERT INTO u SELECT 1, i, i FROM generate_series(1, 1000) i;
+CREATE UNIQUE INDEX ON u USING global (k);
+CREATE FUNCTION nested(i int) RETURNS int LANGUAGE plpgsql AS $$
+BEGIN
+	INSERT INTO u VALUES (1, i + 100, i + 100);
+	BEGIN
+		INSERT INTO u SELECT 1, i * 100 + j, i + 100 * j FROM generate_series(1, 5) j ON CONFLICT DO NOTHING;
+	EXCEPTION WHEN division_by_zero THEN
+	END;
+	RETURN i;
+END $$;
+BEGIN;
+SELECT pg_stat_get_xact_tuples_returned('u1'::regclass) AS before \gset
+INSERT INTO u SELECT 1, i, nested(i) FROM generate_series(2001, 2010) i;
+SELECT pg_stat_get_xact_tuples_returned('u1'::regclass) - :before AS rows_scanned;
+SELECT count(*) FROM u WHERE id > 1000;
+COMMIT;
