@@ -63,6 +63,30 @@ CREATE TRIGGER restore BEFORE INSERT ON dumped_splits
 ALTER TABLE dumped_splits ENABLE ALWAYS TRIGGER restore;
 
 --
+-- Atomic commit
+--
+
+-- A shard's share in a transaction that was about to prepare it
+CREATE TABLE decision (
+    gid text NOT NULL,
+    serverid oid NOT NULL,
+    roleid oid NOT NULL,
+    xid bigint NOT NULL,
+    remote_xid xid NOT NULL,
+    owner text NOT NULL,
+    sync_timeline bigint NOT NULL,
+    has_remote_entries boolean NOT NULL
+);
+ALTER TABLE decision REPLICA IDENTITY FULL;
+
+CREATE FUNCTION list_prepared_transactions()
+    RETURNS TABLE (server_name text, gid text, age interval, outcome text)
+    AS 'MODULE_PATHNAME', 'gi_sql_list_prepared' LANGUAGE c ROWS 10;
+CREATE VIEW prepared_transactions AS SELECT * FROM list_prepared_transactions();
+COMMENT ON VIEW prepared_transactions IS 'the transactions that wait, prepared, on shards';
+GRANT SELECT ON prepared_transactions TO PUBLIC;
+
+--
 -- Privileges
 --
 
@@ -71,7 +95,7 @@ ALTER TABLE dumped_splits ENABLE ALWAYS TRIGGER restore;
 -- session look up the installed version again, so every update has to make one.
 UPDATE pg_catalog.pg_class SET relrowsecurity = true
 WHERE relnamespace = 'global_index'::regnamespace AND relkind = 'r'
-  AND relname ~ '^(coordinator|store|member|progress|leftover|split|entries_[0-9]+_[0-9]+)$';
+  AND relname ~ '^(coordinator|store|member|progress|leftover|split|decision|entries_[0-9]+_[0-9]+)$';
 
 -- Take back what ALTER DEFAULT PRIVILEGES has given away
 DO $$

@@ -26,6 +26,7 @@
 #include "trust/trust.h"
 #include "wake/wake.h"
 #include "write/write.h"
+#include "xact/xact.h"
 
 static shmem_request_hook_type next_shmem_request;
 static shmem_startup_hook_type next_shmem_startup;
@@ -127,6 +128,7 @@ on_executor_finish(QueryDesc *query)
 	gi_write_executor_finishing(query);
 	next_executor_finish(query);
 	gi_snapshots_note_finish(query);
+	gi_xact_note_executor(query);
 	gi_write_executor_finished(query);
 }
 
@@ -147,6 +149,7 @@ on_utility(PlannedStmt *pstmt, const char *text, bool read_only_tree,
 	else if (!IsA(pstmt->utilityStmt, ExecuteStmt))
 		count_statement();
 	gi_snapshots_note_utility(pstmt->utilityStmt);
+	gi_xact_note_utility(pstmt->utilityStmt);
 
 	PG_TRY();
 	{
@@ -165,6 +168,8 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objectid, int subid,
 {
 	if (next_object_access != NULL)
 		next_object_access(access, classid, objectid, subid, arg);
+	if (access == OAT_TRUNCATE)
+		gi_xact_note_target(objectid);
 	gi_ddl_observe(access, classid, objectid, subid, arg);
 }
 

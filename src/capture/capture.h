@@ -210,10 +210,9 @@ extern List *gi_log_pending_rows(GiConn *conn, const GiMember *member,
 
 /* orphans.c */
 
-/*
- * Wait until the shard has ended the transactions that have already failed on
- * the coordinator.  Raises an error if that takes longer than remote_timeout.
- */
+/* Has the shard yet to end a transaction that has ended on the coordinator? */
+extern bool gi_log_has_orphans(GiConn *conn, const GiPartition *partition);
+/* Wait for those.  Raises an error if that takes longer than remote_timeout. */
 extern void gi_log_await_orphans(GiConn *conn, const GiPartition *partition);
 
 /* poll.c: the worker's exchange with a shard */

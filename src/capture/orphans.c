@@ -2,11 +2,13 @@
  * orphans.c
  *	  Finding shard transactions that have outlived the coordinator's.
  *
- * Such an orphan may have a COMMIT on its way, so nothing can be concluded
- * from the shard until it has ended.  Whoever takes records holds an advisory
- * lock on the shard whose key is its transaction ID here, scrambled with the
- * boot ID.  A key from before a restart unscrambles to an ID that is not
- *running, but for a chance of about one in a billion.
+ * Such an orphan may have a COMMIT on its way, or be prepared, so nothing can
+ * be concluded from the shard until it has ended.
+ *
+ * Whoever takes records holds an advisory lock on the shard whose key is its
+ * transaction ID here, scrambled with the boot ID.  A key from before a
+ *restart unscrambles to an ID that is not running, but for a chance of about
+ *one in a billion.
  */
 #include "postgres.h"
 
@@ -45,16 +47,17 @@ gi_writers_xmin(void)
 	return GetLatestSnapshot()->xmin;
 }
 
-/* A writer that was listed may well have committed since */
+/* Unless it is prepared, a writer that has committed here has done so there */
 static bool
-is_orphan(uint32 key, TransactionId xmin)
+is_orphan(uint32 key, bool is_prepared, TransactionId xmin)
 {
 	TransactionId xid = (TransactionId) gi_writer_key(key);
 
 	if (!TransactionIdIsNormal(xid) ||
 		xid - xmin >= ReadNextTransactionId() - xmin)
 		return true;
-	return !TransactionIdIsInProgress(xid) && !TransactionIdDidCommit(xid);
+	return !TransactionIdIsInProgress(xid) &&
+		   (is_prepared || !TransactionIdDidCommit(xid));
 }
 
 List *
@@ -69,9 +72,9 @@ gi_orphans_among(const char *writers, TransactionId xmin)
 
 		if (end == writers)
 			elog(ERROR, "unexpected list of writers: \"%s\"", writers);
-		if (is_orphan(key, xmin))
+		if (is_orphan(key, *end == 'p', xmin))
 			orphans = lappend_int(orphans, (int32) key);
-		writers = end;
+		writers = end + (*end == 'p');
 	}
 	return orphans;
 }
@@ -85,6 +88,12 @@ find_orphans(GiConn *conn, const char *query)
 
 	gi_clear(result);
 	return orphans;
+}
+
+bool
+gi_log_has_orphans(GiConn *conn, const GiPartition *partition)
+{
+	return find_orphans(conn, gi_writers_query(partition)) != NIL;
 }
 
 void
@@ -106,9 +115,10 @@ gi_log_await_orphans(GiConn *conn, const GiPartition *partition)
 					 "the outcome of a transaction on server \"%s\" is not known yet",
 					 conn->server_name),
 				 errdetail(
-					 "It wrote to partition \"%s\" and failed on the coordinator, but is still open on the shard.",
+					 "It wrote to partition \"%s\" and has ended on the coordinator, but not on the shard.",
 					 partition->name),
-				 errhint("Retry, or end that session on the shard.")));
+				 errhint(
+					 "Retry, or end that session on the shard. If it is prepared, see the view global_index.prepared_transactions.")));
 		gi_sleep(RETRY_INTERVAL);
 		orphans = list_intersection_int(orphans, find_orphans(conn, query));
 	}

@@ -5,10 +5,9 @@
 #include "postgres.h"
 
 #include "utils/builtins.h"
-#include "utils/fmgrprotos.h"
-#include "utils/xid8.h"
 
 #include "capture/internal.h"
+#include "capture/outcome.h"
 #include "trust/trust.h"
 
 void
@@ -78,26 +77,14 @@ gi_poll_reply(const PGresult *result, const GiPollRequest *request,
 	reply->last_version = get_int64(result, last, FIELD_LAST_VERSION);
 }
 
-/* pg_xact_status() copes with IDs that are too old to look up */
 static GiStamp
 look_up_stamp(int64 xid)
 {
-	LOCAL_FCINFO(call, 1);
-	const char *status;
-	Datum result;
+	GiOutcome outcome = gi_xid_outcome(FullTransactionIdFromU64(xid));
 
-	InitFunctionCallInfoData(*call, NULL, 1, InvalidOid, NULL, NULL);
-	call->args[0] = (NullableDatum){
-		.value = FullTransactionIdGetDatum(FullTransactionIdFromU64(xid))};
-	result = pg_xact_status(call);
-	if (call->isnull)
-		return GI_STAMP_FAILED;
-
-	status = TextDatumGetCString(result);
-	if (strcmp(status, "committed") == 0)
+	if (outcome == GI_OUTCOME_COMMIT)
 		return GI_STAMP_COMMITTED;
-	return strcmp(status, "in progress") == 0 ? GI_STAMP_RUNNING :
-												GI_STAMP_FAILED;
+	return outcome == GI_OUTCOME_RUNNING ? GI_STAMP_RUNNING : GI_STAMP_FAILED;
 }
 
 GiStamp *

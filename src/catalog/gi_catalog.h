@@ -245,6 +245,8 @@ extern List *gi_index_rows(Oid relid);
 extern List *gi_member_rows(Oid indexoid);
 /* Is it one of those, or being added by a transaction that is still running? */
 extern bool gi_member_exists(Oid indexoid, int32 id);
+/* The rows of the members that this transaction has retired */
+extern List *gi_members_just_retired(Oid indexoid);
 /* Assign a store number.  From then on the index is in table->indexes. */
 extern void gi_index_register(Oid indexoid, Oid relid);
 extern void gi_index_set_seals(const GiIndex *index, const char *seals);

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/xact.h"
 #include "commands/sequence.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
@@ -143,8 +144,8 @@ gi_index_rows(Oid relid)
 	return result;
 }
 
-List *
-gi_member_rows(Oid indexoid)
+static List *
+member_rows(Oid indexoid, bool retired)
 {
 	List *result = NIL;
 	GiRows rows;
@@ -157,7 +158,7 @@ gi_member_rows(Oid indexoid)
 	{
 		GiMemberRow *row;
 
-		if (is_retired(&rows))
+		if (is_retired(&rows) != retired)
 			continue;
 		row = palloc(sizeof(GiMemberRow));
 		row->id = DatumGetInt32(rows.values[MEMBER_ID]);
@@ -171,6 +172,25 @@ gi_member_rows(Oid indexoid)
 	}
 	gi_rows_end(&rows);
 	return result;
+}
+
+List *
+gi_member_rows(Oid indexoid)
+{
+	return member_rows(indexoid, false);
+}
+
+List *
+gi_members_just_retired(Oid indexoid)
+{
+	List *rows = member_rows(indexoid, true);
+	ListCell *cell;
+
+	foreach (cell, rows)
+		if (!TransactionIdIsCurrentTransactionId(
+				((GiMemberRow *) lfirst(cell))->xmin))
+			rows = foreach_delete_current(rows, cell);
+	return rows;
 }
 
 static bool

@@ -24,11 +24,12 @@ typedef enum GiRelation
 	GI_REL_PROGRESS,
 	GI_REL_LEFTOVER,
 	GI_REL_SPLIT, /* from 1.1 on */
+	GI_REL_DECISION,
 	GI_NUM_RELATIONS
 } GiRelation;
 
 /* The most columns that one of them has */
-#define GI_MAX_ROW_COLUMNS 7
+#define GI_MAX_ROW_COLUMNS 8
 
 /* A scan of the latest rows of one of them */
 typedef struct GiRows

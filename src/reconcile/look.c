@@ -1,6 +1,10 @@
 /*
  * look.c
  *	  Reading the latest state of some rows, by row key, and of their entries.
+ *
+ * After a commit in two phases, entries are ahead of their rows until the
+ *shard has finished its part.  So before an entry is found to be wrong, the
+ *shard is asked for transactions that have ended only here.
  */
 #include "postgres.h"
 
@@ -198,11 +202,32 @@ fetch_rest(Fetch *fetch)
 		fetch_local(fetch);
 }
 
+static bool
+can_run_ahead(const GiLook *look)
+{
+	return look->conn != NULL && !look->member->index->async;
+}
+
+static bool
+has_entries(const GiLook *look)
+{
+	for (int i = 0; i < look->nrows; i++)
+		if (look->rows[i].entries != NIL)
+			return true;
+	return false;
+}
+
 void
 gi_look_at_base(GiLook *look, GiLookMode mode)
 {
 	GiIndex *index = look->member->index;
 	Fetch fetch = {.look = look, .mode = mode};
+	bool may_be_ahead = can_run_ahead(look) && has_entries(look);
+
+	if (may_be_ahead && mode == GI_LOOK_READ)
+		gi_log_await_orphans(look->conn, look->member->partition);
+	may_be_ahead = may_be_ahead && mode == GI_LOOK_LOCK &&
+				   gi_log_has_orphans(look->conn, look->member->partition);
 
 	fetch.keys = palloc(look->nrows * sizeof(GiEntry *));
 	fetch.row = MakeSingleTupleTableSlot(index->table->desc, &TTSOpsVirtual);
@@ -218,6 +243,11 @@ gi_look_at_base(GiLook *look, GiLookMode mode)
 		fetch_rest(&fetch);
 	}
 	ExecDropSingleTupleTableSlot(fetch.row);
+
+	/* Or its insertion is prepared. */
+	for (int i = 0; may_be_ahead && i < look->nrows; i++)
+		look->rows[i].busy |=
+			!look->rows[i].present && look->rows[i].entries != NIL;
 }
 
 GiProblem
@@ -256,12 +286,26 @@ gi_member_connect(const GiMember *member)
 			   NULL;
 }
 
+static bool
+shows_key(GiLook *look, const GiEntry *entry)
+{
+	gi_look_at_base(look, GI_LOOK_READ);
+	return look->rows[0].expected != NULL &&
+		   gi_compare_keys(look->member->index, look->rows[0].expected,
+						   entry) == 0;
+}
+
+/* Most entries are right, and one query proves that */
 bool
 gi_row_has_key(const GiMember *member, GiConn *conn, GiEntry *entry)
 {
 	GiLook *look = gi_look_begin(member, conn, list_make1(entry));
 
-	gi_look_at_base(look, GI_LOOK_READ);
-	return look->rows[0].expected != NULL &&
-		   gi_compare_keys(member->index, look->rows[0].expected, entry) == 0;
+	if (shows_key(look, entry))
+		return true;
+	if (!can_run_ahead(look))
+		return false;
+	look->rows[0] =
+		(GiRowState){.row = look->rows[0].row, .entries = list_make1(entry)};
+	return shows_key(look, entry);
 }

@@ -248,8 +248,26 @@ extern char *gi_commit_lock_class(void);
 extern void gi_remote_confirm(void);
 extern void gi_remote_commit(void);
 extern void gi_remote_refuse_prepare(void);
+/* The connections that gi_remote_commit() would commit */
+extern List *gi_remote_writers(void);
 /* At the end of a subtransaction, or with level 1 of the transaction */
 extern void gi_remote_end(int level, bool committed);
+
+/* finish.c */
+
+/* A COMMIT or ROLLBACK of some kind, and whether it is known to have worked */
+typedef struct GiFinishCall
+{
+	GiConn *conn;
+	const char *sql;
+	bool done;
+} GiFinishCall;
+
+/*
+ * Run a list of them side by side, each on a connection of its own.  Raises no
+ * error, waits for remote_timeout at most, and returns whether all are done.
+ */
+extern bool gi_remote_finish(List *calls);
 
 /*
  * poll.c: the worker's connections.  Connecting and polling never block. While

@@ -131,8 +131,8 @@ gi_xact_prologue(GiConn *conn, GiUse use)
 	return commands;
 }
 
-static List *
-writers(void)
+List *
+gi_remote_writers(void)
 {
 	List *conns = NIL;
 	ListCell *cell;
@@ -169,7 +169,7 @@ gi_remote_confirm(void)
 	GiBatch batch = {0};
 	ListCell *cell;
 
-	foreach (cell, writers())
+	foreach (cell, gi_remote_writers())
 	{
 		GiConn *conn = lfirst(cell);
 
@@ -193,7 +193,7 @@ gi_remote_commit(void)
 	GiBatch batch = {0};
 	ListCell *cell;
 
-	foreach (cell, writers())
+	foreach (cell, gi_remote_writers())
 		gi_batch_add(&batch, lfirst(cell), "COMMIT", 0, NULL, false);
 	if (batch.calls == NIL)
 		return;
@@ -207,7 +207,7 @@ gi_remote_commit(void)
 void
 gi_remote_refuse_prepare(void)
 {
-	List *conns = writers();
+	List *conns = gi_remote_writers();
 
 	if (conns != NIL)
 		ereport(

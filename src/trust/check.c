@@ -142,11 +142,10 @@ gi_trust_check_claim(const GiMember *member, const GiKeySet *keys,
 	if (committing != NIL || verdict != GI_TRUSTED)
 		gi_doubt_await_commits(member, timeout);
 
-	/* A transaction ends a moment before it gets to say that it failed. */
+	/* A transaction ends here before it can say whether all servers agree. */
 	foreach (cell, committing)
 		if (verdict == GI_TRUSTED &&
-			!TransactionIdIsInProgress(lfirst_oid(cell)) &&
-			!TransactionIdDidCommit(lfirst_oid(cell)))
+			!TransactionIdIsInProgress(lfirst_oid(cell)))
 			verdict = GI_DISTRUST_DOUBT;
 	list_free(committing);
 	return verdict;

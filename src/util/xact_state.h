@@ -18,8 +18,10 @@ typedef enum GiCommitPhase
 {
 	GI_COMMIT_NOT_BEGUN,
 	GI_COMMIT_APPLY,
+	GI_COMMIT_PLAN,
 	GI_COMMIT_DOUBT,
 	GI_COMMIT_CONFIRM,
+	GI_COMMIT_PREPARE,
 	GI_COMMIT_SHARDS,
 	GI_COMMIT_INDEX_SERVERS,
 	GI_COMMIT_COORDINATOR
@@ -27,8 +29,10 @@ typedef enum GiCommitPhase
 
 typedef struct GiXact
 {
-	GiCommitPhase phase; /* the last that has begun */
-	int nstatements;	 /* started at any depth, counted up to two */
+	GiCommitPhase phase;	   /* the last that has begun */
+	struct GiCommitPlan *plan; /* NULL unless several servers have changed */
+	bool has_local_target;	   /* a statement may have changed a table here */
+	int nstatements;		   /* started at any depth, counted up to two */
 
 	/* write */
 	bool has_written;		/* if not, the rest of these are empty */
@@ -38,6 +42,8 @@ typedef struct GiXact
 	List *cascaded_roots;	/* OIDs of tables that a shard changed by itself */
 	List *written;			/* the partitions that have been flushed */
 	List *flushing;			/* those of them that the present flush concerns */
+	List *key_logs;			/* the unique keys that were freed and taken */
+	List *precedences;		/* of GiPrecedence */
 	XLogRecPtr entries_end; /* of our WAL, when it last held only entries */
 
 	/* trust */

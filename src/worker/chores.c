@@ -13,6 +13,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "catalog/decision.h"
 #include "worker/internal.h"
 
 /* Bounds, in milliseconds, of the pause before a janitor tries the same again */
@@ -22,6 +23,9 @@
 
 /* The least milliseconds between two starts of the janitor that watches */
 #define WATCH_DELAY 1000
+
+/* The same between two of those that resolve prepared transactions */
+#define RESOLVE_DELAY 200
 
 typedef struct Janitor
 {
@@ -44,6 +48,8 @@ typedef struct Findings
 	uint32 untidy; /* a hash of all that needs tidying; 0 for nothing */
 	bool any_rebuild;
 	bool any_server;
+	bool any_decision;
+	bool any_passive;
 	Schedule *overdue;
 } Findings;
 
@@ -99,6 +105,7 @@ note_index(const GiIndex *index)
 	{
 		const GiMember *member = &index->members[i];
 
+		findings.any_passive |= member->state == GI_MEMBER_PASSIVE;
 		if (!gi_awaits_rebuild(member))
 			continue;
 		note_untidy(member->id, (uint32) member->epoch);
@@ -133,6 +140,7 @@ gi_chores_end(void)
 	foreach (cell, gi_catalog_exists() ? gi_leftovers() : NIL)
 		note_untidy(((GiLeftover *) lfirst(cell))->serverid,
 					((GiLeftover *) lfirst(cell))->roleid);
+	findings.any_decision = gi_decisions_exist();
 	if (findings.untidy == 0)
 		last_assigned = 0;
 }
@@ -140,7 +148,8 @@ gi_chores_end(void)
 bool
 gi_chores_remain(void)
 {
-	return findings.untidy != 0 || janitors[GI_CHORE_TIDY].handle != NULL;
+	return findings.untidy != 0 || findings.any_decision ||
+		   janitors[GI_CHORE_TIDY].handle != NULL;
 }
 
 static void
@@ -223,7 +232,10 @@ has_finished(GiChore chore)
 	 * The one that watches leaves whenever its tables are locked, perhaps
 	 * after months.  That is no failure, and writers need its successor.
 	 */
-	if (chore != GI_CHORE_WATCH)
+	if (chore == GI_CHORE_RESOLVE)
+		janitor->not_before =
+			TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RESOLVE_DELAY);
+	else if (chore != GI_CHORE_WATCH)
 		back_off(janitor);
 	return true;
 }
@@ -234,10 +246,20 @@ gi_chores_run(void)
 	GiAssignment tidy = {GI_CHORE_TIDY, InvalidOid,
 						 findings.untidy == last_assigned};
 	GiAssignment watch = {GI_CHORE_WATCH, InvalidOid, true};
+	GiAssignment resolve = {GI_CHORE_RESOLVE, InvalidOid, true};
 	bool finished = false;
 
 	for (GiChore chore = 0; chore < GI_NUM_CHORES; chore++)
 		finished |= has_finished(chore);
+
+	/*
+	 * Prepared transactions block the lock that taking a shard over needs, so
+	 * these cannot wait until we are sure.
+	 */
+	resolve.has_won = gi_followers_have_won();
+	if (!finished && findings.any_decision &&
+		(resolve.has_won || !(findings.any_passive || gi_followers_unsure())))
+		assign(&resolve);
 
 	/* The findings are then out of date; and a copy must touch nothing. */
 	if (finished || gi_followers_unsure())

@@ -156,6 +156,24 @@ gi_followers_unsure(void)
 	return false;
 }
 
+bool
+gi_followers_have_won(void)
+{
+	bool any = false;
+	ListCell *cell;
+
+	foreach (cell, followers)
+	{
+		const GiFollower *follower = lfirst(cell);
+
+		if (!follower->heard ||
+			(follower->twin_since != 0 && !follower->may_own))
+			return false;
+		any |= follower->may_own;
+	}
+	return any;
+}
+
 static void
 back_off(GiFollower *follower, int limit)
 {

@@ -78,6 +78,7 @@ typedef struct GiFollower
 	char *fingerprint;		 /* of the members, when the poll was sent */
 	int64 confirmed_batches; /* the count that the shard last reported */
 	TimestampTz twin_since;	 /* or 0 */
+	bool may_own; /* the last poll found the shard ours, or its lease lapsed */
 	TimestampTz next_adjustment;
 } GiFollower;
 
@@ -89,6 +90,8 @@ extern void gi_followers_hurry(void);
 extern void gi_followers_run(TimestampTz until);
 /* Could this server still turn out to be a copy of the shards' owner? */
 extern bool gi_followers_unsure(void);
+/* Is some shard ours or free to take, and none known to be another's? */
+extern bool gi_followers_have_won(void);
 
 /* reply.c */
 
@@ -144,6 +147,9 @@ extern void gi_chores_end(void);
 extern bool gi_chores_run(void);
 extern bool gi_chores_remain(void);
 
+/* resolve.c: one round; returns whether it found anything to look at */
+extern bool gi_resolve_prepared(bool has_won);
+
 /* janitor.c */
 
 typedef enum GiChore
@@ -151,6 +157,7 @@ typedef enum GiChore
 	GI_CHORE_TIDY,		/* rebuild members, and sweep */
 	GI_CHORE_RECONCILE, /* for reconcile_every */
 	GI_CHORE_WATCH,		/* the index servers, for as long as there are any */
+	GI_CHORE_RESOLVE, /* prepared transactions, for as long as there are any */
 	GI_NUM_CHORES
 } GiChore;
 
@@ -160,6 +167,7 @@ typedef struct GiAssignment
 	GiChore chore;
 	Oid indexoid;  /* to reconcile */
 	bool is_retry; /* its failures have been logged before */
+	bool has_won;  /* no other coordinator has a lease on the shards */
 } GiAssignment;
 
 /* Is it the janitor's job to rebuild the member? */

@@ -21,6 +21,9 @@
 /* Milliseconds between checks of the index servers */
 #define WATCH_INTERVAL 1000
 
+/* Milliseconds between looks at prepared transactions */
+#define RESOLVE_INTERVAL 250
+
 /* Something to do about an index, or about one of its members */
 typedef struct Task
 {
@@ -266,6 +269,18 @@ gi_janitor_main(Datum arg)
 	memcpy(&assignment, MyBgworkerEntry->bgw_extra, sizeof(assignment));
 	gi_process_begin(DatumGetObjectId(arg));
 	MemoryContextSwitchTo(context);
+
+	/* If the shards are not won yet, our successor may hear that they are. */
+	while (assignment.chore == GI_CHORE_RESOLVE)
+	{
+		pgstat_report_activity(STATE_RUNNING,
+							   "resolving prepared transactions");
+		if (!gi_resolve_prepared(assignment.has_won) || !assignment.has_won)
+			proc_exit(0);
+		pgstat_report_stat(false);
+		gi_process_idle(RESOLVE_INTERVAL);
+		MemoryContextReset(context);
+	}
 
 	for (;;)
 	{

@@ -391,6 +391,8 @@ first_step(void *arg)
 		return;
 	}
 
+	follower->may_own = reply->poll.ownership == GI_OWNER_US ||
+						reply->poll.ownership == GI_OWNER_LAPSED;
 	if (reply->poll.ownership != GI_OWNER_US)
 	{
 		reply->progress =

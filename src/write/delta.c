@@ -17,6 +17,7 @@
 #include "reconcile/row_key.h"
 #include "trust/trust.h"
 #include "write/internal.h"
+#include "write/order.h"
 
 /* Entries are held in lists up to these limits, and spooled beyond */
 #define BATCH_LENGTH 1000
@@ -272,7 +273,12 @@ conclude_row(GiDelta *delta, List *sums)
 	keeps_key = removed != NULL && added != NULL &&
 				gi_compare_keys(index, removed, added) == 0;
 	if (removed != NULL && !keeps_key)
+	{
+		gi_order_note_key(member, removed, -1);
 		add_to_batch(delta, &delta->removals, removed);
+	}
+	if (added != NULL && !keeps_key)
+		gi_order_note_key(member, added, 1);
 	if (added != NULL && (keeps_key || !gi_entry_claims_key(index, added)))
 		add_to_batch(delta, &delta->rewrites, added);
 	else if (added != NULL && delta->postponed != NULL)

@@ -17,8 +17,28 @@
 #include "store/store.h"
 #include "trust/trust.h"
 #include "wake/wake.h"
+#include "write/order.h"
 #include "write/write.h"
-#include "xact/xact.h"
+#include "xact/internal.h"
+
+static bool
+is_two_phase(void)
+{
+	return gi_xact.plan != NULL && gi_xact.plan->prepared != NIL;
+}
+
+/* Each gets a new, empty transaction, which is for postgres_fdw to commit */
+static void
+commit_in_order(List *participants)
+{
+	ListCell *cell;
+
+	foreach (cell, participants)
+	{
+		gi_command(((GiParticipant *) lfirst(cell))->conn, "COMMIT; BEGIN");
+		gi_test_point("after_ordered_commit");
+	}
+}
 
 /*
  * Take the commit as far as the given phase.  An error in any phase aborts the
@@ -41,6 +61,12 @@ commit_through(GiCommitPhase last)
 				gi_store_lock_splits();
 				break;
 
+			/* Several servers commit as one, in a safe order, or not at all. */
+			case GI_COMMIT_PLAN:
+				gi_xact.plan = gi_commit_plan();
+				gi_order_release();
+				break;
+
 			/*
 			 * From here on, shards may have rows that the entries do not show.
 			 * Core would look for a serialization failure only after they have
@@ -60,26 +86,38 @@ commit_through(GiCommitPhase last)
 				gi_remote_confirm();
 				break;
 
-			/* postgres_fdw's own callback does this, one shard after another. */
-			case GI_COMMIT_SHARDS:
+			case GI_COMMIT_PREPARE:
+				if (is_two_phase())
+					gi_prepare_shards(gi_xact.plan);
 				break;
 
+			/* postgres_fdw's callback does the rest, one shard after another. */
+			case GI_COMMIT_SHARDS:
+				if (gi_xact.plan != NULL)
+					commit_in_order(gi_xact.plan->in_order);
+				break;
+
+			/* Entries must not commit for rows that may yet be rolled back. */
 			case GI_COMMIT_INDEX_SERVERS:
 				if (gi_xact.written != NIL)
 					gi_test_point("after_shard_commit");
-				gi_remote_commit();
+				if (!is_two_phase())
+					gi_remote_commit();
 				break;
 
 			/*
-			 * Core does this when we return.  If our WAL holds only entries,
-			 * the shards have made the rows durable, and keep the records
-			 * until the worker has flushed it.  Should a crash lose this
-			 * commit, the entries are repaired from those, so the client need
-			 * not wait for the disk.
+			 * Core does this when we return, and so decides for the prepared
+			 * shards.  If there are none and our WAL holds only entries, the
+			 * shards have made the rows durable, and keep the records until
+			 * the worker has flushed it.  Should a crash lose this commit, the
+			 * entries are repaired from those, so the client need not wait for
+			 * the disk.
 			 */
 			case GI_COMMIT_COORDINATOR:
-				if (gi_xact.entries_end != InvalidXLogRecPtr &&
-					gi_xact.entries_end == XactLastRecEnd)
+				if (is_two_phase())
+					gi_prepare_decision(gi_xact.plan);
+				else if (gi_xact.entries_end != InvalidXLogRecPtr &&
+						 gi_xact.entries_end == XactLastRecEnd)
 					set_config_option("synchronous_commit", "off", PGC_USERSET,
 									  PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0,
 									  false);
@@ -103,11 +141,14 @@ prepare(void)
 static void
 end_transaction(bool committed)
 {
-	if (!committed && gi_xact.doubt_published)
+	bool finished =
+		!is_two_phase() || gi_finish_prepared(gi_xact.plan, committed);
+
+	if (!finished || (!committed && gi_xact.doubt_published))
 		gi_worker_wake_at_end();
 	gi_write_end_transaction();
 	gi_remote_end(1, committed);
-	gi_doubt_conclude(committed);
+	gi_doubt_conclude(committed && finished);
 	gi_worker_end_eviction();
 	gi_xact = (GiXact){.wakes_worker = gi_xact.wakes_worker};
 }
@@ -187,6 +228,7 @@ after_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level,
 void
 gi_xact_init(void)
 {
+	gi_commit_plan_init();
 	gi_borrow_hook = get_ahead_of_postgres_fdw;
 	RegisterXactCallback(at_transaction_event, NULL);
 	RegisterSubXactCallback(at_subtransaction_event, NULL);

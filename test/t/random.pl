@@ -263,9 +263,10 @@ sub move_partition
 sub fail_commit
 {
 	my $has_local = grep { !$_->{server} } $schema->leaves;
-	my $point = pick('after_doubt', $has_local ? () : 'after_shard_commit');
+	my $point = pick('after_doubt', 'after_prepare', $has_local ? () : 'after_shard_commit');
 
 	compare('BEGIN');
+	on_coordinator('SET LOCAL global_index.atomic_commit = off') if $point eq 'after_shard_commit';
 	on_coordinator("SET LOCAL global_index.test_points = '$point:error'");
 	for (1 .. 6)
 	{
@@ -274,8 +275,9 @@ sub fail_commit
 	}
 
 	print "COMMIT; -- may fail\n";
-	my $failed = $twin->outcome('COMMIT') =~ /^error/;
-	return $twin->twin_sql($failed && $point eq 'after_doubt' ? 'ROLLBACK' : 'COMMIT');
+	my $outcome = $twin->outcome('COMMIT');
+	my $stands = $outcome !~ /^error/ || ($point eq 'after_shard_commit' && $outcome eq 'error P0001');
+	return $twin->twin_sql($stands ? 'COMMIT' : 'ROLLBACK');
 }
 
 sub change_settings

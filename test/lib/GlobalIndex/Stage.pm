@@ -10,7 +10,8 @@
 #   ...
 #   $stage->release('after_shard_commit');
 #
-# The worker needs no setting: holding one of its points stops it there.
+# The worker needs no setting: holding one of its points stops it there.  Shards
+# commit one by one, unless "conf" sets global_index.atomic_commit.
 package GlobalIndex::Stage;
 
 use strict;
@@ -24,7 +25,7 @@ use Test::More;
 use Time::HiRes qw(sleep time);
 
 my $WORKER_POINTS = join ',', map { "$_:wait" } qw(
-  worker_before_apply worker_before_commit worker_before_ack repair_read);
+  worker_before_apply worker_before_commit worker_before_ack repair_read before_resolution);
 
 my $GATE = <<~'SQL';
 	CREATE FUNCTION x.gate(was jsonb, becomes jsonb) RETURNS void LANGUAGE plpgsql AS $$
@@ -43,7 +44,8 @@ sub new
 {
 	my ($class, %params) = @_;
 	my $self = $class->SUPER::new(%params,
-		conf => "global_index.test_points = '$WORKER_POINTS'\n" . ($params{conf} // ''));
+		conf => "global_index.test_points = '$WORKER_POINTS'\nglobal_index.atomic_commit = off\n"
+		  . ($params{conf} // ''));
 
 	$self->make_t('foreign');
 	$self->on($_)->sql($GATE . GlobalIndex::Cluster::at_commit_sql('x.gate')) for 1 .. 3;

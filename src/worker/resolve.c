@@ -1,0 +1,233 @@
+/*
+ * resolve.c
+ *	  Finishing the prepared transactions that a failure has left on shards.
+ *
+ * Only those that have a decision's row here are touched.  The row is removed
+ * once its server has ended the transaction in whatever way, and no sooner: a
+ * PREPARE can still be on its way when the coordinator has given up.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/syscache.h"
+
+#include "capture/outcome.h"
+#include "store/store.h"
+#include "trust/trust.h"
+#include "wake/wake.h"
+#include "worker/internal.h"
+
+/* Milliseconds for which one silent server may hold up the others */
+#define PATIENCE 2000
+
+/*
+ * For each transaction that is open there: its ID, and its name if it is
+ * prepared.  It holds the lock on its ID before and after it prepares.
+ */
+static const char open_transactions_sql[] =
+	"SELECT transactionid, gid FROM pg_locks LEFT JOIN pg_prepared_xacts ON transaction = transactionid "
+	"WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND granted";
+
+/* The decisions for one server and role */
+typedef struct Group
+{
+	List *decisions;
+	bool has_won; /* no other coordinator has a lease on the shards */
+	List *to_commit;
+	List *to_roll_back;
+} Group;
+
+static const GiDecision *
+first_of(const Group *group)
+{
+	return linitial(group->decisions);
+}
+
+static GiConn *
+connect_for(const Group *group)
+{
+	GiConn *conn = gi_connect(first_of(group)->serverid,
+							  first_of(group)->roleid, GI_CHANNEL_SHARD);
+
+	conn->timeout = PATIENCE;
+	return conn;
+}
+
+/*
+ * The committer may have left because an index server failed.  The stamps on
+ * the shard then claim entries that were never made.  After a restart no stamp
+ * is believed in any case.
+ */
+static void
+rebuild_remote_entries(Oid serverid)
+{
+	ListCell *cell;
+
+	foreach (cell, gi_index_rows(InvalidOid))
+	{
+		GiIndex *index =
+			gi_index_get(((GiIndexRow *) lfirst(cell))->indexoid, true);
+
+		for (int i = 0; index != NULL && gi_store_commits_apart(index) &&
+						i < index->table->npartitions;
+			 i++)
+		{
+			const GiMember *member = &index->members[i];
+
+			if (member->state == GI_MEMBER_PASSIVE ||
+				!gi_same_database(member->partition->serverid, serverid))
+				continue;
+			gi_trust_withdraw(member);
+			gi_member_update(member, GI_MEMBER_BUILDING, member->epoch + 1,
+							 member->signature);
+		}
+	}
+	gi_worker_wake_at_end();
+}
+
+/* Returns false if the server has ended the transaction */
+static bool
+find_open(const PGresult *open, const GiDecision *decision, bool *prepared)
+{
+	for (int row = 0; row < PQntuples(open); row++)
+	{
+		if (strtoul(PQgetvalue(open, row, 0), NULL, 10) !=
+			decision->remote_xid)
+			continue;
+		*prepared = strcmp(PQgetvalue(open, row, 1), decision->gid) == 0;
+		return true;
+	}
+	return false;
+}
+
+static void
+examine(void *arg)
+{
+	Group *group = arg;
+	List *ended = NIL;
+	bool entries_in_doubt = false;
+	PGresult *open;
+	ListCell *cell;
+
+	/* Nobody can finish them any more. */
+	if (!SearchSysCacheExists1(FOREIGNSERVEROID,
+							   ObjectIdGetDatum(first_of(group)->serverid)) ||
+		!SearchSysCacheExists1(AUTHOID,
+							   ObjectIdGetDatum(first_of(group)->roleid)))
+	{
+		gi_decisions_forget(group->decisions);
+		return;
+	}
+
+	open = gi_query(connect_for(group), open_transactions_sql, 0, NULL);
+	foreach (cell, group->decisions)
+	{
+		GiDecision *decision = lfirst(cell);
+		GiOutcome outcome = gi_outcome_of(decision, group->has_won);
+		bool prepared;
+
+		if (!find_open(open, decision, &prepared))
+			ended = lappend(ended, decision);
+		else if (prepared && outcome == GI_OUTCOME_ROLLBACK)
+			group->to_roll_back = lappend(group->to_roll_back, decision->gid);
+		else if (prepared && outcome == GI_OUTCOME_COMMIT)
+		{
+			group->to_commit = lappend(group->to_commit, decision->gid);
+			entries_in_doubt |= decision->has_remote_entries &&
+								gi_gid_is_of_this_boot(decision->gid);
+		}
+	}
+	gi_clear(open);
+	gi_decisions_forget(ended);
+	if (entries_in_doubt)
+		rebuild_remote_entries(first_of(group)->serverid);
+}
+
+static void
+finish_all(const Group *group, List *gids, const char *command)
+{
+	ListCell *cell;
+
+	foreach (cell, gids)
+	{
+		GiFinishCall call = {
+			connect_for(group),
+			psprintf("%s %s", command, quote_literal_cstr(lfirst(cell)))};
+
+		ereport(LOG,
+				gi_remote_finish(list_make1(&call)) ?
+					errmsg("global_index ran %s on server \"%s\"", call.sql,
+						   call.conn->server_name) :
+					errmsg("global_index could not run %s on server \"%s\"",
+						   call.sql, call.conn->server_name));
+	}
+}
+
+static void
+finish(void *arg)
+{
+	const Group *group = arg;
+
+	gi_test_point("before_resolution");
+	finish_all(group, group->to_commit, "COMMIT PREPARED");
+	finish_all(group, group->to_roll_back, "ROLLBACK PREPARED");
+	gi_worker_wake_at_end();
+}
+
+static Group *
+group_for(List **groups, const GiDecision *decision)
+{
+	ListCell *cell;
+
+	foreach (cell, *groups)
+		if (first_of(lfirst(cell))->serverid == decision->serverid &&
+			first_of(lfirst(cell))->roleid == decision->roleid)
+			return lfirst(cell);
+	*groups = lappend(*groups, palloc0(sizeof(Group)));
+	return llast(*groups);
+}
+
+/* What was running when we looked may be finished, but not what we see there */
+static void
+read_groups(void *arg)
+{
+	ListCell *cell;
+
+	foreach (cell, gi_decisions())
+	{
+		Group *group;
+
+		if (gi_outcome_of(lfirst(cell), false) == GI_OUTCOME_RUNNING)
+			continue;
+		group = group_for(arg, lfirst(cell));
+		group->decisions = lappend(group->decisions, lfirst(cell));
+	}
+}
+
+bool
+gi_resolve_prepared(bool has_won)
+{
+	static int last_failure;
+	List *groups = NIL;
+	ErrorData *failure = gi_transact(read_groups, &groups);
+	ListCell *cell;
+
+	foreach (cell, groups)
+	{
+		Group *group = lfirst(cell);
+		ErrorData *error;
+
+		group->has_won = has_won;
+		error = gi_transact(examine, group);
+		if (error == NULL &&
+			(group->to_commit != NIL || group->to_roll_back != NIL))
+			error = gi_transact(finish, group);
+		if (error != NULL)
+			failure = error;
+	}
+	if (failure != NULL && failure->sqlerrcode != last_failure)
+		gi_log_error(failure, "resolve prepared transactions");
+	last_failure = failure != NULL ? failure->sqlerrcode : 0;
+	return groups != NIL;
+}
