@@ -82,6 +82,13 @@ RESET work_mem;
 SELECT batches('SELECT i, note FROM many LEFT JOIN t ON k = key');
 SELECT effort('SELECT i, note FROM o JOIN t ON k = key LIMIT 7');
 
+-- Far more keys than expected: the later batches leave the entries alone
+SET work_mem = '512kB';
+CREATE VIEW all_keys AS SELECT 'k' || i AS key FROM generate_series(1, 5000) i WHERE i + 0 = i;
+SELECT joined('SELECT count(note) FROM all_keys JOIN t ON k = key');
+SELECT effort('SELECT count(note) FROM all_keys JOIN t ON k = key') ~ 'too many entries';
+RESET work_mem;
+
 -- A cursor, and the transaction's own writes
 BEGIN;
 DECLARE c SCROLL CURSOR FOR SELECT i, note FROM few LEFT JOIN t ON k = key;

@@ -51,6 +51,9 @@ INSERT INTO shapes VALUES
 SELECT name, try(statement) FROM shapes;
 EXPLAIN (COSTS OFF) SELECT id FROM t WHERE k = 'k5' OR n = 6;
 
+-- A constant list that covers the whole table is still not left to core
+SELECT try(format('SELECT count(k) FROM t WHERE n = ANY (%L)', array_agg(i))) FROM generate_series(1, 10000) i;
+
 -- A partition's own B-tree is better still
 CREATE INDEX ON t1 (k);
 SELECT route($$SELECT note FROM t WHERE s = 1 AND k = 'k6'$$);

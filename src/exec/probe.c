@@ -247,20 +247,24 @@ batch_partitions(const GiProbe *probe)
 
 /*
  * Following a large share of the entries takes longer than reading the
- * partitions that they name.  If so, leave it to those.
+ * partitions that they name.  If so, leave it to those.  The batches of a join
+ * count together.
  */
 static bool
 gives_way(GiProbe *probe, bool first_batch)
 {
+	int64 followed = probe->scan->followed;
 	Bitmapset *positions;
 	int64 budget;
 
-	if (probe->cursor == NULL || probe->nread < SHARD_BATCH ||
+	if ((probe->cursor == NULL && followed == 0) ||
+		probe->nread + followed < SHARD_BATCH ||
 		(probe->wanted == 0 && !first_batch))
 		return false;
 
-	budget = gi_pointer_budget(probe->scan->table);
-	if (probe->wanted > 0 && Max(probe->nread, probe->wanted) <= budget)
+	budget = gi_pointer_budget(probe->scan->table) - followed;
+	if ((probe->wanted > 0 || probe->cursor == NULL) &&
+		Max(probe->nread, probe->wanted) <= budget)
 		return false;
 	if (!survey(probe, budget, probe->wanted > 0, &positions) &&
 		probe->wanted == 0)
@@ -593,5 +597,7 @@ gi_probe_next(GiProbe *probe, TupleTableSlot *slot)
 void
 gi_probe_end(GiProbe *probe)
 {
+	if (probe->scan->plan.kind == GI_SCAN_BATCHED)
+		probe->scan->followed += probe->nread;
 	reset(probe);
 }

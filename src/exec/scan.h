@@ -61,8 +61,9 @@ typedef struct GiScan
 	bool may_use_own_connection;
 	GiScanReport *report; /* NULL unless instrumented, and the role may know */
 
-	List *batch;   /* arrays of values, which a join sets for each execution */
-	List *stashes; /* one for each partition that has been asked directly */
+	List *batch; /* arrays of values, which a join sets for each execution */
+	int64 followed; /* entries, for the batches before this one */
+	List *stashes;	/* one for each partition that has been asked directly */
 
 	/* For a cursor */
 	GiRowBuffer *history; /* the rows so far, if it can go back to them */

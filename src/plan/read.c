@@ -354,12 +354,29 @@ routed_paths(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 	return list_concat(paths, gi_paths_with_arms(root, rel, indexes));
 }
 
+/* Spare core its estimate of each value in a long list */
+static void
+guess_long_lists(RelOptInfo *rel)
+{
+	ListCell *cell;
+
+	foreach (cell, rel->baserestrictinfo)
+	{
+		RestrictInfo *clause = lfirst(cell);
+		int length = gi_long_list((Node *) clause->clause);
+
+		if (length > 0 && ((ScalarArrayOpExpr *) clause->clause)->useOr)
+			clause->norm_selec = length / Max(rel->tuples, length);
+	}
+}
+
 /* Core found no partitions, and left the table with a path that has no rows */
 static void
 plan_hidden(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 {
 	bool forced = gi_forced_index(root, table) != NULL;
 	bool estimated = false;
+	bool has_long_list = false;
 	List *paths = NIL;
 	ListCell *cell;
 
@@ -367,6 +384,7 @@ plan_hidden(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 	rel->consider_parallel = false;
 	rel->consider_partitionwise_join = false;
 	rel->tuples = gi_table_rows(table);
+	guess_long_lists(rel);
 	set_baserel_size_estimates(root, rel);
 
 	/* An equivalence can reveal a shard key that the query does not show */
@@ -378,14 +396,19 @@ plan_hidden(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 	foreach (cell, paths)
 	{
 		Path *path = lfirst(cell);
+		const GiAccess *access = gi_access_of(path);
 
 		if (!bms_equal(PATH_REQ_OUTER(path), rel->lateral_relids))
 			continue;
+
+		has_long_list |=
+			access != NULL && gi_long_list(access->match->list) > 0;
 		rel->rows = estimated ? Min(rel->rows, path->rows) : path->rows;
 		estimated = true;
 	}
 
-	if (!forced || !estimated)
+	/* Core would estimate a long list again for each partition */
+	if (!estimated || !(forced || has_long_list))
 	{
 		Path *path = gi_make_path(rel, NULL);
 

@@ -69,6 +69,8 @@ extern List *gi_paths_with_arms(PlannerInfo *root, RelOptInfo *rel,
 /* Returns false if the number of entries is a mere guess */
 extern bool gi_cost_access(PlannerInfo *root, const GiAccess *access,
 						   Path *path);
+/* The length of a condition's constant list, if too long to estimate; else 0 */
+extern int gi_long_list(const Node *clause);
 extern void gi_cost_fan_out(const GiTable *table, Path *path);
 
 /* read_plan.c */

@@ -16,6 +16,7 @@
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_relation.h"
+#include "utils/array.h"
 #include "utils/syscache.h"
 
 #include "plan/read.h"
@@ -38,6 +39,13 @@
 /* Without statistics, assume few entries: the executor notices if it is not */
 #define DEFAULT_ENTRIES 10
 
+/*
+ * Core estimates a constant list value by value, and keeps a hundred bytes or
+ * more for each, every time.  It takes an unknown one for ten values.
+ */
+#define LONG_LIST 10000
+#define UNKNOWN_LIST 10
+
 /* Estimates look at this many of the index partitions */
 #define MAX_SAMPLED 16
 
@@ -47,6 +55,7 @@ typedef struct Restating
 	const GiIndex *index;
 	Index varno;
 	bool on_entries; /* or on the table itself */
+	Node *long_list; /* a condition to restate without its values, or NULL */
 } Restating;
 
 static bool
@@ -67,6 +76,23 @@ unknown_value(Node *expr)
 	param->paramtypmod = -1;
 	param->paramcollid = exprCollation(expr);
 	return (Node *) param;
+}
+
+int
+gi_long_list(const Node *clause)
+{
+	const Const *values;
+	ArrayType *array;
+	int length;
+
+	if (clause == NULL || !IsA(clause, ScalarArrayOpExpr))
+		return 0;
+	values = lsecond(((const ScalarArrayOpExpr *) clause)->args);
+	if (!IsA(values, Const) || values->constisnull)
+		return 0;
+	array = DatumGetArrayTypeP(values->constvalue);
+	length = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array));
+	return length >= LONG_LIST ? length : 0;
 }
 
 /* Rewrite a condition for a query whose only relation has the statistics */
@@ -94,6 +120,14 @@ restate(Node *node, void *context)
 	if (IsA(node, Var) || IsA(node, PlaceHolderVar) || IsA(node, SubPlan) ||
 		IsA(node, AlternativeSubPlan))
 		return unknown_value(node);
+	if (node == restating->long_list)
+	{
+		ScalarArrayOpExpr *op = (ScalarArrayOpExpr *) expression_tree_mutator(
+			node, restate, context);
+
+		lsecond(op->args) = unknown_value(lsecond(op->args));
+		return (Node *) op;
+	}
 	return expression_tree_mutator(node, restate, context);
 }
 
@@ -123,13 +157,18 @@ estimate_on(Oid relid, double rows, Restating *restating, List *clauses)
 						.simple_rte_array = rtes,
 						.simple_rel_array_size = 2,
 						.all_baserels = rel.relids};
+	Selectivity selectivity;
 
 	rte.relkind =
 		restating->on_entries ? RELKIND_RELATION : RELKIND_PARTITIONED_TABLE;
 
 	/* Statistics go only to the operators that the role could use on them */
 	gi_scan_as(&query, &rte, InvalidOid);
-	return rows * clauselist_selectivity(&root, clauses, 1, JOIN_INNER, NULL);
+	selectivity = clauselist_selectivity(&root, clauses, 1, JOIN_INNER, NULL);
+	if (restating->long_list != NULL)
+		selectivity *=
+			(double) gi_long_list(restating->long_list) / UNKNOWN_LIST;
+	return rows * Min(selectivity, 1);
 }
 
 /* From the entry tables' statistics; negative if they have none */
@@ -170,7 +209,8 @@ estimate_entries(PlannerInfo *root, const RelOptInfo *rel,
 				 bool *informed)
 {
 	Oid relid = index->table->relid;
-	Restating restating = {root, index, rel->relid, true};
+	Restating restating = {root, index, rel->relid, true,
+						   gi_long_list(match->list) > 0 ? match->list : NULL};
 	double entries;
 	List *clauses;
 
