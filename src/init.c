@@ -37,6 +37,7 @@ _PG_init(void)
 				 "Add global_index to shared_preload_libraries, and restart the server.")));
 
 	gi_catalog_init();
+	gi_xact_init();
 	gi_install_ddl_hooks();
 	if (!process_shared_preload_libraries_in_progress)
 		return;
@@ -45,7 +46,6 @@ _PG_init(void)
 	gi_remote_init();
 	gi_trust_init();
 	gi_unique_init();
-	gi_xact_init();
 	gi_route_init();
 	gi_exec_init();
 	gi_worker_init();

@@ -75,7 +75,7 @@ SELECT pg_get_indexdef(c.oid), indisvalid, obj_description(c.oid),
 FROM pg_class c JOIN pg_am a ON a.oid = relam JOIN pg_index ON indexrelid = c.oid
 WHERE amname = 'global' ORDER BY relname;
 SELECT tgrelid::regclass::text, tgfoid::regproc::text, tgtype, tgenabled
-FROM pg_trigger ORDER BY 1, 2;
+FROM pg_trigger ORDER BY 1, 2, 3;
 SQL
 }
 
