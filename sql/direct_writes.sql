@@ -27,6 +27,15 @@ INSERT INTO t VALUES (2, 5, 'dog');
 SELECT DISTINCT directly(format($$SET %s.head = '(0,%s)'; INSERT INTO t VALUES (2, 4, 'ant')$$, :'home', item))
 FROM generate_series(1, 9) item;
 
+-- A trigger that makes all constraints immediate changes neither answer
+SELECT on_shard('shard2', $$
+	CREATE FUNCTION x.hurry() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN SET CONSTRAINTS ALL IMMEDIATE; RETURN NULL; END';
+	CREATE TRIGGER hurry AFTER INSERT ON t EXECUTE FUNCTION x.hurry()$$);
+INSERT INTO t VALUES (2, 6, 'eel'), (2, 7, 'fox');
+SELECT directly($$INSERT INTO t VALUES (2, 4, 'ant')$$);
+SELECT on_shard('shard2', 'DROP TRIGGER hurry ON t');
+DELETE FROM t WHERE id IN (6, 7);
+
 -- The coordinator is never refused, however soon after the index has gone
 CREATE PROCEDURE write() LANGUAGE sql AS $$
 	UPDATE t2 SET id = id + 10, n = n + 1;

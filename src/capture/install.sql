@@ -138,7 +138,8 @@ BEGIN
 		SELECT jsonb_object_agg(key, request->key) || jsonb_build_object(
 				   'columns', columns,
 				   'place', was->'place',
-				   'readers', (SELECT concat(relacl, relrowsecurity) FROM pg_class WHERE oid = base),
+				   'readers', (SELECT concat(relacl, relrowsecurity, ARRAY(
+					   SELECT has_schema_privilege(grantee, relnamespace, 'USAGE') FROM aclexplode(relacl))) FROM pg_class WHERE oid = base),
 				   -- An owner that was put out on purpose does not return when the lease lapses.
 				   'fenced', CASE WHEN (request->'take_over')::boolean AND was->'owner' <> request->'owner'
 								  THEN was->'owner' ELSE was->'fenced' END,

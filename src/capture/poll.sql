@@ -58,7 +58,8 @@ BEGIN
 	END IF;
 
 	SELECT wanted::text = %4$L AND guarded::text = definition->>'guarded'
-		   AND concat(relacl, relrowsecurity) = definition->>'readers'
+		   AND concat(relacl, relrowsecurity, ARRAY(
+			   SELECT has_schema_privilege(grantee, relnamespace, 'USAGE') FROM aclexplode(relacl))) = definition->>'readers'
 	INTO as_wanted FROM pg_class WHERE oid = base;
 	defers := (%13$s) IS NOT NULL;
 

@@ -39,7 +39,7 @@ BEGIN
 	FOR role IN
 		SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
 		FROM aclexplode(base.relacl)
-		WHERE privilege_type = 'SELECT'
+		WHERE privilege_type = 'SELECT' AND has_schema_privilege(grantee, base.relnamespace, 'USAGE')
 		  AND (NOT base.relrowsecurity OR grantee IN (SELECT oid FROM pg_roles WHERE rolbypassrls))
 	LOOP
 		EXECUTE 'GRANT SELECT ON %1$s.log TO ' || role;

@@ -77,8 +77,19 @@ END $body$;
 CREATE OR REPLACE FUNCTION %1$s.refuse() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $body$
+DECLARE
+	place CONSTANT tid := CASE NEW.kind WHEN 'c' THEN NEW.previous ELSE NEW.ctid END;
+	reminder tid;
 BEGIN
-	IF %9$s AND EXISTS (SELECT FROM %1$s.log l WHERE l.ctid = NEW.ctid) THEN
+	IF %9$s AND EXISTS (SELECT FROM %1$s.log l WHERE l.ctid = place) THEN
+		-- Some trigger has made all constraints immediate, before the take.  A
+		-- record that is gone at once still brings us back here at the commit.
+		IF pg_trigger_depth() > 1 THEN
+			SET CONSTRAINTS %1$s.refuse DEFERRED;
+			INSERT INTO %1$s.log (previous, kind, checked) VALUES (place, 'c', true) RETURNING ctid INTO reminder;
+			DELETE FROM %1$s.log l WHERE l.ctid = reminder;
+			RETURN NULL;
+		END IF;
 		RAISE object_not_in_prerequisite_state USING
 			MESSAGE = 'indexed data of table ' || (%2$L::jsonb->>'table') || ' can be changed only through its coordinator',
 			DETAIL = 'A global index on the table has direct_writes = refuse.',

@@ -188,6 +188,15 @@ unlike(as(narrow => "BEGIN; DELETE FROM t WHERE id = 4; TABLE $_", $shard),
 $coordinator->start;
 $cluster->wait_applied;
 
+my ($log) = grep { /\.log$/ } @relations;
+my $reads_log = "has_table_privilege('backup', '$log', 'SELECT')";
+
+is($shard->sql("SELECT $reads_log"), 't', 'a reader of the table reads the log');
+$shard->sql('REVOKE USAGE ON SCHEMA public FROM PUBLIC, backup; GRANT USAGE ON SCHEMA public TO keeper');
+$shard->wait_until("NOT $reads_log");
+like(as(backup => "TABLE $log", $shard), qr/42501|permission denied/, "but not without the table's schema");
+$shard->sql('GRANT USAGE ON SCHEMA public TO PUBLIC');
+
 # Row security on the coordinator
 
 is(as(keeper => <<'SQL'), '', 'row security is turned on');
