@@ -34,10 +34,11 @@ boot_prefix(void)
 }
 
 char *
-gi_gid_make(int n)
+gi_gid_make(int n, int total)
 {
-	return psprintf("%s" UINT64_FORMAT ":%d", boot_prefix(),
-					U64FromFullTransactionId(GetTopFullTransactionId()), n);
+	return psprintf("%s" UINT64_FORMAT ":%d/%d", boot_prefix(),
+					U64FromFullTransactionId(GetTopFullTransactionId()), n,
+					total);
 }
 
 bool

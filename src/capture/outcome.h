@@ -21,8 +21,8 @@ extern GiOutcome gi_xid_outcome(FullTransactionId xid);
 /* "has_won" says that no other coordinator has a lease on the shards */
 extern GiOutcome gi_outcome_of(const GiDecision *decision, bool has_won);
 
-/* The name for this transaction's n'th prepared one */
-extern char *gi_gid_make(int n);
+/* The name for this transaction's n'th prepared one, counted from 1 */
+extern char *gi_gid_make(int n, int total);
 /* What the names begin with that this coordinator and its copies give */
 extern char *gi_gid_prefix(void);
 extern bool gi_gid_is_of_this_boot(const char *gid);

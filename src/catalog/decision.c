@@ -47,8 +47,11 @@ gi_decision_add(const GiDecision *decision)
 	Relation rel =
 		table_open(gi_relation_oid(GI_REL_DECISION), RowExclusiveLock);
 
+	/* The commit has none, and a table with TOAST is not written without. */
+	PushActiveSnapshot(GetTransactionSnapshot());
 	heap_insert(rel, heap_form_tuple(RelationGetDescr(rel), values, isnull),
 				GetCurrentCommandId(true), HEAP_INSERT_FROZEN, NULL);
+	PopActiveSnapshot();
 	table_close(rel, NoLock);
 }
 

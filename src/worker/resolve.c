@@ -30,25 +30,25 @@ static const char open_transactions_sql[] =
 	"WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND granted";
 
 /* The decisions for one server and role */
-typedef struct Group
+typedef struct Caseload
 {
 	List *decisions;
 	bool has_won; /* no other coordinator has a lease on the shards */
 	List *to_commit;
 	List *to_roll_back;
-} Group;
+} Caseload;
 
 static const GiDecision *
-first_of(const Group *group)
+first_of(const Caseload *caseload)
 {
-	return linitial(group->decisions);
+	return linitial(caseload->decisions);
 }
 
 static GiConn *
-connect_for(const Group *group)
+connect_for(const Caseload *caseload)
 {
-	GiConn *conn = gi_connect(first_of(group)->serverid,
-							  first_of(group)->roleid, GI_CHANNEL_SHARD);
+	GiConn *conn = gi_connect(first_of(caseload)->serverid,
+							  first_of(caseload)->roleid, GI_CHANNEL_SHARD);
 
 	conn->timeout = PATIENCE;
 	return conn;
@@ -104,36 +104,38 @@ find_open(const PGresult *open, const GiDecision *decision, bool *prepared)
 static void
 examine(void *arg)
 {
-	Group *group = arg;
+	Caseload *caseload = arg;
 	List *ended = NIL;
 	bool entries_in_doubt = false;
 	PGresult *open;
 	ListCell *cell;
 
 	/* Nobody can finish them any more. */
-	if (!SearchSysCacheExists1(FOREIGNSERVEROID,
-							   ObjectIdGetDatum(first_of(group)->serverid)) ||
+	if (!SearchSysCacheExists1(
+			FOREIGNSERVEROID,
+			ObjectIdGetDatum(first_of(caseload)->serverid)) ||
 		!SearchSysCacheExists1(AUTHOID,
-							   ObjectIdGetDatum(first_of(group)->roleid)))
+							   ObjectIdGetDatum(first_of(caseload)->roleid)))
 	{
-		gi_decisions_forget(group->decisions);
+		gi_decisions_forget(caseload->decisions);
 		return;
 	}
 
-	open = gi_query(connect_for(group), open_transactions_sql, 0, NULL);
-	foreach (cell, group->decisions)
+	open = gi_query(connect_for(caseload), open_transactions_sql, 0, NULL);
+	foreach (cell, caseload->decisions)
 	{
 		GiDecision *decision = lfirst(cell);
-		GiOutcome outcome = gi_outcome_of(decision, group->has_won);
+		GiOutcome outcome = gi_outcome_of(decision, caseload->has_won);
 		bool prepared;
 
 		if (!find_open(open, decision, &prepared))
 			ended = lappend(ended, decision);
 		else if (prepared && outcome == GI_OUTCOME_ROLLBACK)
-			group->to_roll_back = lappend(group->to_roll_back, decision->gid);
+			caseload->to_roll_back =
+				lappend(caseload->to_roll_back, decision->gid);
 		else if (prepared && outcome == GI_OUTCOME_COMMIT)
 		{
-			group->to_commit = lappend(group->to_commit, decision->gid);
+			caseload->to_commit = lappend(caseload->to_commit, decision->gid);
 			entries_in_doubt |= decision->has_remote_entries &&
 								gi_gid_is_of_this_boot(decision->gid);
 		}
@@ -141,18 +143,18 @@ examine(void *arg)
 	gi_clear(open);
 	gi_decisions_forget(ended);
 	if (entries_in_doubt)
-		rebuild_remote_entries(first_of(group)->serverid);
+		rebuild_remote_entries(first_of(caseload)->serverid);
 }
 
 static void
-finish_all(const Group *group, List *gids, const char *command)
+finish_all(const Caseload *caseload, List *gids, const char *command)
 {
 	ListCell *cell;
 
 	foreach (cell, gids)
 	{
 		GiFinishCall call = {
-			connect_for(group),
+			connect_for(caseload),
 			psprintf("%s %s", command, quote_literal_cstr(lfirst(cell)))};
 
 		ereport(LOG,
@@ -167,41 +169,41 @@ finish_all(const Group *group, List *gids, const char *command)
 static void
 finish(void *arg)
 {
-	const Group *group = arg;
+	const Caseload *caseload = arg;
 
 	gi_test_point("before_resolution");
-	finish_all(group, group->to_commit, "COMMIT PREPARED");
-	finish_all(group, group->to_roll_back, "ROLLBACK PREPARED");
+	finish_all(caseload, caseload->to_commit, "COMMIT PREPARED");
+	finish_all(caseload, caseload->to_roll_back, "ROLLBACK PREPARED");
 	gi_worker_wake_at_end();
 }
 
-static Group *
-group_for(List **groups, const GiDecision *decision)
+static Caseload *
+caseload_for(List **caseloads, const GiDecision *decision)
 {
 	ListCell *cell;
 
-	foreach (cell, *groups)
+	foreach (cell, *caseloads)
 		if (first_of(lfirst(cell))->serverid == decision->serverid &&
 			first_of(lfirst(cell))->roleid == decision->roleid)
 			return lfirst(cell);
-	*groups = lappend(*groups, palloc0(sizeof(Group)));
-	return llast(*groups);
+	*caseloads = lappend(*caseloads, palloc0(sizeof(Caseload)));
+	return llast(*caseloads);
 }
 
 /* What was running when we looked may be finished, but not what we see there */
 static void
-read_groups(void *arg)
+read_caseloads(void *arg)
 {
 	ListCell *cell;
 
 	foreach (cell, gi_decisions())
 	{
-		Group *group;
+		Caseload *caseload;
 
 		if (gi_outcome_of(lfirst(cell), false) == GI_OUTCOME_RUNNING)
 			continue;
-		group = group_for(arg, lfirst(cell));
-		group->decisions = lappend(group->decisions, lfirst(cell));
+		caseload = caseload_for(arg, lfirst(cell));
+		caseload->decisions = lappend(caseload->decisions, lfirst(cell));
 	}
 }
 
@@ -209,25 +211,25 @@ bool
 gi_resolve_prepared(bool has_won)
 {
 	static int last_failure;
-	List *groups = NIL;
-	ErrorData *failure = gi_transact(read_groups, &groups);
+	List *caseloads = NIL;
+	ErrorData *failure = gi_transact(read_caseloads, &caseloads);
 	ListCell *cell;
 
-	foreach (cell, groups)
+	foreach (cell, caseloads)
 	{
-		Group *group = lfirst(cell);
+		Caseload *caseload = lfirst(cell);
 		ErrorData *error;
 
-		group->has_won = has_won;
-		error = gi_transact(examine, group);
+		caseload->has_won = has_won;
+		error = gi_transact(examine, caseload);
 		if (error == NULL &&
-			(group->to_commit != NIL || group->to_roll_back != NIL))
-			error = gi_transact(finish, group);
+			(caseload->to_commit != NIL || caseload->to_roll_back != NIL))
+			error = gi_transact(finish, caseload);
 		if (error != NULL)
 			failure = error;
 	}
 	if (failure != NULL && failure->sqlerrcode != last_failure)
 		gi_log_error(failure, "resolve prepared transactions");
 	last_failure = failure != NULL ? failure->sqlerrcode : 0;
-	return groups != NIL;
+	return caseloads != NIL;
 }

@@ -36,7 +36,8 @@ record_decisions(const GiCommitPlan *plan)
 	{
 		GiParticipant *participant = lfirst(cell);
 
-		participant->gid = gi_gid_make(foreach_current_index(cell));
+		participant->gid = gi_gid_make(foreach_current_index(cell) + 1,
+									   list_length(plan->prepared));
 		gi_decision_add(&(GiDecision){
 			.gid = participant->gid,
 			.serverid = participant->conn->serverid,
