@@ -12,6 +12,7 @@
 #include "access/heapam.h"
 #include "access/xact.h"
 #include "utils/builtins.h"
+#include "utils/snapmgr.h"
 
 #include "catalog/decision.h"
 #include "catalog/private.h"
