@@ -82,6 +82,7 @@ typedef struct GiMember
 						  * column in use, is not what was recorded */
 	char *signature;	 /* of the shard's capture; NULL if none is known */
 	bool row_security;	 /* the signature says that the shard's table has it */
+	bool row_key_backed; /* remembered by unique/, if the partition is local */
 } GiMember;
 
 /*
@@ -144,6 +145,8 @@ struct GiIndex
 
 	int32 store; /* names the entry tables; 0 until they exist */
 	char *seals; /* what its index servers must show; NULL until they do */
+	struct GiLocalCache
+		*local_cache;  /* made by store/local/ when it is needed */
 	GiMember *members; /* parallel to table->partitions */
 	GiMember **by_id;  /* the same, in order of id */
 };

@@ -12,7 +12,8 @@ struct GiStore
 	GiIndex *index; /* as of the last lock on its placement */
 	const struct GiStoreMethods *methods;
 	int timeout;
-	bool exact; /* see gi_store_expect_keys() */
+	bool exact;	   /* see gi_store_expect_keys() */
+	bool new_rows; /* see gi_store_expect_new_rows() */
 	MemoryContext context;
 	bool fresh; /* was so when the load began */
 	struct GiEntryRel *rels[FLEXIBLE_ARRAY_MEMBER]; /* by index partition */

@@ -9,6 +9,8 @@
 
 #include "store/servers/servers.h"
 
+uint64 gi_store_operations;
+
 typedef struct Operation
 {
 	ErrorContextCallback callback;
@@ -53,6 +55,7 @@ enter(Operation *operation, GiStore *store, List *entries)
 	operation->callback =
 		(ErrorContextCallback){error_context_stack, explain_error, store};
 	error_context_stack = &operation->callback;
+	gi_store_operations++;
 	operation->guc_level = gi_limit_waits(store->timeout);
 	store->index = entries != NIL ?
 					   gi_placement_hold_keys(store->index, entries) :
@@ -143,6 +146,12 @@ void
 gi_store_expect_keys(GiStore *store)
 {
 	store->exact = true;
+}
+
+void
+gi_store_expect_new_rows(GiStore *store)
+{
+	store->exact = store->new_rows = true;
 }
 
 void

@@ -87,6 +87,13 @@ extern void gi_store_close(GiStore *store);
  * Then only the index partitions of those keys are touched, instead of all.
  */
 extern void gi_store_expect_keys(GiStore *store);
+/*
+ * Promise also that the row of an addition has no entry at all.  Many of them
+ * are added fastest in index order.
+ */
+extern void gi_store_expect_new_rows(GiStore *store);
+/* This changes whenever this backend may have written an entry */
+extern uint64 gi_store_operations;
 
 /*
  * Remove the entries of the removals' rows, waiting for uncommitted ones. Then

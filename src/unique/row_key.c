@@ -76,8 +76,11 @@ gi_row_key_is_backed(const GiMember *member)
 {
 	Backing *backing;
 
+	/* A change to the partition's indexes invalidates the member. */
 	if (!member->partition->is_foreign)
-		return gi_row_key_is_proven(member, NULL);
+		return unconstify(GiMember *, member)->row_key_backed =
+				   member->row_key_backed ||
+				   gi_row_key_is_proven(member, NULL);
 
 	backing = backing_of(member);
 	if (!backing->known)

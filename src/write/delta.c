@@ -41,6 +41,7 @@ struct GiDelta
 	GiIndex *index;
 	MemoryContext context;
 	GiDeriver *deriver;
+	bool new_rows; /* then there is nothing to sum, and the order is by key */
 
 	/* The changes are in one of these two */
 	MemoryContext list_context;
@@ -74,6 +75,13 @@ GiIndex *
 gi_delta_index(const GiDelta *delta)
 {
 	return delta->index;
+}
+
+void
+gi_delta_expect_new_rows(GiDelta *delta)
+{
+	Assert(delta->deriver == NULL);
+	delta->new_rows = true;
 }
 
 static bool
@@ -127,7 +135,8 @@ put_change(GiDelta *delta, const GiEntry *entry, int32 count)
 	if (!is_full(list_length(delta->changes), delta->list_context))
 		return;
 
-	delta->spool = begin_spool(delta, GI_SPOOL_BY_ROW);
+	delta->spool = begin_spool(delta, delta->new_rows ? GI_SPOOL_BY_KEY :
+														GI_SPOOL_BY_ROW);
 	foreach (cell, delta->changes)
 		gi_spool_put(delta->spool, ((Change *) lfirst(cell))->entry,
 					 ((Change *) lfirst(cell))->count);
@@ -245,6 +254,21 @@ postpone(GiDelta *delta, const GiEntry *entry)
 	add_to_batch(delta, &delta->rewrites, entry);
 }
 
+/* The entry of a row that had none, or one with another key */
+static void
+add_new_key(GiDelta *delta, const GiEntry *entry)
+{
+	gi_order_note_key(gi_member_get(delta->index, entry->member), entry, 1);
+	if (!gi_entry_claims_key(delta->index, entry))
+		add_to_batch(delta, &delta->rewrites, entry);
+	else if (delta->postponed != NULL)
+		postpone(delta, entry);
+	else if (delta->later_claims != NULL)
+		gi_spool_put(delta->later_claims, entry, 0);
+	else
+		add_to_batch(delta, &delta->claims, entry);
+}
+
 /* Act on the sums of one row's images */
 static void
 conclude_row(GiDelta *delta, List *sums)
@@ -277,16 +301,10 @@ conclude_row(GiDelta *delta, List *sums)
 		gi_order_note_key(member, removed, -1);
 		add_to_batch(delta, &delta->removals, removed);
 	}
-	if (added != NULL && !keeps_key)
-		gi_order_note_key(member, added, 1);
-	if (added != NULL && (keeps_key || !gi_entry_claims_key(index, added)))
+	if (keeps_key)
 		add_to_batch(delta, &delta->rewrites, added);
-	else if (added != NULL && delta->postponed != NULL)
-		postpone(delta, added);
-	else if (added != NULL && delta->later_claims != NULL)
-		gi_spool_put(delta->later_claims, added, 0);
 	else if (added != NULL)
-		add_to_batch(delta, &delta->claims, added);
+		add_new_key(delta, added);
 	apply_if_full(delta);
 }
 
@@ -312,14 +330,16 @@ add_to_sums(const GiIndex *index, List *sums, const GiEntry *entry,
 
 /* qsort_arg() comparator for the cells of a list of Change */
 static int
-compare_changes(const void *a, const void *b, void *index)
+compare_changes(const void *a, const void *b, void *arg)
 {
-	return gi_compare_rows(index,
-						   ((Change *) lfirst((const ListCell *) a))->entry,
-						   ((Change *) lfirst((const ListCell *) b))->entry);
+	const GiDelta *delta = arg;
+
+	return (delta->new_rows ? gi_compare_keys : gi_compare_rows)(
+		delta->index, ((Change *) lfirst((const ListCell *) a))->entry,
+		((Change *) lfirst((const ListCell *) b))->entry);
 }
 
-/* In order of row; "position" counts from 0 */
+/* In their order; "position" counts from 0 */
 static const GiEntry *
 next_change(GiDelta *delta, int position, int32 *count)
 {
@@ -366,6 +386,23 @@ conclude_rows(GiDelta *delta)
 }
 
 static void
+add_new_rows(GiDelta *delta)
+{
+	const GiEntry *entry;
+	int32 count;
+
+	gi_store_expect_new_rows(delta->store);
+	for (int i = 0; (entry = next_change(delta, i, &count)) != NULL;
+		 i += delta->spool == NULL)
+	{
+		Assert(count == 1);
+		add_new_key(delta, entry);
+		apply_if_full(delta);
+	}
+	apply_batch(delta);
+}
+
+static void
 claim_spooled(GiDelta *delta)
 {
 	const GiEntry *entry;
@@ -396,11 +433,14 @@ gi_delta_apply(GiDelta *delta, List **postponed)
 
 	if (delta->spool == NULL)
 		qsort_arg(delta->changes->elements, list_length(delta->changes),
-				  sizeof(ListCell), compare_changes, delta->index);
-	else if (delta->index->unique)
+				  sizeof(ListCell), compare_changes, delta);
+	else if (delta->index->unique && !delta->new_rows)
 		delta->later_claims = begin_spool(delta, GI_SPOOL_AS_PUT);
 
-	conclude_rows(delta);
+	if (delta->new_rows)
+		add_new_rows(delta);
+	else
+		conclude_rows(delta);
 	if (delta->later_claims != NULL)
 		claim_spooled(delta);
 	if (delta->spool != NULL)

@@ -78,6 +78,8 @@ typedef struct GiDelta GiDelta;
 /* It is freed with the memory context, once it has been applied */
 extern GiDelta *gi_delta_begin(GiIndex *index);
 extern GiIndex *gi_delta_index(const GiDelta *delta);
+/* Promise, before any change, that all will be of rows that have no entries */
+extern void gi_delta_expect_new_rows(GiDelta *delta);
 /* Either row may be NULL.  Uses the current memory context for scratch. */
 extern void gi_delta_add(GiDelta *delta, const GiMember *member, int64 version,
 						 TupleTableSlot *before, TupleTableSlot *after);

@@ -50,6 +50,8 @@ typedef struct Changes
 	int level;			  /* the outermost that has a change here */
 	int applied;  /* the level whose rollback would undo their entries, or 0 */
 	bool unowned; /* the running statements do not account for all of them */
+	bool only_inserts;
+	uint64 operations; /* gi_store_operations before the first */
 	List *partitions;
 	TupleTableSlot *image;
 	Tuplestorestate *images;
@@ -97,6 +99,8 @@ changes_of(const GiTable *table)
 	changes = palloc0(sizeof(Changes));
 	changes->context = context;
 	changes->table = table;
+	changes->only_inserts = true;
+	changes->operations = gi_store_operations;
 	changes->level = GetCurrentTransactionNestLevel();
 	changes->image =
 		MakeSingleTupleTableSlot(image_desc(table->desc), &TTSOpsMinimalTuple);
@@ -140,6 +144,7 @@ put_image(const Source *source, Oid relid, TupleTableSlot *row, bool is_new)
 	extras[EXTRA_IS_NEW] = Int32GetDatum(is_new);
 	tuplestore_putvalues(changes->images, desc, values, isnull);
 
+	changes->only_inserts &= is_new;
 	changes->unowned |= !gi_statement_is_prompt(source->table->relid);
 	caller = MemoryContextSwitchTo(changes->context);
 	changes->partitions = list_append_unique_oid(changes->partitions, relid);
@@ -419,10 +424,45 @@ discard(Changes *changes)
 	MemoryContextDelete(changes->context);
 }
 
+/*
+ * Is all that a flush will apply new rows, sure to have no entries?  A repair
+ * in the middle of the statement would have given them some.
+ */
+static bool
+are_new_rows(GiIndex *index)
+{
+	const Changes *changes;
+	ListCell *cell;
+
+	if (list_length(gi_xact.local_changes) != 1 ||
+		OidIsValid(gi_foreign_any()))
+		return false;
+	changes = linitial(gi_xact.local_changes);
+	if (changes->table != index->table || !changes->only_inserts ||
+		changes->operations != gi_store_operations)
+		return false;
+
+	foreach (cell, changes->partitions)
+	{
+		const GiPartition *partition =
+			gi_partition_get(index->table, lfirst_oid(cell));
+
+		if (partition == NULL ||
+			index->members[partition->position].state != GI_MEMBER_BUILT ||
+			!gi_row_key_is_backed(&index->members[partition->position]))
+			return false;
+	}
+	return true;
+}
+
 void
 gi_local_changes_collect(Oid root, GiTable *table, List *deltas)
 {
 	ListCell *cell;
+
+	foreach (cell, deltas)
+		if (are_new_rows(gi_delta_index(lfirst(cell))))
+			gi_delta_expect_new_rows(lfirst(cell));
 
 	foreach (cell, gi_xact.local_changes)
 	{

@@ -20,6 +20,7 @@
 #include "access/parallel.h"
 #include "access/xact.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_trigger.h"
 #include "executor/executor.h"
 #include "foreign/fdwapi.h"
 #include "miscadmin.h"
@@ -29,6 +30,9 @@
 #include "utils/rel.h"
 
 #include "write/internal.h"
+
+/* How the name of the trigger that calls gi_guard() begins */
+#define GUARD_NAME "GlobalIndex_guard"
 
 /*
  * A late one that has neither an executor nor a target is over, but left its
@@ -311,6 +315,29 @@ end_statement(Statement *statement)
 	pop_statement();
 }
 
+/*
+ * The guard only has to fail where these hooks are missing.  For any BEFORE
+ * STATEMENT trigger, core keeps a block of memory for each subtransaction until
+ * the whole transaction ends.  The description is the executor's own copy.
+ */
+static void
+skip_guard(TriggerDesc *desc)
+{
+	for (int i = 0; i < desc->numtriggers; i++)
+	{
+		const Trigger *trigger = &desc->triggers[i];
+
+		if (TRIGGER_FOR_BEFORE(trigger->tgtype) &&
+			!TRIGGER_FOR_ROW(trigger->tgtype) &&
+			!(trigger->tgisinternal &&
+			  strncmp(trigger->tgname, GUARD_NAME, strlen(GUARD_NAME)) == 0))
+			return;
+	}
+	desc->trig_insert_before_statement = false;
+	desc->trig_update_before_statement = false;
+	desc->trig_delete_before_statement = false;
+}
+
 void
 gi_write_executor_started(QueryDesc *query, int eflags)
 {
@@ -327,9 +354,13 @@ gi_write_executor_started(QueryDesc *query, int eflags)
 	if (IsA(query->planstate, ModifyTableState))
 		statement->source = outerPlanState(query->planstate);
 	foreach (cell, query->estate->es_opened_result_relations)
-		add_target(statement,
-				   RelationGetRelid(
-					   ((ResultRelInfo *) lfirst(cell))->ri_RelationDesc));
+	{
+		ResultRelInfo *info = lfirst(cell);
+
+		add_target(statement, RelationGetRelid(info->ri_RelationDesc));
+		if (info->ri_TrigDesc != NULL)
+			skip_guard(info->ri_TrigDesc);
+	}
 }
 
 void

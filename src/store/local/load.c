@@ -13,8 +13,9 @@
 
 #include "store/local/local.h"
 
-static void
-load_partition(GiStore *store, GiEntryRel *rel, List *entries)
+/* Store entries as they are, without a look at those that are there */
+void
+gi_local_insert(GiStore *store, GiEntryRel *rel, List *entries)
 {
 	TupleDesc desc = CreateTupleDescCopy(RelationGetDescr(rel->table));
 	int n = list_length(entries);
@@ -26,8 +27,9 @@ load_partition(GiStore *store, GiEntryRel *rel, List *entries)
 		gi_entry_to_slot(store->index, list_nth(entries, i), slots[i]);
 		ExecStoreVirtualTuple(slots[i]);
 	}
-	table_multi_insert(rel->table, slots, n, GetCurrentCommandId(true), 0,
-					   NULL);
+	if (n > 0)
+		table_multi_insert(rel->table, slots, n, GetCurrentCommandId(true), 0,
+						   NULL);
 	for (int i = 0; !store->fresh && i < n; i++)
 		gi_entry_rel_index(rel, slots[i]);
 }
@@ -65,18 +67,11 @@ void
 gi_local_load(GiStore *store, List *entries)
 {
 	int npartitions = store->index->nindex_partitions;
-	List **lists = palloc0(npartitions * sizeof(List *));
-	ListCell *cell;
+	List **lists = gi_group_by_partition(store->index, entries);
 
-	foreach (cell, entries)
-	{
-		int partition = gi_entry_partition(store->index, lfirst(cell));
-
-		lists[partition] = lappend(lists[partition], lfirst(cell));
-	}
 	for (int i = 0; i < npartitions; i++)
 		if (lists[i] != NIL)
-			load_partition(store, gi_store_rel(store, i), lists[i]);
+			gi_local_insert(store, gi_store_rel(store, i), lists[i]);
 	if (entries != NIL)
 		return;
 

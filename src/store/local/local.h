@@ -11,13 +11,26 @@
 
 #include "store/placement/placement.h"
 
+/* What is looked up once for a definition, rather than for each statement */
+typedef struct GiLocalCache
+{
+	FmgrInfo (
+		*operators)[BTMaxStrategyNumber]; /* by column, for its own type */
+	struct GiEntryOids
+	{
+		Oid table;
+		Oid btrees[2]; /* by key and by row */
+	} partitions[FLEXIBLE_ARRAY_MEMBER];
+} GiLocalCache;
+
 /* tables.c */
+extern GiLocalCache *gi_local_cache(const GiIndex *index);
 extern void gi_local_create(GiIndex *index, bool passive);
 extern char *gi_local_table_name(const GiIndex *index, int partition);
 extern int64 gi_local_size(const GiIndex *index, int partition);
 extern Relation gi_entry_table_open(const GiIndex *index, int partition,
 									LOCKMODE mode);
-extern Relation gi_entry_btree_open(Relation table, bool by_row,
+extern Relation gi_entry_btree_open(Relation table, Oid *last, bool by_row,
 									LOCKMODE mode);
 
 /* relation.c: an open entry table */
@@ -25,6 +38,7 @@ extern Relation gi_entry_btree_open(Relation table, bool by_row,
 typedef struct GiEntryRel
 {
 	int partition;
+	struct GiEntryOids *oids;
 	Relation table;
 	Relation by_key; /* key, row key, member; NULL until opened */
 	Relation by_row; /* member, row key; likewise */
@@ -49,7 +63,11 @@ extern void gi_scan_key_init(ScanKey key, const GiIndex *index,
 							 const GiCondition *condition, bool by_row);
 extern bool gi_local_scan(const GiRequest *request, List **streams);
 
+/* bulk.c */
+extern List *gi_local_add_many(GiStore *store, List *entries);
+
 /* load.c */
+extern void gi_local_insert(GiStore *store, GiEntryRel *rel, List *entries);
 extern void gi_local_load(GiStore *store, List *entries);
 
 #endif /* GI_LOCAL_H */

@@ -17,6 +17,7 @@ gi_entry_rel_open(const GiIndex *index, int partition, LOCKMODE mode)
 	GiEntryRel *rel = palloc0(sizeof(GiEntryRel));
 
 	rel->partition = partition;
+	rel->oids = &gi_local_cache(index)->partitions[partition];
 	rel->table = gi_entry_table_open(index, partition, mode);
 	rel->slot = table_slot_create(rel->table, NULL);
 	return rel;
@@ -28,7 +29,8 @@ gi_entry_rel_btree(GiEntryRel *rel, bool by_row, LOCKMODE mode)
 	Relation *btree = by_row ? &rel->by_row : &rel->by_key;
 
 	if (*btree == NULL)
-		*btree = gi_entry_btree_open(rel->table, by_row, mode);
+		*btree = gi_entry_btree_open(rel->table, &rel->oids->btrees[by_row],
+									 by_row, mode);
 	return *btree;
 }
 

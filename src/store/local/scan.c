@@ -23,6 +23,19 @@ typedef struct LocalStream
 	MemoryContext scratch; /* holds what lasts as long as the entry */
 } LocalStream;
 
+static FmgrInfo *
+own_operator(const GiIndex *index, int i, StrategyNumber strategy)
+{
+	const GiColumn *column = &index->columns[i];
+	FmgrInfo *function = &gi_local_cache(index)->operators[i][strategy - 1];
+
+	if (!OidIsValid(function->fn_oid))
+		fmgr_info_cxt(
+			get_opcode(gi_column_operator(column, column->type, strategy)),
+			function, GetMemoryChunkContext(index->columns));
+	return function;
+}
+
 void
 gi_scan_key_init(ScanKey key, const GiIndex *index,
 				 const GiCondition *condition, bool by_row)
@@ -46,6 +59,11 @@ gi_scan_key_init(ScanKey key, const GiIndex *index,
 												SK_SEARCHNOTNULL),
 							   attno, InvalidStrategy, InvalidOid, InvalidOid,
 							   InvalidOid, (Datum) 0);
+	else if (type == column->opcintype)
+		ScanKeyEntryInitializeWithInfo(
+			key, 0, attno, condition->strategy, type, column->collation,
+			own_operator(index, condition->column, condition->strategy),
+			condition->value);
 	else
 		ScanKeyEntryInitialize(
 			key, 0, attno, condition->strategy, type, column->collation,

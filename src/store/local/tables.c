@@ -26,6 +26,7 @@
 #include "utils/builtins.h"
 #include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/syscache.h"
 
 #include "store/local/local.h"
@@ -306,22 +307,53 @@ gi_local_size(const GiIndex *index, int partition)
 	return DatumGetInt64(size);
 }
 
+GiLocalCache *
+gi_local_cache(const GiIndex *index)
+{
+	if (unlikely(index->local_cache == NULL))
+	{
+		MemoryContext context = GetMemoryChunkContext(index->columns);
+		GiLocalCache *cache = MemoryContextAllocZero(
+			context,
+			offsetof(GiLocalCache, partitions) +
+				index->nindex_partitions * sizeof(cache->partitions[0]));
+
+		cache->operators = MemoryContextAllocZero(
+			context, index->ncolumns * sizeof(cache->operators[0]));
+		unconstify(GiIndex *, index)->local_cache = cache;
+	}
+	return index->local_cache;
+}
+
 Relation
 gi_entry_table_open(const GiIndex *index, int partition, LOCKMODE mode)
 {
-	Relation table = table_open(
-		require_relation(table_name(index->store, partition)), mode);
+	Oid *relid = &gi_local_cache(index)->partitions[partition].table;
+	Relation table = OidIsValid(*relid) ? try_table_open(*relid, mode) : NULL;
 
+	if (table == NULL)
+	{
+		*relid = require_relation(table_name(index->store, partition));
+		table = table_open(*relid, mode);
+	}
 	if (RelationGetNumberOfAttributes(table) != GI_VERSION_COLUMN(index) + 1)
 		elog(ERROR, "table \"%s\" does not match global index \"%s\"",
 			 RelationGetRelationName(table), index->name);
 	return table;
 }
 
+/* "last" is its OID the last time; REINDEX CONCURRENTLY may have replaced it */
 Relation
-gi_entry_btree_open(Relation table, bool by_row, LOCKMODE mode)
+gi_entry_btree_open(Relation table, Oid *last, bool by_row, LOCKMODE mode)
 {
-	return index_open(
-		require_relation(btree_name(RelationGetRelationName(table), by_row)),
-		mode);
+	Relation btree = OidIsValid(*last) ? try_relation_open(*last, mode) : NULL;
+
+	if (btree != NULL && btree->rd_index != NULL &&
+		btree->rd_index->indisvalid)
+		return btree;
+	if (btree != NULL)
+		relation_close(btree, mode);
+	*last =
+		require_relation(btree_name(RelationGetRelationName(table), by_row));
+	return index_open(*last, mode);
 }

@@ -348,8 +348,9 @@ add_entry(GiStore *store, GiEntry *entry, List **conflicts)
 	ItemPointerSetInvalid(&old);
 	if (!store->exact)
 		remove_everywhere(store, entry, rel->partition);
-	remove_from(store, rel->partition, entry,
-				unique && conflicts != NULL ? NULL : &old);
+	if (!store->new_rows)
+		remove_from(store, rel->partition, entry,
+					unique && conflicts != NULL ? NULL : &old);
 
 	if (unique)
 		write_unique(store, rel, entry, &old, conflicts);
@@ -371,6 +372,8 @@ local_apply(GiStore *store, List *removals, List *additions, bool claim)
 		if (home < 0 || !remove_from(store, home, row, NULL))
 			remove_everywhere(store, row, home);
 	}
+	if (store->new_rows && list_length(additions) > 1)
+		additions = gi_local_add_many(store, additions);
 	foreach (cell, additions)
 		add_entry(store, lfirst(cell), claim ? &conflicts : NULL);
 	CommandCounterIncrement();

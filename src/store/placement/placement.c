@@ -92,6 +92,22 @@ gi_entry_partition(const GiIndex *index, const GiEntry *entry)
 						 ways > 1 ? spreading_hash(index, entry) % ways : 0);
 }
 
+/* A list for each index partition, in which the entries keep their order */
+List **
+gi_group_by_partition(const GiIndex *index, List *entries)
+{
+	List **lists = palloc0(index->nindex_partitions * sizeof(List *));
+	ListCell *cell;
+
+	foreach (cell, entries)
+	{
+		int partition = gi_entry_partition(index, lfirst(cell));
+
+		lists[partition] = lappend(lists[partition], lfirst(cell));
+	}
+	return lists;
+}
+
 /* The hash of a range's entries; false if they need not all have the same */
 bool
 gi_range_hash(const GiIndex *index, List *range, uint32 *hash)

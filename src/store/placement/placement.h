@@ -13,6 +13,7 @@ extern bool gi_range_hash(const GiIndex *index, List *range, uint32 *hash);
 extern Bitmapset *gi_hash_partitions(const GiIndex *index, uint32 hash);
 extern bool gi_split_covers(const GiIndex *index, const GiSplit *split,
 							const GiEntry *entry);
+extern List **gi_group_by_partition(const GiIndex *index, List *entries);
 extern int gi_split_ways(const GiIndex *index, const GiEntry *entry);
 
 /* lock.c: keeping placement from changing under its users */
