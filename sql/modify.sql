@@ -33,10 +33,11 @@ SELECT analyzed($$UPDATE t SET note = 'x' WHERE k = 'bee'$$);
 SELECT analyzed($$DELETE FROM t WHERE k = 'nobody'$$);
 SELECT analyzed($$SELECT * FROM t WHERE n > 10 FOR SHARE$$);
 
--- A whole unique key beats another index, and the shard key beats both.
+-- A whole unique key beats another index.  The shard key with the row key
+-- needs neither.
 SELECT analyzed($$UPDATE t SET note = 'x' WHERE n = 20 AND k = 'bee'$$);
 SELECT analyzed($$UPDATE t SET note = 'x' WHERE n = 20 AND k > 'ant'$$);
-EXPLAIN (COSTS OFF) UPDATE t SET note = 'x' WHERE s = 2 AND k = 'bee';
+EXPLAIN (COSTS OFF) UPDATE t SET note = 'x' WHERE s = 2 AND id = 2 AND k = 'bee';
 
 -- Each execution counts as one read, and planning as none.
 PREPARE u(text) AS UPDATE t SET note = 'y' WHERE k = $1;
@@ -92,7 +93,7 @@ ROLLBACK;
 
 -- Past so many entries, asking every partition is cheaper than reading on.
 INSERT INTO h SELECT 10, i, 7 FROM generate_series(2, 5002) i;
-SELECT analyzed('SELECT FROM h WHERE k = 7 FOR UPDATE');
+SELECT analyzed('UPDATE h SET k = 7 WHERE k = 7');
 
 -- Privileges are the table's, and are checked before any entry is read.
 CREATE ROLE regress_gi_clerk;

@@ -34,6 +34,7 @@ static planner_hook_type next_planner;
 static get_relation_info_hook_type next_relation_info;
 static set_rel_pathlist_hook_type next_set_pathlist;
 static set_join_pathlist_hook_type next_set_join_pathlist;
+static create_upper_paths_hook_type next_upper_paths;
 static ExecutorStart_hook_type next_executor_start;
 static ExecutorFinish_hook_type next_executor_finish;
 static ProcessUtility_hook_type next_utility;
@@ -91,6 +92,7 @@ on_set_pathlist(PlannerInfo *root, RelOptInfo *rel, Index rti,
 				RangeTblEntry *rte)
 {
 	gi_add_routed_paths(root, rel, rte);
+	gi_add_write_paths(root, rel);
 	if (next_set_pathlist != NULL)
 		next_set_pathlist(root, rel, rti, rte);
 }
@@ -101,8 +103,19 @@ on_set_join_pathlist(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer,
 					 JoinPathExtraData *extra)
 {
 	gi_add_batched_joins(root, join, outer, inner, type, extra);
+	gi_add_write_joins(root, join, outer, inner, type, extra);
 	if (next_set_join_pathlist != NULL)
 		next_set_join_pathlist(root, join, outer, inner, type, extra);
+}
+
+static void
+on_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
+			   RelOptInfo *output, void *extra)
+{
+	if (stage == UPPERREL_FINAL)
+		gi_add_lock_paths(root, output);
+	if (next_upper_paths != NULL)
+		next_upper_paths(root, stage, input, output, extra);
 }
 
 static void
@@ -212,6 +225,7 @@ gi_install_other_hooks(void)
 	INSTALL(set_rel_pathlist_hook, on_set_pathlist, next_set_pathlist, NULL);
 	INSTALL(set_join_pathlist_hook, on_set_join_pathlist,
 			next_set_join_pathlist, NULL);
+	INSTALL(create_upper_paths_hook, on_upper_paths, next_upper_paths, NULL);
 	INSTALL(ExecutorStart_hook, on_executor_start, next_executor_start,
 			standard_ExecutorStart);
 	INSTALL(ExecutorFinish_hook, on_executor_finish, next_executor_finish,

@@ -354,7 +354,10 @@ begin(GiScan *scan, const GiPartition *partition, bool all)
 	direct->partition = partition;
 	direct->context = context;
 	direct->all = all;
-	direct->has_tid = scan->positions.slots != NIL && !partition->is_foreign;
+	direct->has_tid =
+		!partition->is_foreign &&
+		(scan->positions.slots != NIL ||
+		 scan->base.ss.ps.state->es_plannedstmt->rowMarks != NIL);
 	direct->map =
 		build_attrmap_by_name(RelationGetDescr(rel), scan->table->desc, false);
 	quals = all ? lasting_quals(direct) : present_quals(direct);

@@ -544,15 +544,6 @@ gi_ranges_for(const GiIndex *index, List *program, List *values,
 	return !evaluator.incomparable;
 }
 
-bool
-gi_match_ranges(const GiIndex *index, List *program, List *values,
-				ExprContext *econtext, List **ranges)
-{
-	return gi_ranges_for(index, program,
-						 list_make1(gi_match_values(values, econtext)), NULL,
-						 INT_MAX, ranges);
-}
-
 static double
 count_boxes(List *test, const NullableDatum *values)
 {

@@ -43,16 +43,6 @@ gi_column_is_ordered(const GiIndex *index, int column)
 	return column < index->nkeys || column >= index->row_key;
 }
 
-/*
- * Compute the ranges for gi_cursor_open(), given ExecInitExprList() of the
- * values.  They are in index order and do not overlap; NIL means that no row
- * can match.  They live in the current memory context and in the per-tuple
- * memory of econtext.  Returns false if the index cannot serve these values,
- * because they do not imply its predicate, or cannot be compared.
- */
-extern bool gi_match_ranges(const GiIndex *index, List *program, List *values,
-							ExprContext *econtext, List **ranges);
-
 /* cover.c */
 
 /* An index column or predicate, for the table at this range table position */
@@ -62,7 +52,7 @@ extern Node *gi_index_expr(const void *expr, Index varno);
 extern bool gi_match_column(const GiIndex *index, int column, int varno,
 							Node *expr);
 
-/* The first half of that: the values, detoasted */
+/* A program's values, detoasted, given ExecInitExprList() of them */
 extern NullableDatum *gi_match_values(List *values, ExprContext *econtext);
 
 /* Some consecutive values of a key list, to stand in for all of them */
@@ -75,9 +65,11 @@ typedef struct GiSlice
 } GiSlice;
 
 /*
- * The second half: the ranges of the rows that match for any of these arrays
- * of values.  The ranges of two slices have no entry in common.  Another array
- * that is longer than "most" counts as its hull.
+ * The ranges of the rows that match for any of these arrays of values.  They
+ * are in index order and do not overlap; NIL means that no row can match.  Two
+ * slices have no entry in common.  Another array that is longer than "most"
+ * counts as its hull.  Returns false if the index cannot serve these values,
+ * because they do not imply its predicate, or cannot be compared.
  */
 extern bool gi_ranges_for(const GiIndex *index, List *program, List *values,
 						  const GiSlice *slice, int most, List **ranges);
@@ -118,7 +110,7 @@ typedef struct GiWalk GiWalk;
 
 /*
  * For one array of gi_match_values(), or for a batch of them, which has no key
- * list.  Returns NULL where gi_match_ranges() returns false.
+ * list.  Returns NULL where gi_ranges_for() returns false.
  */
 extern GiSearch *gi_search(GiIndex *index, List *program,
 						   NullableDatum *values);

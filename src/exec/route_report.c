@@ -4,13 +4,13 @@
  *
  * The choice is over before the plan exists, so no node of the plan knows of
  * it.  A statement that is being explained gets one more node on top for each
- * probe, which hands rows on untouched.
+ * lookup, which hands rows on untouched.
  */
 #include "postgres.h"
 
 #include "commands/explain.h"
 #include "executor/executor.h"
-#include "tcop/utility.h"
+#include "utils/lsyscache.h"
 
 #include "exec/exec.h"
 #include "tricks/tricks.h"
@@ -18,7 +18,7 @@
 typedef struct ReportState
 {
 	CustomScanState base;
-	const GiTableProbe *probe;
+	const GiTargets *targets;
 } ReportState;
 
 static void
@@ -45,21 +45,49 @@ report_end(CustomScanState *node)
 	ExecEndNode(outerPlanState(node));
 }
 
+void
+gi_explain_lookup(List *lookup, ExplainState *es)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	for_each_from (cell, lookup, 1)
+	{
+		char *name =
+			get_rel_name(linitial_oid(list_nth(lfirst(cell), GI_ARM_INDEX)));
+
+		if (name != NULL)
+			names = lappend(names, name);
+	}
+	if (list_length(names) == 1)
+		ExplainPropertyText("Index", linitial(names), es);
+	else
+		ExplainPropertyList("Indexes", names, es);
+}
+
 static void
 report_explain(CustomScanState *node, List *ancestors, ExplainState *es)
 {
-	const GiTableProbe *probe = ((ReportState *) node)->probe;
+	const GiTargets *targets = ((ReportState *) node)->targets;
+	const GiTable *table = targets->table;
+	List *reasons = NIL;
 
-	ExplainPropertyText("Index", probe->index_name, es);
-	if (probe->concealed)
+	gi_explain_lookup(targets->lookup, es);
+	if (targets->concealed)
 		ExplainPropertyBool("Route Concealed", true, es);
-	if (!es->analyze || probe->concealed)
+	if (!es->analyze || targets->concealed || table == NULL)
 		return;
-	ExplainPropertyInteger("Partitions Asked", NULL, probe->nasked, es);
+	ExplainPropertyInteger("Partitions Asked", NULL, targets->nasked, es);
 	ExplainPropertyInteger("Partitions Skipped", NULL,
-						   probe->npartitions - probe->nasked, es);
-	if (probe->distrust != NIL)
-		ExplainPropertyList("Asked Directly", probe->distrust, es);
+						   table->npartitions - targets->nasked, es);
+
+	for (int i = 0; i < table->npartitions; i++)
+		if (targets->partitions[i].reason != NULL)
+			reasons =
+				lappend(reasons, psprintf("%s (%s)", table->partitions[i].name,
+										  targets->partitions[i].reason));
+	if (reasons != NIL)
+		ExplainPropertyList("Asked Directly", reasons, es);
 }
 
 static const CustomExecMethods exec_methods = {
@@ -83,12 +111,12 @@ static const CustomScanMethods plan_methods = {
 };
 
 void
-gi_report_probes(QueryDesc *query, List *probes)
+gi_report_targets(QueryDesc *query, List *targets)
 {
 	MemoryContext caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
 	ListCell *cell;
 
-	foreach (cell, probes)
+	foreach (cell, targets)
 	{
 		CustomScan *node = makeNode(CustomScan);
 		PlanState *below = query->planstate;
@@ -99,7 +127,7 @@ gi_report_probes(QueryDesc *query, List *probes)
 		node->scan.plan.targetlist = NIL;
 		query->planstate = ExecInitNode(&node->scan.plan, below->state, 0);
 		outerPlanState(query->planstate) = below;
-		((ReportState *) query->planstate)->probe = lfirst(cell);
+		((ReportState *) query->planstate)->targets = lfirst(cell);
 	}
 	MemoryContextSwitchTo(caller);
 }

@@ -305,7 +305,8 @@ gi_scan_start(GiScan *scan)
 	if (scan->base.custom_ps != NIL)
 		gi_arms_start(scan);
 	else if (scan->index == NULL)
-		ask_all(scan, "index not usable");
+		ask_all(scan, OidIsValid(scan->plan.index) ? "index not usable" :
+													 "no index helps");
 	else
 		start_probe(scan);
 
@@ -402,14 +403,34 @@ scroll(GiScan *scan, bool forward)
 	return row;
 }
 
+static bool
+always(ScanState *node, TupleTableSlot *row)
+{
+	return true;
+}
+
+/* Is lock_rows.c having a newer version of a row checked and projected? */
+static bool
+is_rechecking(const CustomScanState *node)
+{
+	const EPQState *recheck = node->ss.ps.state->es_epq_active;
+
+	return recheck != NULL &&
+		   recheck->relsubs_slot[((Scan *) node->ss.ps.plan)->scanrelid - 1] !=
+			   NULL;
+}
+
 static TupleTableSlot *
 exec_scan(CustomScanState *node)
 {
 	GiScan *scan = (GiScan *) node;
 	ProjectionInfo *projection = node->ss.ps.ps_ProjInfo;
 	bool forward = ScanDirectionIsForward(node->ss.ps.state->es_direction);
-	TupleTableSlot *row =
-		scan->history != NULL ? scroll(scan, forward) : next_row(scan);
+	TupleTableSlot *row;
+
+	if (is_rechecking(node))
+		return ExecScan(&node->ss, NULL, always);
+	row = scan->history != NULL ? scroll(scan, forward) : next_row(scan);
 
 	if (scan->positions.slots != NIL)
 		gi_position_set(&scan->positions, row);

@@ -8,8 +8,7 @@
 #include "executor/executor.h"
 #include "optimizer/planner.h"
 
-/* Is an EXPLAIN command running?  One that auto_explain logs does not count. */
-extern bool gi_explaining;
+#include "exec/exec.h"
 
 /* For the planner's hooks: the statement, each relation, and each one's paths */
 extern PlannedStmt *gi_plan_reads(Query *query, const char *text, int options,
@@ -23,6 +22,12 @@ extern PlannedStmt *gi_plan_writes(Query *query, const char *text, int options,
 								   ParamListInfo params,
 								   planner_hook_type next_planner);
 extern void gi_narrow_partitions(PlannerInfo *root, RelOptInfo *rel);
+extern void gi_add_write_paths(PlannerInfo *root, RelOptInfo *rel);
+extern void gi_add_write_joins(PlannerInfo *root, RelOptInfo *join,
+							   RelOptInfo *outer, RelOptInfo *inner,
+							   JoinType type, JoinPathExtraData *extra);
+/* For the paths of a whole query */
+extern void gi_add_lock_paths(PlannerInfo *root, RelOptInfo *rel);
 
 /* Start the executor, on the true plan if the statement has only a stand-in */
 extern void gi_start_writes(QueryDesc *query, int eflags,

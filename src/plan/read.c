@@ -26,6 +26,7 @@
 
 #include "route/route.h"
 #include "plan/read.h"
+#include "plan/lock.h"
 #include "plan/plan.h"
 
 /* A call of the planner that can be made again */
@@ -104,6 +105,9 @@ gi_planner_may_write_between(const PlannerInfo *root)
 {
 	const Attempt *attempt = attempt_of(root);
 
+	/* A queue must not be read to its end; at worst, the scan will fail */
+	if (root->rowMarks != NIL && root->parse->limitCount != NULL)
+		return false;
 	return attempt == NULL ||
 		   (attempt->options & CURSOR_OPT_PARALLEL_OK) == 0 ||
 		   writes_or_locks(root) ||
@@ -117,7 +121,8 @@ gi_planner_missed(const PlannerInfo *root, Oid relid)
 
 	/* Only a table that an attempt has hidden can be missed */
 	Assert(attempt != NULL);
-	attempt->exposed = list_append_unique_oid(attempt->exposed, relid);
+	if (!gi_must_lock_late(root, gi_table_of(relid)))
+		attempt->exposed = list_append_unique_oid(attempt->exposed, relid);
 }
 
 /* The indexed table that the entry names with all its partitions, or NULL */
@@ -133,13 +138,14 @@ indexed_root(const RangeTblEntry *rte)
 	return table != NULL && table->relid == rte->relid ? table : NULL;
 }
 
-/* The same, unless its rows are to be changed or locked */
+/* The same, unless its rows are to be changed, or locked by core */
 static GiTable *
-table_to_read(PlannerInfo *root, const RelOptInfo *rel)
+table_to_read(PlannerInfo *root, const RelOptInfo *rel, bool hidden)
 {
 	if (!gi_enable_routing ||
 		(int) rel->relid == root->parse->resultRelation ||
-		get_plan_rowmark(root->rowMarks, rel->relid) != NULL)
+		(get_plan_rowmark(root->rowMarks, rel->relid) != NULL &&
+		 !(hidden && gi_can_lock_hidden(root, rel))))
 		return NULL;
 	return indexed_root(root->simple_rte_array[rel->relid]);
 }
@@ -254,7 +260,8 @@ looks_routable(PlannerInfo *root, const RelOptInfo *rel, const GiTable *table)
 	Bitmapset *columns = NULL;
 	ListCell *cell;
 
-	if (pruning_of(rel, root->parse->jointree->quals) != PRUNES_NOTHING)
+	if (!gi_must_lock_late(root, table) &&
+		pruning_of(rel, root->parse->jointree->quals) != PRUNES_NOTHING)
 		return false;
 
 	pull_varattnos((Node *) root->parse->jointree, rel->relid, &columns);
@@ -282,17 +289,18 @@ gi_hide_partitions(PlannerInfo *root, Oid relid, RelOptInfo *rel)
 	/* Core will take it for empty, which a UNION ALL above would believe */
 	if (attempt == NULL || rel->reloptkind != RELOPT_BASEREL ||
 		list_member_oid(attempt->exposed, relid) ||
-		(table = table_to_read(root, rel)) == NULL ||
+		(table = table_to_read(root, rel, true)) == NULL ||
 		(gi_forced_index(root, table) == NULL &&
 		 !looks_routable(root, rel, table)))
 		return;
 
 	gi_rel_hide(rel);
+	gi_prepare_locking(root, rel, table);
 }
 
 /* A scan's rows have no identity but the partition that they came from */
 static bool
-needs_system_column(const RelOptInfo *rel)
+needs_system_column(const PlannerInfo *root, const RelOptInfo *rel)
 {
 	Bitmapset *columns = NULL;
 	ListCell *cell;
@@ -307,7 +315,9 @@ needs_system_column(const RelOptInfo *rel)
 	{
 		int attnum = column + FirstLowInvalidHeapAttributeNumber;
 
-		if (attnum < 0 && attnum != TableOidAttributeNumber)
+		if (attnum < 0 && attnum != TableOidAttributeNumber &&
+			(attnum != SelfItemPointerAttributeNumber ||
+			 get_plan_rowmark(root->rowMarks, rel->relid) == NULL))
 			return true;
 	}
 	return false;
@@ -332,7 +342,7 @@ routed_paths(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 	ListCell *index;
 	ListCell *cell;
 
-	if (needs_system_column(rel))
+	if (needs_system_column(root, rel))
 		return NIL;
 
 	/* A query by shard key is good as it is, so it takes no chances */
@@ -347,7 +357,8 @@ routed_paths(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 			Path *path = gi_make_path(rel, access);
 			bool informed = gi_cost_access(root, access, path);
 
-			if (!named || (informed && access->match->bounded))
+			if (!named || (informed && access->match->bounded) ||
+				gi_must_lock_late(root, table))
 				paths = lappend(paths, path);
 		}
 	}
@@ -388,7 +399,7 @@ plan_hidden(PlannerInfo *root, RelOptInfo *rel, const GiTable *table)
 	set_baserel_size_estimates(root, rel);
 
 	/* An equivalence can reveal a shard key that the query does not show */
-	if (forced ||
+	if (forced || gi_must_lock_late(root, table) ||
 		pruning_of(rel, (Node *) rel->baserestrictinfo) == PRUNES_NOTHING)
 		paths = routed_paths(root, rel, table);
 
@@ -502,7 +513,7 @@ gi_add_routed_paths(PlannerInfo *root, RelOptInfo *rel, RangeTblEntry *rte)
 		if (!relation_excluded_by_constraints(root, rel, rte))
 			plan_hidden(root, rel, table);
 	}
-	else if ((table = table_to_read(root, rel)) != NULL)
+	else if ((table = table_to_read(root, rel, false)) != NULL)
 		plan_exposed(root, rel, table);
 }
 

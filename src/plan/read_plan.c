@@ -325,7 +325,10 @@ create_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 	if (access != NULL)
 		plan_access(root, rel, access, clauses, &plan);
 	else if (children == NIL)
+	{
+		plan_pruning(rel, clauses, &plan);
 		gi_planner_missed(root, relid);
+	}
 	if (plan.kind == GI_SCAN_PLAIN && needs_position(root, gi_table_of(relid)))
 		plan.position_param = assign_special_exec_param(root);
 

@@ -1,28 +1,33 @@
 /*
  * write.c
- *	  Planning a statement that writes or locks rows each time it runs.
+ *	  Choosing the plan of a statement that writes or locks rows as it starts.
  *
  * Only PostgreSQL's own plans push an UPDATE down to a shard and follow
  * concurrent updates, and they open every partition that they name.  Which
  * partitions are needed depends on the entries, and so on the snapshot.
  *
- * So a statement that an index can route is planned twice.  The first time it
- * gets no partition at all, and the result is a stand-in that can be cached
- * and described.  When the executor starts on the stand-in, the entries are
- * read, and the statement is planned for just the partitions that they name.
- * A prepared statement by shard key pays the same, as it gets custom plans.
+ * So where the keys are known beforehand, a statement is first planned with no
+ * partition at all, and the result is a stand-in that can be cached and
+ * described.  When the executor starts on it, the entries are read, and a plan
+ * for just their partitions takes its place.  A prepared statement keeps those.
+ *
+ * Keys that only the running plan has are looked up then, in a plan that has
+ * all partitions but leaves most of them idle.
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/pg_class.h"
 #include "executor/executor.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
+#include "parser/parsetree.h"
 #include "utils/memutils.h"
 
 #include "plan/arbiter.h"
 #include "plan/plan.h"
 #include "plan/write.h"
+#include "route/route.h"
 
 /* What a look at all levels of a query has found */
 typedef struct Survey
@@ -31,7 +36,17 @@ typedef struct Survey
 	bool indexed;
 } Survey;
 
-bool gi_explaining;
+/* What a stand-in holds */
+enum
+{
+	STORED_QUERY,
+	STORED_OPTIONS,
+	STORED_IS_BOUND, /* it was planned for the values of its parameters */
+	STORED_LOOKUPS
+};
+
+/* Planning for one partition costs about as much as starting so many */
+#define IDLE_PARTITIONS 16
 
 /* The innermost one.  Runs of the planner that lack its mark are not its own. */
 static GiPlanning *current_planning;
@@ -48,7 +63,7 @@ survey_query(Node *node, void *context)
 		return expression_tree_walker(node, survey_query, context);
 
 	if (query->commandType == CMD_UPDATE || query->commandType == CMD_DELETE ||
-		query->rowMarks != NIL)
+		query->commandType == CMD_MERGE || query->rowMarks != NIL)
 		survey->locks_rows = true;
 
 	nested = query->hasSubLinks || query->cteList != NIL;
@@ -80,6 +95,40 @@ is_current(ParamListInfo params)
 	return current_planning != NULL && current_planning->mark == params;
 }
 
+GiMarkedTable *
+gi_marked_table(const PlannerInfo *root, const RelOptInfo *rel)
+{
+	ListCell *cell;
+
+	foreach (cell, is_current(root->glob->boundParams) ?
+					   current_planning->tables :
+					   NIL)
+		if (((GiMarkedTable *) lfirst(cell))->rel == rel)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* Contact a shard only once there is a row to change there */
+static void
+defer_shards(PlannedStmt *stmt)
+{
+	ListCell *cell;
+
+	foreach (cell, lappend(list_copy(stmt->subplans), stmt->planTree))
+	{
+		ModifyTable *plan = lfirst(cell);
+
+		if (plan == NULL || !IsA(plan, ModifyTable) ||
+			(plan->operation != CMD_UPDATE && plan->operation != CMD_DELETE) ||
+			plan->rootRelation == 0 ||
+			gi_table_of(rt_fetch(plan->rootRelation, stmt->rtable)->relid) ==
+				NULL)
+			continue;
+		for (int i = 0; i < list_length(plan->resultRelations); i++)
+			gi_modify_defer(plan, i);
+	}
+}
+
 /* With no next_planner, this goes through all the planner's hooks again */
 static PlannedStmt *
 run_planner(GiPlanning *planning, Query *query, const char *text, int options,
@@ -101,6 +150,9 @@ run_planner(GiPlanning *planning, Query *query, const char *text, int options,
 		current_planning = outer;
 	}
 	PG_END_TRY();
+
+	if (planning->tables != NIL)
+		defer_shards(stmt);
 	return stmt;
 }
 
@@ -108,9 +160,11 @@ PlannedStmt *
 gi_plan_writes(Query *query, const char *text, int options,
 			   ParamListInfo params, planner_hook_type next_planner)
 {
-	GiPlanning trial = {0};
+	GiPlanning trial = {.is_trial = true};
+	List *lookups = NIL;
 	PlannedStmt *stmt;
 	Query *original;
+	ListCell *cell;
 
 	if (is_current(params) || !may_be_routed(query))
 		return gi_plan_conflicts(query, text, options, params, next_planner);
@@ -119,10 +173,26 @@ gi_plan_writes(Query *query, const char *text, int options,
 	trial.mark = gi_planner_mark(params);
 	stmt = run_planner(&trial, query, text, options, next_planner);
 
+	foreach (cell, trial.tables)
+	{
+		const GiMarkedTable *use = lfirst(cell);
+
+		if (use->lookup == NIL)
+			continue;
+		lookups = list_append_unique(lookups, use->lookup);
+
+		/* The plans that it has kept are thrown away with it */
+		for (int i = 0; i < use->table->npartitions; i++)
+			stmt->relationOids = lappend_oid(stmt->relationOids,
+											 use->table->partitions[i].relid);
+	}
+
 	/* It costs nothing, so the plan cache soon settles on a generic one */
-	if (trial.probes != NIL)
+	if (lookups != NIL)
 		stmt->planTree = gi_stand_in(
-			stmt->planTree, list_make2(original, makeInteger(options)));
+			stmt->planTree,
+			list_make4(original, makeInteger(options),
+					   makeBoolean(trial.mark->numParams > 0), lookups));
 	return stmt;
 }
 
@@ -140,26 +210,120 @@ is_instrumented(const QueryDesc *query, int eflags)
 		   (eflags & EXEC_FLAG_EXPLAIN_ONLY) != 0;
 }
 
-/* Replace the stand-in, and return the probes that the new plan rests on */
 static List *
-plan_for_execution(QueryDesc *query, int eflags, List *stored)
+find_targets(QueryDesc *query, int eflags, List *lookups)
 {
-	Query *original = copyObject(linitial_node(Query, stored));
-	int options = intVal(lsecond(stored));
-	GiPlanning planning = {
-		.mark = gi_planner_mark(query->params),
-		.execution = query,
-		.generic = (eflags & EXEC_FLAG_EXPLAIN_GENERIC) != 0,
-		.explained = is_instrumented(query, eflags) && gi_explaining,
-		.cursor = (options & CURSOR_OPT_FAST_PLAN) != 0,
-	};
+	ExprContext *econtext = NULL;
+	List *found = NIL;
+	ListCell *cell;
 
 	/* No entry is read for somebody who may not run the statement */
 	gi_check_permissions(query->plannedstmt);
 
-	query->plannedstmt =
-		run_planner(&planning, original, query->sourceText, options, NULL);
-	return planning.probes;
+	if ((eflags & EXEC_FLAG_EXPLAIN_GENERIC) == 0)
+	{
+		econtext = CreateStandaloneExprContext();
+		econtext->ecxt_param_list_info = query->params;
+	}
+	foreach (cell, lookups)
+		found = lappend(
+			found,
+			gi_targets_find(lfirst(cell), econtext, query->snapshot,
+							is_instrumented(query, eflags) && gi_explaining));
+	return found;
+}
+
+/*
+ * A statement that recurs has a plan for each partition, and one for all. Only
+ * that one can still prune by the parameters, which may spare it from a shard
+ * that is down.
+ */
+static GiChoice *
+choose_partitions(const GiTargets *targets, bool recurs, bool may_prune)
+{
+	const GiTable *table = targets->table;
+	GiChoice *choice = palloc0(sizeof(GiChoice));
+
+	choice->lookup = targets->lookup;
+	choice->all = table == NULL || targets->nasked == table->npartitions ||
+				  (may_prune && targets->nwhole > 0) ||
+				  (recurs && targets->nasked > 1 &&
+				   targets->nasked * IDLE_PARTITIONS >= table->npartitions);
+
+	for (int i = 0; !choice->all && i < table->npartitions; i++)
+		if (targets->partitions[i].whole ||
+			targets->partitions[i].entries != NIL)
+			choice->relids =
+				lappend_oid(choice->relids, table->partitions[i].relid);
+	return choice;
+}
+
+/* "params" gets pairs: a parameter, and the position of the targets for it */
+static PlannedStmt *
+plan_for_targets(const QueryDesc *query, List *stored, List *found,
+				 List **params)
+{
+	int options = intVal(list_nth(stored, STORED_OPTIONS));
+	bool is_bound = boolVal(list_nth(stored, STORED_IS_BOUND));
+	GiPlanCache *cache =
+		is_bound ? NULL : gi_cache_of(query->plannedstmt->planTree);
+	GiPlanning planning = {.cursor = (options & CURSOR_OPT_FAST_PLAN) != 0};
+	bool may_keep = cache != NULL;
+	int most = 0;
+	List *key;
+	PlannedStmt *stmt;
+	ListCell *cell;
+
+	/* A plan that was made while no index could be used would never use one */
+	key = list_make1_oid(gi_enable_routing && !IsolationIsSerializable());
+	foreach (cell, found)
+	{
+		const GiTargets *targets = lfirst(cell);
+		GiChoice *choice = choose_partitions(
+			targets, cache != NULL, !is_bound && query->params != NULL);
+
+		planning.choices = lappend(planning.choices, choice);
+		may_keep &= list_length(choice->relids) <= 1;
+		key = lappend_oid(
+			lappend_oid(key, choice->all),
+			choice->relids != NIL ? linitial_oid(choice->relids) : InvalidOid);
+		most += targets->table != NULL ? targets->table->npartitions + 2 : 0;
+	}
+	if (may_keep && (stmt = gi_cache_find(cache, key, params)) != NULL)
+		return stmt;
+
+	planning.mark = gi_planner_mark(is_bound ? query->params : NULL);
+	stmt = run_planner(&planning,
+					   copyObject(list_nth_node(Query, stored, STORED_QUERY)),
+					   query->sourceText, options, NULL);
+	foreach (cell, planning.tables)
+	{
+		const GiMarkedTable *use = lfirst(cell);
+
+		if (use->choice >= 0)
+			*params =
+				lappend_int(lappend_int(*params, use->param), use->choice);
+	}
+	if (may_keep)
+		gi_cache_add(cache, key, stmt, *params, most);
+	return stmt;
+}
+
+static void
+start_modifying(QueryDesc *query)
+{
+	MemoryContext caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
+	ListCell *cell;
+
+	if (IsA(query->planstate, ModifyTableState) &&
+		((ModifyTableState *) query->planstate)->canSetTag)
+		gi_modify_start((ModifyTableState *) query->planstate);
+	foreach (cell, query->estate->es_auxmodifytables)
+		gi_modify_start(lfirst(cell));
+	MemoryContextSwitchTo(caller);
+
+	if (query->operation == CMD_INSERT || query->plannedstmt->hasModifyingCTE)
+		gi_conflict_start(query);
 }
 
 void
@@ -167,27 +331,33 @@ gi_start_writes(QueryDesc *query, int eflags,
 				ExecutorStart_hook_type next_executor_start)
 {
 	List *stored = gi_stand_in_contents(query->plannedstmt->planTree);
-	MemoryContext plan_context = NULL;
-	List *probes = NIL;
+	MemoryContext context = NULL;
+	List *found = NIL;
+	List *params = NIL;
 
 	if (stored != NIL)
 	{
 		MemoryContext caller = CurrentMemoryContext;
 
-		plan_context = AllocSetContextCreate(caller, "global_index plan",
-											 ALLOCSET_DEFAULT_SIZES);
-		MemoryContextSwitchTo(plan_context);
-		probes = plan_for_execution(query, eflags, stored);
+		context = AllocSetContextCreate(caller, "global_index targets",
+										ALLOCSET_DEFAULT_SIZES);
+		MemoryContextSwitchTo(context);
+		found = find_targets(query, eflags, list_nth(stored, STORED_LOOKUPS));
+		query->plannedstmt = plan_for_targets(query, stored, found, &params);
 		MemoryContextSwitchTo(caller);
 	}
 
 	next_executor_start(query, eflags);
 
 	/* The caller's context may outlive any number of executions */
-	if (plan_context != NULL)
-		MemoryContextSetParent(plan_context, query->estate->es_query_cxt);
-	if (query->operation == CMD_INSERT || query->plannedstmt->hasModifyingCTE)
-		gi_conflict_start(query);
-	if (probes != NIL && is_instrumented(query, eflags))
-		gi_report_probes(query, probes);
+	if (context != NULL)
+		MemoryContextSetParent(context, query->estate->es_query_cxt);
+	for (int i = 0; i < list_length(params); i += 2)
+		query->estate->es_param_exec_vals[list_nth_int(params, i)].value =
+			PointerGetDatum(list_nth(found, list_nth_int(params, i + 1)));
+
+	if (query->plannedstmt->resultRelations != NIL)
+		start_modifying(query);
+	if (found != NIL && is_instrumented(query, eflags))
+		gi_report_targets(query, found);
 }

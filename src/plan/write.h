@@ -7,31 +7,103 @@
 
 #include "exec/exec.h"
 #include "tricks/tricks.h"
-#include "route/route.h"
+
+/* The partitions to open for a lookup that is made as the statement starts */
+typedef struct GiChoice
+{
+	List *lookup;
+	List *relids; /* of leaves, sorted */
+	bool all;
+} GiChoice;
+
+/* What the scans of one table's partitions have in common */
+typedef struct GiRouting
+{
+	List *lookup;	  /* NIL if it is made as the statement starts */
+	int param;		  /* leads to its outcome */
+	int join_param;	  /* or -1 */
+	List *key_params; /* the Params that the join sets */
+} GiRouting;
+
+/* One use of an indexed table, whose rows are changed, locked or rechecked */
+typedef struct GiMarkedTable
+{
+	PlannerInfo *root;
+	RelOptInfo *rel;
+	GiTable *table;
+	int npartitions; /* that the shard key leaves */
+
+	/* The lookup that can be made as the statement starts */
+	List *lookup; /* NIL if there is none */
+	int rank;
+	int choice; /* the position of the one that it led to, or -1 */
+	int param;
+
+	bool is_settled;
+	GiRouting *routing; /* without a join; may be NULL */
+} GiMarkedTable;
 
 /* One run of the planner over a statement that writes or locks rows */
 typedef struct GiPlanning
 {
-	ParamListInfo mark;	  /* see gi_planner_mark() */
-	QueryDesc *execution; /* NULL unless the statement is about to run */
-	bool generic;		  /* the parameters have no values */
-	bool explained;		  /* the user is about to see the plan */
-	bool cursor;		  /* the statement is that of a cursor */
-	PlannerGlobal *glob;  /* the attempt that the rest belongs to */
-	List *probes;
-	List *levels; /* private to write_narrow.c */
+	ParamListInfo mark; /* see gi_planner_mark() */
+	bool is_trial;		/* open no partition where a lookup can choose */
+	bool cursor;		/* the statement is that of a cursor */
+	List *choices;
+
+	PlannerGlobal *glob; /* the attempt that the rest belongs to */
+	List *tables;		 /* of GiMarkedTable */
+	List *levels;		 /* private to write_narrow.c */
 } GiPlanning;
+
+/* write.c: NULL if the relation is no such table */
+extern GiMarkedTable *gi_marked_table(const PlannerInfo *root,
+									  const RelOptInfo *rel);
+
+/* write_cache.c: the plans that a stand-in has been replaced with */
+typedef struct GiPlanCache GiPlanCache;
+
+/* It lasts as long as the stand-in.  NULL for the first execution. */
+extern GiPlanCache *gi_cache_of(Plan *stand_in);
+/* Returns the plan with its locks taken, or NULL */
+extern PlannedStmt *gi_cache_find(GiPlanCache *cache, List *key,
+								  List **params);
+/* Keeps copies, if it has fewer than "most" and the plan will do again */
+extern void gi_cache_add(GiPlanCache *cache, List *key, PlannedStmt *stmt,
+						 List *params, int most);
 
 /* write_narrow.c: call it for each relation that the planner looks up */
 extern void gi_narrow(GiPlanning *planning, PlannerInfo *root,
 					  RelOptInfo *rel);
 
-/* write_probe.c */
+/* write_lookup.c */
 
 /* The conditions on a base relation that can be evaluated ahead of the plan */
 extern List *gi_early_conditions(PlannerInfo *root, const RelOptInfo *rel);
-/* NULL if no index helps.  Names no partition unless the statement runs. */
-extern GiTableProbe *gi_probe_table(const GiPlanning *planning, GiTable *table,
-									const RelOptInfo *rel, List *conditions);
+/* Later, those that stay the same while it runs */
+extern List *gi_steady_conditions(PlannerInfo *root, RelOptInfo *rel);
+/* Can a query above make this one run again with other values? */
+extern bool gi_is_correlated(const PlannerInfo *root);
+/*
+ * NIL if no index helps, or with "needed" none that uses one of those.  The
+ * rank is higher for a lookup that is likely to find fewer rows.
+ */
+extern List *gi_make_lookup(const GiMarkedTable *use, List *conditions,
+							List *needed, int *rank);
+
+#define GI_RANK_UNIQUE INT_MAX
+
+/* write_paths.c */
+
+/* NULL if the leaf's scan cannot be improved on.  A shard gets the conditions.
+ */
+extern Path *gi_by_row_key_path(const GiMarkedTable *use,
+								const GiRouting *routing, RelOptInfo *leaf,
+								List *conditions, double rows);
+/* For a node of ours with one child, which it does not yet differ from */
+extern CustomPath *gi_path_above(Path *child, Size size,
+								 const CustomPathMethods *methods);
+extern CustomScan *gi_plan_above(Plan *child, List *tlist,
+								 const CustomScanMethods *methods);
 
 #endif /* GI_PLAN_WRITE_H */

@@ -1,6 +1,6 @@
 /*
  * write_narrow.c
- *	  Making the planner open only the partitions that a probe names.
+ *	  Making the planner open only the partitions that a lookup names.
  *
  * The planner locks and plans the partitions that survive pruning, and has no
  * hook for that.  A condition on the partition key cannot stand in for one: no
@@ -11,8 +11,10 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/partition.h"
 #include "optimizer/appendinfo.h"
 #include "optimizer/cost.h"
+#include "optimizer/paramassign.h"
 #include "optimizer/prep.h"
 #include "partitioning/partdesc.h"
 #include "partitioning/partprune.h"
@@ -26,7 +28,7 @@ typedef struct Level
 	PlannerInfo *root;
 	RelOptInfo *rel;
 	List *conditions; /* in terms of this relation */
-	const GiTableProbe *probe;
+	List *relids;	  /* the wanted partitions and their ancestors, sorted */
 	GiDisguise *disguise;
 } Level;
 
@@ -56,28 +58,57 @@ prune_early(RelOptInfo *rel, List *conditions)
 }
 
 static bool
-is_wanted(const GiTableProbe *probe, Oid relid)
+is_wanted(List *relids, Oid relid)
 {
-	return probe->relids != NIL && bsearch(&relid, list_head(probe->relids),
-										   list_length(probe->relids),
-										   sizeof(ListCell), oid_cmp) != NULL;
+	return relids != NIL &&
+		   bsearch(&relid, list_head(relids), list_length(relids),
+				   sizeof(ListCell), oid_cmp) != NULL;
 }
 
 static void
 disguise(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel,
-		 List *conditions, const GiTableProbe *probe,
-		 const Bitmapset *survivors)
+		 List *conditions, List *relids, const Bitmapset *survivors)
 {
 	PartitionDesc desc = partitions_of(root, rel);
 	Level *level = palloc(sizeof(Level));
 	Bitmapset *wanted = NULL;
 
 	for (int i = -1; (i = bms_next_member(survivors, i)) >= 0;)
-		if (is_wanted(probe, desc->oids[i]))
+		if (is_wanted(relids, desc->oids[i]))
 			wanted = bms_add_member(wanted, i);
 	*level =
-		(Level){root, rel, conditions, probe, gi_rel_disguise(rel, wanted)};
+		(Level){root, rel, conditions, relids, gi_rel_disguise(rel, wanted)};
 	planning->levels = lappend(planning->levels, level);
+}
+
+static List *
+relations_to_open(const GiPlanning *planning, const GiTable *table,
+				  const GiChoice *choice)
+{
+	List *relids = list_copy(choice->relids);
+
+	/* WHERE CURRENT OF looks for each local partition in the cursor */
+	for (int i = 0; planning->cursor && i < table->npartitions; i++)
+		if (!table->partitions[i].is_foreign)
+			relids = lappend_oid(relids, table->partitions[i].relid);
+
+	for (int i = list_length(relids) - 1;
+		 list_length(table->parents) > 1 && i >= 0; i--)
+		relids = list_concat(relids,
+							 get_partition_ancestors(list_nth_oid(relids, i)));
+	list_sort(relids, list_oid_cmp);
+	return relids;
+}
+
+static int
+count_leaves(const GiMarkedTable *use, const Bitmapset *survivors)
+{
+	PartitionDesc desc = partitions_of(use->root, use->rel);
+
+	for (int i = -1; (i = bms_next_member(survivors, i)) >= 0;)
+		if (!desc->is_leaf[i])
+			return use->table->npartitions;
+	return bms_num_members(survivors);
 }
 
 static void
@@ -85,28 +116,48 @@ narrow_table(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel)
 {
 	Oid relid = root->simple_rte_array[rel->relid]->relid;
 	GiTable *table = gi_table_of(relid);
+	GiMarkedTable *use;
 	List *conditions;
 	Bitmapset *survivors;
-	GiTableProbe *probe;
-	int only;
+	ListCell *cell;
 
 	if (table == NULL || table->relid != relid)
 		return;
-
-	/* Where the shard key leaves one partition, no index can do better */
 	conditions = gi_early_conditions(root, rel);
 	survivors = prune_early(rel, conditions);
-	if (bms_is_empty(survivors) ||
-		(bms_get_singleton_member(survivors, &only) &&
-		 partitions_of(root, rel)->is_leaf[only]))
+	if (bms_is_empty(survivors))
 		return;
 
-	probe = gi_probe_table(planning, table, rel, conditions);
-	if (probe == NULL)
+	use = palloc(sizeof(GiMarkedTable));
+	*use = (GiMarkedTable){
+		.root = root, .rel = rel, .table = table, .rank = -1, .choice = -1};
+	use->npartitions = count_leaves(use, survivors);
+	use->param = assign_special_exec_param(root);
+	planning->tables = lappend(planning->tables, use);
+
+	/* MERGE wants its partitions also for the rows that it does not find */
+	if (!enable_partition_pruning ||
+		(root->parse->commandType == CMD_MERGE &&
+		 (int) rel->relid == root->parse->resultRelation))
 		return;
-	planning->probes = lappend(planning->probes, probe);
-	if (!planning->generic && !probe->concealed)
-		disguise(planning, root, rel, conditions, probe, survivors);
+
+	use->lookup = gi_make_lookup(use, conditions, NIL, &use->rank);
+	if (use->lookup != NIL && planning->is_trial)
+		disguise(planning, root, rel, conditions, NIL, survivors);
+
+	/* A choice holds for whichever use has the lookup that it was made by */
+	foreach (cell, planning->choices)
+	{
+		const GiChoice *choice = lfirst(cell);
+
+		if (!equal(choice->lookup, use->lookup))
+			continue;
+		use->choice = foreach_current_index(cell);
+		if (!choice->all)
+			disguise(planning, root, rel, conditions,
+					 relations_to_open(planning, table, choice), survivors);
+		break;
+	}
 }
 
 static void
@@ -134,7 +185,7 @@ narrow_partition(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel)
 		return;
 	conditions = (List *) adjust_appendrel_attrs(
 		root, (Node *) parent->conditions, 1, &link);
-	disguise(planning, root, rel, conditions, parent->probe,
+	disguise(planning, root, rel, conditions, parent->relids,
 			 prune_early(rel, conditions));
 }
 
@@ -142,9 +193,8 @@ narrow_partition(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel)
 static bool
 is_marked(PlannerInfo *root, const RelOptInfo *rel)
 {
-	if ((int) rel->relid == root->parse->resultRelation)
-		return root->parse->commandType != CMD_MERGE;
-	return get_plan_rowmark(root->rowMarks, rel->relid) != NULL;
+	return (int) rel->relid == root->parse->resultRelation ||
+		   get_plan_rowmark(root->rowMarks, rel->relid) != NULL;
 }
 
 void
@@ -154,12 +204,12 @@ gi_narrow(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel)
 	if (planning->glob != root->glob)
 	{
 		planning->glob = root->glob;
-		planning->probes = planning->levels = NIL;
+		planning->tables = planning->levels = NIL;
 	}
 
 	if (rel->reloptkind == RELOPT_OTHER_MEMBER_REL)
 		narrow_partition(planning, root, rel);
-	else if (rel->part_scheme != NULL && enable_partition_pruning &&
+	else if (rel->part_scheme != NULL && rel->nparts > 0 &&
 			 root->simple_rte_array[rel->relid]->inh && is_marked(root, rel))
 		narrow_table(planning, root, rel);
 }

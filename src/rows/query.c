@@ -97,11 +97,11 @@ comparison_for(GiConn *conn, const GiPartition *partition,
 /* Compare each column with a value, whose number goes between two texts */
 static void
 append_comparisons(StringInfo sql, const Comparison *columns, int ncolumns,
-				   const char *before, const char *after)
+				   const char *before, int first, const char *after)
 {
 	for (int i = 0; i < ncolumns; i++)
 		appendStringInfo(sql, "%s%s %s%d%s%s", i > 0 ? " AND " : "",
-						 columns[i].left, before, i + 1, after,
+						 columns[i].left, before, first + i, after,
 						 columns[i].cast ? columns[i].cast : "");
 }
 
@@ -110,24 +110,26 @@ append_comparisons(StringInfo sql, const Comparison *columns, int ncolumns,
  * it only gives the parameters their types; the shard's planner folds it away.
  */
 static void
-append_join(StringInfo sql, const Comparison *columns, int ncolumns)
+append_join(StringInfo sql, const Comparison *columns, int ncolumns, int first)
 {
 	appendStringInfoString(sql, "(true");
 	for (int i = 0; i < ncolumns; i++)
 		if (columns[i].cast == NULL)
-			appendStringInfo(sql, " OR %s ANY ($%d)", columns[i].left, i + 1);
+			appendStringInfo(sql, " OR %s ANY ($%d)", columns[i].left,
+							 first + i);
 
 	appendStringInfoString(sql, ") AND EXISTS (SELECT FROM ROWS FROM (");
 	for (int i = 0; i < ncolumns; i++)
 		appendStringInfo(sql, "%spg_catalog.unnest($%d%s)", i > 0 ? ", " : "",
-						 i + 1, columns[i].cast ? "::pg_catalog.text[]" : "");
+						 first + i,
+						 columns[i].cast ? "::pg_catalog.text[]" : "");
 
 	appendStringInfoString(sql, ") AS \"?rows?\" (");
 	for (int i = 0; i < ncolumns; i++)
 		appendStringInfo(sql, "%s\"?%d?\"", i > 0 ? ", " : "", i + 1);
 
 	appendStringInfoString(sql, ") WHERE ");
-	append_comparisons(sql, columns, ncolumns, "\"?", "?\"");
+	append_comparisons(sql, columns, ncolumns, "\"?", 1, "?\"");
 	appendStringInfoChar(sql, ')');
 }
 
@@ -173,8 +175,8 @@ column_parameter(const GiColumn *column, int position, GiEntry *const *entries,
 }
 
 const char **
-gi_append_row_filter(StringInfo sql, GiConn *conn, const GiMember *member,
-					 GiEntry *const *entries, int n)
+gi_append_row_filter_at(StringInfo sql, GiConn *conn, const GiMember *member,
+						GiEntry *const *entries, int n, int first)
 {
 	const GiColumn *columns = &member->index->columns[member->index->row_key];
 	int ncolumns = member->index->ncolumns - member->index->row_key;
@@ -186,16 +188,23 @@ gi_append_row_filter(StringInfo sql, GiConn *conn, const GiMember *member,
 		comparisons[i] = comparison_for(conn, member->partition, &columns[i]);
 
 	if (n == 1)
-		append_comparisons(sql, comparisons, ncolumns, "$", "");
+		append_comparisons(sql, comparisons, ncolumns, "$", first, "");
 	else if (ncolumns == 1 && !travels_as_text(columns))
-		append_comparisons(sql, comparisons, 1, "ANY ($", ")");
+		append_comparisons(sql, comparisons, 1, "ANY ($", first, ")");
 	else
-		append_join(sql, comparisons, ncolumns);
+		append_join(sql, comparisons, ncolumns, first);
 
 	for (int i = 0; i < ncolumns; i++)
 		parameters[i] = column_parameter(
 			&columns[i], member->index->row_key + i, entries, n);
 	return parameters;
+}
+
+const char **
+gi_append_row_filter(StringInfo sql, GiConn *conn, const GiMember *member,
+					 GiEntry *const *entries, int n)
+{
+	return gi_append_row_filter_at(sql, conn, member, entries, n, 1);
 }
 
 const char **

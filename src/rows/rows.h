@@ -84,6 +84,12 @@ extern const char **gi_append_row_filter(StringInfo sql, GiConn *conn,
 										 const GiMember *member,
 										 GiEntry *const *entries, int n);
 
+/* The same with parameters from another number on */
+extern const char **gi_append_row_filter_at(StringInfo sql, GiConn *conn,
+											const GiMember *member,
+											GiEntry *const *entries, int n,
+											int first);
+
 /* Likewise a whole query for those rows.  With LCS_NONE it locks nothing. */
 extern const char **gi_append_row_query(StringInfo sql, GiConn *conn,
 										const GiMember *member,

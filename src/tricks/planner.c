@@ -28,9 +28,15 @@ gi_rel_hide(RelOptInfo *rel)
 }
 
 bool
+gi_rel_was_hidden(const RelOptInfo *rel)
+{
+	return rel->fdw_private == &hidden_mark;
+}
+
+bool
 gi_rel_is_hidden(RelOptInfo *rel)
 {
-	if (rel->fdw_private != &hidden_mark)
+	if (!gi_rel_was_hidden(rel))
 		return false;
 	if (!bms_is_empty(rel->live_parts) || !IS_DUMMY_REL(rel))
 		elog(ERROR, "planner has found partitions that were hidden");

@@ -31,6 +31,8 @@ gi_planner_mark(ParamListInfo params)
  */
 extern void gi_rel_hide(RelOptInfo *rel);
 extern bool gi_rel_is_hidden(RelOptInfo *rel);
+/* The same question at any later time */
+extern bool gi_rel_was_hidden(const RelOptInfo *rel);
 
 /*
  * Make the planner open only these partitions, by describing them as all there
@@ -57,6 +59,32 @@ extern List *gi_stand_in_contents(const Plan *plan);
 extern void gi_plan_pass_on(Plan *plan, const Plan *source);
 /* For CreateCustomScanState: a struct that begins with a CustomScanState */
 extern Node *gi_node_state(Size size, const CustomExecMethods *methods);
+
+/*
+ * A copy of a path of postgres_fdw that has further conditions, and a blank
+ * for one more.  Relies on ppi_clauses becoming the scan's conditions.
+ */
+extern Path *gi_foreign_path_extend(PlannerInfo *root, const Path *path,
+									List *conditions);
+/*
+ * Fill in the blank, in a copy of that path's plan.  Relies on fdw_private
+ * beginning with the SQL, and on fdw_exprs being sent as $1 and up, untyped.
+ */
+extern void gi_foreign_scan_fill(ForeignScan *scan, const char *condition,
+								 LockWaitPolicy wait);
+
+/*
+ * A foreign result relation is idle until its shard is contacted.  To put off
+ * BeginForeignModify(), the plan says that its nth relation is modified
+ * directly, and gi_modify_start() takes that back once the executor has
+ * started.  Relies on only the others having an entry in fdwPrivLists.
+ */
+extern void gi_modify_defer(ModifyTable *plan, int n);
+extern void gi_modify_start(ModifyTableState *modify);
+extern bool gi_result_is_idle(const ResultRelInfo *info);
+/* For the scan that does modify it directly */
+extern void gi_result_set_idle(ResultRelInfo *info);
+extern void gi_result_wake(ResultRelInfo *info);
 
 /*
  * Have a function called as a relation's last BEFORE INSERT row trigger, with

@@ -29,6 +29,7 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
+#include "tricks/tricks.h"
 #include "write/internal.h"
 
 /* How the name of the trigger that calls gi_guard() begins */
@@ -137,7 +138,7 @@ note_result_relations(EState *estate, List *infos, bool routed)
 		ResultRelInfo *info = lfirst(cell);
 		Bitmapset *updated;
 
-		if (info->ri_FdwRoutine == NULL)
+		if (info->ri_FdwRoutine == NULL || gi_result_is_idle(info))
 			continue;
 		updated = routed ? NULL : ExecGetUpdatedCols(info, estate);
 		note_foreign_write(RelationGetRelid(info->ri_RelationDesc),
@@ -486,6 +487,8 @@ can_change(List *infos, const GiPartition *partition)
 		const ResultRelInfo *info = lfirst(cell);
 		Oid relid = RelationGetRelid(info->ri_RelationDesc);
 
+		if (gi_result_is_idle(info))
+			continue;
 		if (relid == partition->relid ||
 			(info->ri_FdwRoutine != NULL &&
 			 GetForeignServerIdByRelId(relid) == partition->serverid))
