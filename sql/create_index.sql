@@ -35,7 +35,6 @@ SELECT indexdef FROM pg_indexes WHERE tablename IN ('parted', 'plain') ORDER BY 
 DROP INDEX g;
 
 -- Tables that cannot have one
-CREATE INDEX ON plain USING global (k);
 CREATE INDEX ON t1 USING global (k);
 CREATE INDEX ON t2 USING global (k);
 CREATE INDEX ON definitions USING global (indexdef);
@@ -154,7 +153,7 @@ CALL wait_until($$NOT EXISTS (SELECT FROM shards, ask_shard(name,
 CREATE INDEX g ON ONLY public.t USING global (k) WITH ("unique" = 'true', row_key = 's, id');
 SELECT indisvalid FROM pg_index WHERE indexrelid = 'g'::regclass;
 SELECT partition_name, state FROM global_index.watermarks ORDER BY 1;
-ALTER TABLE t ALTER k TYPE varchar(20);
+ALTER TABLE t ALTER k TYPE varchar(20) COLLATE "POSIX";
 CREATE INDEX g2 ON t USING global (n);
 CREATE FOREIGN TABLE t4 PARTITION OF t FOR VALUES IN (4) SERVER shard1 OPTIONS (table_name 'u1');
 SELECT DISTINCT partition_name, state FROM global_index.watermarks ORDER BY 1;

@@ -87,6 +87,34 @@ COMMENT ON VIEW prepared_transactions IS 'the transactions that wait, prepared, 
 GRANT SELECT ON prepared_transactions TO PUBLIC;
 
 --
+-- Uniqueness leaves the options for pg_index, and the row key for labels
+--
+
+CREATE VIEW old_option AS
+SELECT indexrelid, relid, relname, option_name AS name, option_value AS value
+FROM store JOIN pg_catalog.pg_class ON oid = indexrelid, pg_catalog.pg_options_to_table(reloptions)
+WHERE option_name IN ('unique', 'nulls_not_distinct', 'row_key');
+
+UPDATE pg_catalog.pg_index i SET indisunique = value::boolean
+FROM old_option o WHERE o.indexrelid = i.indexrelid AND name = 'unique';
+UPDATE pg_catalog.pg_index i SET indnullsnotdistinct = value::boolean
+FROM old_option o WHERE o.indexrelid = i.indexrelid AND name = 'nulls_not_distinct';
+
+INSERT INTO pg_catalog.pg_seclabel
+SELECT indexrelid, 'pg_catalog.pg_class'::regclass, 0, 'global_index', value
+FROM old_option WHERE name = 'row_key'
+UNION ALL
+SELECT relid, 'pg_catalog.pg_class'::regclass, 0, 'global_index', pg_catalog.jsonb_object_agg(relname, value)::text
+FROM old_option WHERE name = 'row_key' GROUP BY relid;
+
+UPDATE pg_catalog.pg_class
+SET reloptions = (SELECT pg_catalog.array_agg(item) FROM pg_catalog.unnest(reloptions) item
+                  WHERE item !~ '^(unique|nulls_not_distinct|row_key)=')
+WHERE oid IN (SELECT indexrelid FROM store);
+
+DROP VIEW old_option;
+
+--
 -- Privileges
 --
 

@@ -6,7 +6,7 @@ SELECT regexp_replace(pg_get_indexdef(indexrelid), 'CREATE |INDEX |public\.|USIN
 FROM pg_index JOIN pg_class c ON c.oid = indexrelid
 WHERE relkind = 'i' AND indrelid::regclass::text ~ '^u\d' ORDER BY 1;
 CREATE FUNCTION row_key_of(regclass) RETURNS text LANGUAGE sql
-RETURN (SELECT option_value FROM pg_class, pg_options_to_table(reloptions) WHERE oid = $1 AND option_name = 'row_key');
+RETURN (SELECT label FROM pg_seclabel WHERE objoid = $1 AND provider = 'global_index');
 
 CREATE TABLE u (id int NOT NULL, m int NOT NULL, ref text NOT NULL, k text) PARTITION BY LIST (m);
 CREATE TABLE u1 PARTITION OF u FOR VALUES IN (1, 11);

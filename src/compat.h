@@ -128,6 +128,8 @@
 #define gi_index_beginscan(heap, index, snapshot, nkeys)                      \
 	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
 
+#define gi_without_overlaps(constraint) ((constraint)->without_overlaps)
+
 #define gi_pathkey_descends(pathkey) ((pathkey)->pk_cmptype == COMPARE_GT)
 #define gi_set_sort_direction(clause, descending)                             \
 	((clause)->reverse_sort = (descending))
@@ -141,6 +143,8 @@
 
 #define gi_index_beginscan(heap, index, snapshot, nkeys)                      \
 	index_beginscan(heap, index, snapshot, nkeys, 0)
+
+#define gi_without_overlaps(constraint) false
 
 #define gi_pathkey_descends(pathkey)                                          \
 	((pathkey)->pk_strategy == BTGreaterStrategyNumber)

@@ -17,6 +17,7 @@
 #include "storage/lwlock.h"
 #include "tcop/utility.h"
 
+#include "constraint/key.h"
 #include "ddl/ddl.h"
 #include "hooks.h"
 #include "remote/remote.h"
@@ -83,6 +84,7 @@ on_relation_info(PlannerInfo *root, Oid relid, bool inherits, RelOptInfo *rel)
 	if (next_relation_info != NULL)
 		next_relation_info(root, relid, inherits, rel);
 	gi_snapshots_note_planning(relid);
+	gi_key_offer_proofs(rel);
 	gi_hide_partitions(root, relid, rel);
 	gi_narrow_partitions(root, rel);
 }

@@ -24,6 +24,8 @@
 
 #include "util/util.h"
 
+#define GI_ACCESS_METHOD "global"
+
 typedef struct GiTable GiTable;
 typedef struct GiIndex GiIndex;
 
@@ -100,8 +102,10 @@ typedef struct GiColumn
 	bool typbyval;
 	bool descending;
 	bool nulls_first;
-	Oid opfamily;	   /* of the type's default B-tree operator class */
-	Oid opcintype;	   /* that class's input type */
+	bool named_class; /* not the type's default, whose operators mean nothing */
+	Oid opclass;	  /* a B-tree's */
+	Oid opfamily;	  /* that class's family */
+	Oid opcintype;	  /* that class's input type */
 	FmgrInfo *compare; /* that class's comparison function */
 	FmgrInfo *hash;	   /* the matching hash function, or NULL */
 } GiColumn;
@@ -130,6 +134,7 @@ struct GiIndex
 	TupleDesc entry_desc; /* the columns, member (int4), version (int8) */
 
 	bool unique;
+	bool primary; /* it is the table's primary key */
 	bool nulls_not_distinct;
 	bool async;
 	int max_staleness; /* milliseconds */
@@ -191,7 +196,9 @@ extern GiTable *gi_table_of(Oid relid);
 extern List *gi_indexed_tables(void);
 /* Anything but a registered global index is an error, unless missing_ok */
 extern GiIndex *gi_index_get(Oid indexoid, bool missing_ok);
-/* Raise that error */
+/* Is this a global index, or a clone of one?  Goes by pg_class alone. */
+extern bool gi_is_global_index(Oid relid);
+/* Raise gi_index_get()'s error */
 extern void gi_refuse_not_global(Oid indexoid);
 /* NULL if there is none */
 extern GiPartition *gi_partition_get(GiTable *table, Oid relid);

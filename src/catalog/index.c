@@ -9,8 +9,12 @@
 
 #include "access/htup_details.h"
 #include "access/sysattr.h"
+#include "access/nbtree.h"
+#include "catalog/pg_am.h"
+#include "catalog/pg_class.h"
 #include "catalog/pg_index.h"
 #include "catalog/pg_type.h"
+#include "commands/defrem.h"
 #include "common/string.h"
 #include "foreign/foreign.h"
 #include "nodes/makefuncs.h"
@@ -22,9 +26,24 @@
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 
+#include "catalog/mask.h"
 #include "catalog/options.h"
 #include "catalog/private.h"
 #include "catalog/splits.h"
+
+bool
+gi_is_global_index(Oid relid)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	Oid am;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	am = ((Form_pg_class) GETSTRUCT(tuple))->relam;
+	ReleaseSysCache(tuple);
+
+	return OidIsValid(am) && am == get_am_oid(GI_ACCESS_METHOD, true);
+}
 
 static Datum
 index_attribute(HeapTuple tuple, AttrNumber column)
@@ -87,14 +106,21 @@ set_column(GiColumn *column, AttrNumber attnum, Node *expr)
 	get_typlenbyval(column->type, &column->typlen, &column->typbyval);
 }
 
+/* "named" is the class in pg_index, which counts if it is a B-tree's */
 static void
-set_ordering(GiColumn *column)
+set_ordering(GiColumn *column, Oid named)
 {
-	TypeCacheEntry *type = lookup_type_cache(
-		column->type, TYPECACHE_BTREE_OPFAMILY | TYPECACHE_EQ_OPR |
-						  TYPECACHE_CMP_PROC | TYPECACHE_HASH_PROC);
+	TypeCacheEntry *type =
+		lookup_type_cache(column->type, TYPECACHE_EQ_OPR | TYPECACHE_CMP_PROC |
+											TYPECACHE_HASH_PROC);
 
-	if (!OidIsValid(type->cmp_proc))
+	column->named_class =
+		OidIsValid(named) && get_opclass_input_type(named) != ANYELEMENTOID;
+	if (column->named_class)
+		column->opclass = named;
+	else if (OidIsValid(type->cmp_proc))
+		column->opclass = GetDefaultOpClass(column->type, BTREE_AM_OID);
+	else
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_UNDEFINED_OBJECT),
@@ -104,11 +130,14 @@ set_ordering(GiColumn *column)
 			 errhint(
 				 "A column of this type can be included in a global index, but cannot be part of its key or row key.")));
 
-	column->opfamily = type->btree_opf;
-	column->opcintype = type->btree_opintype;
+	column->opfamily = get_opclass_family(column->opclass);
+	column->opcintype = get_opclass_input_type(column->opclass);
 	column->compare = palloc(sizeof(FmgrInfo));
-	fmgr_info(type->cmp_proc, column->compare);
-	if (OidIsValid(type->hash_proc))
+	fmgr_info(get_opfamily_proc(column->opfamily, column->opcintype,
+								column->opcintype, BTORDER_PROC),
+			  column->compare);
+	if (OidIsValid(type->hash_proc) &&
+		op_in_opfamily(type->eq_opr, column->opfamily))
 	{
 		column->hash = palloc(sizeof(FmgrInfo));
 		fmgr_info(type->hash_proc, column->hash);
@@ -149,7 +178,7 @@ load_declared_columns(GiIndex *index, HeapTuple tuple, List *expressions)
 		column->collation = collations->values[i];
 		column->descending = (flags->values[i] & INDOPTION_DESC) != 0;
 		column->nulls_first = (flags->values[i] & INDOPTION_NULLS_FIRST) != 0;
-		set_ordering(column);
+		set_ordering(column, gi_index_tuple_classes(tuple)[i]);
 	}
 }
 
@@ -171,7 +200,7 @@ load_row_key(GiIndex *index, List *names)
 					 "column \"%s\" named in the row key of index \"%s\" does not exist",
 					 (char *) lfirst(cell), index->name)));
 		set_column(column, attnum, column_var(index->table, attnum));
-		set_ordering(column++);
+		set_ordering(column++, InvalidOid);
 	}
 }
 
@@ -217,6 +246,7 @@ apply_options(GiIndex *index, const GiOptions *options)
 	ListCell *cell;
 
 	index->unique = options->unique;
+	index->primary = options->primary;
 	index->nulls_not_distinct = options->nulls_not_distinct;
 	index->async = options->async;
 	index->max_staleness = options->max_staleness;
@@ -310,7 +340,7 @@ gi_index_load(GiTable *table, const GiIndexRow *row, MemoryContext context)
 	GiIndex *index;
 
 	gi_table_depends_on(table, row->indexoid);
-	tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(row->indexoid));
+	tuple = gi_index_tuple(row->indexoid);
 	options = gi_options_of(row->indexoid);
 	name = get_rel_name(row->indexoid);
 	if (!HeapTupleIsValid(tuple) || options == NULL || name == NULL)
@@ -318,6 +348,12 @@ gi_index_load(GiTable *table, const GiIndexRow *row, MemoryContext context)
 	form = (Form_pg_index) GETSTRUCT(tuple);
 	if (!form->indislive)
 		return NULL;
+	if (options->row_key == NIL)
+		ereport(ERROR,
+				(errcode(ERRCODE_INDEX_CORRUPTED),
+				 errmsg("the row key of global index \"%s\" is not recorded",
+						name),
+				 errhint("Drop the index and create it again.")));
 	expressions = stored_expression(table, tuple, Anum_pg_index_indexprs);
 	predicate = stored_expression(table, tuple, Anum_pg_index_indpred);
 

@@ -24,6 +24,8 @@
 #include "utils/syscache.h"
 #include "utils/varlena.h"
 
+#include "catalog/label.h"
+#include "catalog/mask.h"
 #include "catalog/options.h"
 #include "catalog/private.h"
 
@@ -258,6 +260,16 @@ check_combination(const GiOptions *options)
 				 "A duplicate key can be refused only in the transaction that writes it."),
 			 errhint("Use mode = 'sync'.")));
 
+	if (options->primary && !options->refuse_direct_writes)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			 errmsg("a global primary key cannot accept direct writes"),
+			 errdetail(
+				 "They are not checked for duplicates, and PostgreSQL plans queries as if a primary key had none."),
+			 errhint(
+				 "Reset option \"direct_writes\", or use a UNIQUE constraint.")));
+
 	if (options->index_partitions < list_length(options->servers))
 		ereport(
 			ERROR,
@@ -307,6 +319,7 @@ convert(RawOptions *raw)
 
 	options->row_key =
 		parse_names("row_key", GET_STRING_RELOPTION(raw, row_key));
+	options->row_key_given = options->row_key != NIL;
 	options->hash_columns =
 		parse_names("hash_columns", GET_STRING_RELOPTION(raw, hash_columns));
 	options->servers =
@@ -345,14 +358,31 @@ GiOptions *
 gi_options_of(Oid indexoid)
 {
 	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(indexoid));
+	HeapTuple index = gi_index_tuple(indexoid);
+	Form_pg_index form;
+	GiOptions *options;
 	Datum reloptions;
 	bool isnull;
 
-	if (!HeapTupleIsValid(tuple))
+	if (!HeapTupleIsValid(tuple) || !HeapTupleIsValid(index))
 		return NULL;
 	reloptions =
 		SysCacheGetAttr(RELOID, tuple, Anum_pg_class_reloptions, &isnull);
-	return convert(build_raw(isnull ? (Datum) 0 : reloptions, false));
+	options = convert(build_raw(isnull ? (Datum) 0 : reloptions, false));
+
+	form = (Form_pg_index) GETSTRUCT(index);
+	options->unique |= form->indisunique;
+	options->primary = form->indisprimary;
+	options->nulls_not_distinct |= form->indnullsnotdistinct;
+	if (!options->row_key_given)
+		options->row_key = parse_names("row_key", gi_label_row_key(indexoid));
+	return options;
+}
+
+void
+gi_options_check(Oid indexoid)
+{
+	check_combination(gi_options_of(indexoid));
 }
 
 /* Core refuses to change the options of a partitioned index */
@@ -384,6 +414,7 @@ gi_change_options(Oid indexoid, List *definitions, bool reset)
 
 	CacheInvalidateRelcacheByRelid(IndexGetRelation(indexoid, false));
 	CommandCounterIncrement();
+	gi_options_check(indexoid);
 }
 
 void

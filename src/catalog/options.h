@@ -17,14 +17,16 @@ typedef struct GiOptions
 	int max_staleness; /* milliseconds */
 	GiOnStale on_stale;
 	int64 max_backlog;
-	List *row_key; /* NIL if not given */
+	List *row_key; /* NIL if neither given nor chosen */
+	bool row_key_given;
 	int index_partitions;
 	List *hash_columns; /* NIL if not given */
 	List *servers;
 	bool refuse_direct_writes;
 	bool direct_writes_given; /* or else that is the default */
 	int64 reconcile_every;	  /* milliseconds, or 0 */
-	bool unique;
+	bool unique; /* these three from pg_index, or from the options of 1.0 */
+	bool primary;
 	bool nulls_not_distinct;
 	bool has_splits; /* for these two, see splits.c */
 	char *splits;
@@ -37,6 +39,8 @@ extern bytea *gi_amoptions(Datum reloptions, bool validate);
 extern GiOptions *gi_options_parse(List *definitions);
 /* The stored options of an index, or NULL if it is gone; takes no lock */
 extern GiOptions *gi_options_of(Oid indexoid);
+/* Raise an error if they do not go with the kind of key that the index is */
+extern void gi_options_check(Oid indexoid);
 /* May ALTER INDEX change it?  Raises an error if there is no such option. */
 extern bool gi_option_is_alterable(const char *name);
 

@@ -147,6 +147,11 @@ gi_catalog_has(GiVersion version)
 void
 gi_catalog_require(GiVersion version, const char *action)
 {
+	if (!gi_catalog_exists())
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
+						errmsg("cannot %s without extension \"%s\"", action,
+							   GI_EXTENSION),
+						errhint("Run CREATE EXTENSION %s.", GI_EXTENSION)));
 	if (!gi_catalog_has(version))
 		ereport(
 			ERROR,
@@ -180,10 +185,6 @@ gi_relations_invalidate(Oid relid)
 Oid
 gi_relation_oid(GiRelation which)
 {
-	if (!gi_catalog_exists())
-		ereport(ERROR,
-				(errcode(ERRCODE_UNDEFINED_OBJECT),
-				 errmsg("extension \"%s\" does not exist", GI_EXTENSION)));
 	gi_catalog_require(relations[which].since, "use this feature");
 	return relation_oids[which];
 }

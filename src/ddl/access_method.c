@@ -11,6 +11,7 @@
 
 #include "access/amapi.h"
 #include "access/genam.h"
+#include "access/nbtree.h"
 #include "catalog/pg_type.h"
 #include "commands/vacuum.h"
 #include "optimizer/cost.h"
@@ -89,8 +90,9 @@ gi_handler(PG_FUNCTION_ARGS)
 {
 	IndexAmRoutine *routine = makeNode(IndexAmRoutine);
 
-	/* Uniqueness is an option, since core would demand the partition key */
-	routine->amcanunique = false;
+	/* A key can have a B-tree's class, whose functions core then looks up */
+	routine->amsupport = BTNProcs;
+	routine->amcanunique = true;
 	routine->amcanorder = true;
 	routine->amcanbackward = true;
 	routine->amcanmulticol = true;

@@ -152,9 +152,20 @@ lock_before_attach(Oid parent)
 		gi_lock_out_writers(table->relid);
 }
 
-/* The name is looked up afterwards, when core's lock has pinned it down */
+/* A constraint that the user builds on a B-tree of ours makes it theirs */
 static void
-alter_table(GiCommand *command, AlterTableStmt *stmt)
+hand_over_btree(Oid relid, const Constraint *constraint)
+{
+	if (constraint->indexname != NULL)
+		gi_btree_unmark(get_relname_relid(constraint->conname != NULL ?
+											  constraint->conname :
+											  constraint->indexname,
+										  get_rel_namespace(relid)));
+}
+
+/* The name is looked up afterwards, when core's lock has pinned it down */
+void
+gi_alter_table_in_core(GiCommand *command, AlterTableStmt *stmt)
 {
 	bool recomputes = false;
 	Oid relid;
@@ -175,6 +186,8 @@ alter_table(GiCommand *command, AlterTableStmt *stmt)
 			change->subtype == AT_EnableTrig ||
 			change->subtype == AT_EnableReplicaTrig)
 			gi_triggers_protect(get_trigger_oid(relid, change->name, false));
+		if (change->subtype == AT_AddConstraint)
+			hand_over_btree(relid, castNode(Constraint, change->def));
 		recomputes |= gi_recomputes_column(change);
 	}
 
@@ -194,14 +207,23 @@ gi_alter_table(GiCommand *command, AlterTableStmt *stmt)
 	bool allowed = OidIsValid(relid) && !XactReadOnly &&
 				   gi_owns_relation(relid, GetUserId());
 
+	if (allowed && gi_add_keys(command, stmt, relid))
+		return;
+	if (IsBinaryUpgrade)
+	{
+		gi_run_in_core(command, NULL);
+		return;
+	}
 	if (allowed && gi_is_global_index(relid))
 	{
 		alter_index(command, stmt, relid);
 		return;
 	}
+	if (allowed && gi_retype_columns(command, stmt, relid))
+		return;
 	if (allowed && stmt->cmds != NIL &&
 		linitial_node(AlterTableCmd, stmt->cmds)->subtype ==
 			AT_AttachPartition)
 		lock_before_attach(relid);
-	alter_table(command, stmt);
+	gi_alter_table_in_core(command, stmt);
 }

@@ -7,6 +7,9 @@
  * last of them goes.  Ours are ordinary indexes, so pg_dump writes them.  They
  * are known by DEPENDS ON EXTENSION, the one mark that it writes along.
  *
+ * Under a global primary key, a partition that has no primary key is given one
+ * on the same columns, in the same way.  That is its replica identity.
+ *
  * No dependency says which B-tree a global index needs, since any may take the
  * place of another.  Instead a statement fails if it has dropped the last.
  */
@@ -17,9 +20,11 @@
 #include "catalog/dependency.h"
 #include "catalog/index.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_constraint.h"
 #include "catalog/pg_extension.h"
 #include "commands/defrem.h"
 #include "commands/extension.h"
+#include "commands/tablecmds.h"
 #include "commands/tablespace.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
@@ -29,6 +34,7 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "constraint/key.h"
 #include "ddl/private.h"
 #include "reconcile/row_key.h"
 
@@ -65,7 +71,6 @@ is_ours(Oid btree)
 {
 	return is_marked(btree) && !get_rel_relispartition(btree) &&
 		   !get_index_isreplident(btree) &&
-		   !OidIsValid(get_index_constraint(btree)) &&
 		   get_index_ref_constraints(btree) == NIL;
 }
 
@@ -79,6 +84,14 @@ gi_btree_mark(Oid btree)
 	ObjectAddressSet(extension, ExtensionRelationId,
 					 get_extension_oid(GI_EXTENSION, false));
 	recordDependencyOn(&index, &extension, DEPENDENCY_AUTO_EXTENSION);
+}
+
+void
+gi_btree_unmark(Oid btree)
+{
+	deleteDependencyRecordsForSpecific(
+		RelationRelationId, btree, DEPENDENCY_AUTO_EXTENSION,
+		ExtensionRelationId, get_extension_oid(GI_EXTENSION, false));
 }
 
 /*
@@ -100,7 +113,8 @@ find_backing(Oid indexoid, Oid leaf, Oid except)
 			continue;
 		if (!is_ours(key->btree))
 			return key->btree;
-		if (gi_columns_match(key->columns, row_key))
+		if (gi_columns_match(key->columns, row_key) &&
+			(key->primary || !OidIsValid(ours)))
 			ours = key->btree;
 	}
 	return ours;
@@ -126,8 +140,15 @@ lacks_backing(Oid indexoid, Oid leaf)
 		   !OidIsValid(find_backing(indexoid, leaf, InvalidOid));
 }
 
+static char *
+name_btree(Oid indexoid, Oid leaf)
+{
+	return ChooseRelationName(get_rel_name(leaf), get_rel_name(indexoid),
+							  "row_key", get_rel_namespace(leaf), false);
+}
+
 static IndexStmt *
-describe_btree(Oid indexoid, Oid leaf)
+describe_btree(Oid indexoid, Oid leaf, List *columns)
 {
 	IndexStmt *stmt = makeNode(IndexStmt);
 	Oid tablespace = get_rel_tablespace(indexoid);
@@ -140,12 +161,10 @@ describe_btree(Oid indexoid, Oid leaf)
 		OidIsValid(tablespace) ? tablespace : MyDatabaseTableSpace);
 
 	/* It is the first to see a duplicate, and its name is in the error */
-	stmt->idxname =
-		ChooseRelationName(get_rel_name(leaf), get_rel_name(indexoid),
-						   "row_key", get_rel_namespace(leaf), false);
+	stmt->idxname = name_btree(indexoid, leaf);
 	stmt->accessMethod = DEFAULT_INDEX_TYPE;
 	stmt->unique = true;
-	foreach (cell, gi_options_of(indexoid)->row_key)
+	foreach (cell, columns)
 	{
 		IndexElem *element = makeNode(IndexElem);
 
@@ -166,34 +185,118 @@ name_purpose(void *index_name)
  * The object access hook marks the B-tree, because a concurrent build commits
  * it first and may then fail.  After an error, the utility hook resets that.
  */
-static void
-make_btree(Oid indexoid, Oid leaf, bool concurrently)
+static Oid
+make_btree(Oid indexoid, Oid leaf, IndexStmt *stmt)
 {
 	ErrorContextCallback callback = {error_context_stack, name_purpose,
 									 get_rel_name(indexoid)};
-	IndexStmt *stmt = describe_btree(indexoid, leaf);
 	GiCommand command = {.makes_btree = true};
 	GiCommand *outer = gi_observed;
-
-	stmt->concurrent = concurrently;
+	Oid btree;
 	error_context_stack = &callback;
 	gi_observed = &command;
-	gi_define_index(leaf, stmt);
+	btree = gi_define_index(leaf, stmt).objectId;
 	gi_observed = outer;
 	error_context_stack = callback.previous;
 	CommandCounterIncrement();
+	return btree;
 }
 
-/* Back an index's row key at and below a relation, whose writers are locked
- * out */
+static void
+back_row_key(Oid indexoid, Oid leaf, bool concurrently)
+{
+	IndexStmt *stmt;
+
+	if (!lacks_backing(indexoid, leaf))
+		return;
+	stmt = describe_btree(indexoid, leaf, gi_options_of(indexoid)->row_key);
+	stmt->concurrent = concurrently;
+	make_btree(indexoid, leaf, stmt);
+}
+
+/* The columns of a table's primary key, which may be global; NIL if none */
+static List *
+primary_key_of(Oid relid, Oid *btree)
+{
+	Oid constraint;
+	Bitmapset *attnums = get_primary_key_attnos(relid, true, &constraint);
+	List *columns = NIL;
+	ListCell *cell;
+
+	*btree = attnums != NULL ? get_constraint_index(constraint) : InvalidOid;
+	foreach (cell,
+			 attnums != NULL ? gi_definition_of(*btree)->indexParams : NIL)
+		columns = lappend(columns, lfirst_node(IndexElem, cell)->name);
+	return columns;
+}
+
+/* A primary key of ours that is not the table's any more is only a B-tree */
+static void
+retire_primary_key(Oid leaf)
+{
+	Oid btree;
+	Oid above;
+	List *columns = primary_key_of(leaf, &btree);
+	List *indexes = live_indexes(leaf);
+
+	if (columns == NIL || !is_ours(btree) ||
+		(indexes != NIL &&
+		 gi_columns_match(columns, primary_key_of(gi_root_of(leaf), &above))))
+		return;
+	LockRelationOid(leaf, AccessExclusiveLock);
+	gi_key_remove_constraint(btree);
+	if (indexes != NIL)
+		RenameRelationInternal(btree, name_btree(linitial_oid(indexes), leaf),
+							   true, true);
+	CommandCounterIncrement();
+}
+
+/* A B-tree of ours may be there already, from a concurrent build */
+static void
+give_primary_key(Oid indexoid, Oid leaf)
+{
+	Oid btree;
+	List *columns = primary_key_of(IndexGetRelation(indexoid, false), &btree);
+	IndexStmt *stmt;
+	ListCell *cell;
+
+	if (get_rel_relkind(leaf) != RELKIND_RELATION ||
+		primary_key_of(leaf, &btree) != NIL)
+		return;
+	foreach (cell, gi_unique_keys(leaf, NULL))
+	{
+		GiUniqueKey *key = lfirst(cell);
+
+		if (is_ours(key->btree) &&
+			!OidIsValid(get_index_constraint(key->btree)) &&
+			gi_columns_match(key->columns, columns))
+			btree = key->btree;
+	}
+
+	stmt = describe_btree(indexoid, leaf, columns);
+	stmt->idxname = ChooseRelationName(get_rel_name(leaf), NULL, "pkey",
+									   get_rel_namespace(leaf), true);
+	if (OidIsValid(btree))
+		RenameRelationInternal(btree, stmt->idxname, true, true);
+	else
+		btree = make_btree(indexoid, leaf, stmt);
+	CommandCounterIncrement();
+	gi_key_add_constraint(btree, true);
+}
+
+/* Back an index at and below a relation, whose writers are locked out */
 void
 gi_btrees_make(Oid indexoid, Oid relid)
 {
+	bool primary = gi_options_of(indexoid)->primary;
 	ListCell *cell;
 
 	foreach (cell, gi_is_restoring() ? NIL : gi_leaves_of(relid))
-		if (lacks_backing(indexoid, lfirst_oid(cell)))
-			make_btree(indexoid, lfirst_oid(cell), false);
+	{
+		if (primary)
+			give_primary_key(indexoid, lfirst_oid(cell));
+		back_row_key(indexoid, lfirst_oid(cell), false);
+	}
 }
 
 /* Those of ours that a leaf can do without.  Unmarks what the user has taken. */
@@ -203,6 +306,7 @@ find_spares(Oid leaf)
 	Relation relation;
 	List *btrees;
 	List *spares = NIL;
+	Oid primary;
 	ListCell *cell;
 
 	if (get_rel_relkind(leaf) != RELKIND_RELATION)
@@ -216,30 +320,17 @@ find_spares(Oid leaf)
 		if (is_ours(lfirst_oid(cell)))
 			spares = lappend_oid(spares, lfirst_oid(cell));
 		else if (is_marked(lfirst_oid(cell)))
-			deleteDependencyRecordsForSpecific(
-				RelationRelationId, lfirst_oid(cell),
-				DEPENDENCY_AUTO_EXTENSION, ExtensionRelationId,
-				get_extension_oid(GI_EXTENSION, false));
+			gi_btree_unmark(lfirst_oid(cell));
 	}
 	CommandCounterIncrement();
+
+	if (spares != NIL && primary_key_of(leaf, &primary) != NIL)
+		spares = list_delete_oid(spares, primary);
 
 	foreach (cell, spares != NIL ? live_indexes(leaf) : NIL)
 		spares = list_delete_oid(
 			spares, find_backing(lfirst_oid(cell), leaf, InvalidOid));
 	return spares;
-}
-
-static void
-drop_btree(Oid btree, int flags)
-{
-	ObjectAddresses *objects = new_object_addresses();
-	ObjectAddress address;
-
-	/* performDeletion() would take the strongest lock whatever the flags */
-	ObjectAddressSet(address, RelationRelationId, btree);
-	add_exact_object_address(&address, objects);
-	performMultipleDeletions(objects, DROP_RESTRICT,
-							 flags | PERFORM_DELETION_INTERNAL);
 }
 
 /* Drop those of ours, at and below a relation, that no index needs any more */
@@ -251,12 +342,27 @@ gi_btrees_tidy(Oid relid)
 
 	foreach (leaf, gi_is_restoring() ? NIL : gi_leaves_of(relid))
 	{
+		retire_primary_key(lfirst_oid(leaf));
 		foreach (cell, find_spares(lfirst_oid(leaf)))
 		{
 			LockRelationOid(lfirst_oid(leaf), AccessExclusiveLock);
-			drop_btree(lfirst_oid(cell), 0);
+			gi_drop_index(lfirst_oid(cell), 0);
 		}
 	}
+}
+
+/* What has been detached keeps its primary keys, as it would keep core's */
+void
+gi_btrees_release(Oid relid)
+{
+	Oid btree;
+	ListCell *cell;
+
+	foreach (cell, gi_leaves_of(relid))
+		if (primary_key_of(lfirst_oid(cell), &btree) != NIL)
+			gi_btree_unmark(btree);
+	CommandCounterIncrement();
+	gi_btrees_tidy(relid);
 }
 
 /* Begin a transaction, in which what is allocated outlasts further commits */
@@ -293,12 +399,11 @@ gi_btrees_update_concurrently(Oid indexoid, Oid root)
 		foreach (cell, find_spares(leaf))
 		{
 			begin_step(leaf);
-			drop_btree(lfirst_oid(cell), PERFORM_DELETION_CONCURRENTLY);
+			gi_drop_index(lfirst_oid(cell), PERFORM_DELETION_CONCURRENTLY);
 		}
 		begin_step(leaf);
-		if (list_member_oid(live_indexes(leaf), indexoid) &&
-			lacks_backing(indexoid, leaf))
-			make_btree(indexoid, leaf, true);
+		if (list_member_oid(live_indexes(leaf), indexoid))
+			back_row_key(indexoid, leaf, true);
 	}
 	begin_step(root);
 }

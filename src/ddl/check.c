@@ -43,7 +43,10 @@ gi_check_table(Oid relid)
 			 errmsg(
 				 "cannot create a global index on \"%s\", which is not a partitioned table",
 				 name),
-			 errhint("A table without partitions needs only a B-tree.")));
+			 get_rel_relkind(relid) == RELKIND_RELATION ?
+				 errhint(
+					 "A global index does not reach tables that inherit. Make them partitions.") :
+				 0));
 	if (get_rel_persistence(relid) == RELPERSISTENCE_TEMP)
 		ereport(
 			ERROR,
@@ -159,13 +162,21 @@ check_ordered(Oid type)
 				 "The key and the row key of a global index need an order. Any type can be in INCLUDE.")));
 }
 
+/* Has a key column an operator class other than its type's default? */
+static bool
+names_class(Relation index, int position)
+{
+	return index->rd_opcintype[position] != ANYELEMENTOID;
+}
+
 static void
 check_keys(Relation index)
 {
 	Bitmapset *attnums = NULL;
 
 	for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(index); i++)
-		check_ordered(TupleDescAttr(RelationGetDescr(index), i)->atttypid);
+		if (!names_class(index, i))
+			check_ordered(TupleDescAttr(RelationGetDescr(index), i)->atttypid);
 
 	pull_varattnos((Node *) RelationGetIndexExpressions(index), 1, &attnums);
 	pull_varattnos((Node *) RelationGetIndexPredicate(index), 1, &attnums);
@@ -268,9 +279,12 @@ check_hash_columns(Relation index, const GiOptions *options)
 	{
 		Oid type = TupleDescAttr(RelationGetDescr(index), i)->atttypid;
 
-		if (!OidIsValid(
-				lookup_type_cache(getBaseType(type), TYPECACHE_HASH_PROC)
-					->hash_proc))
+		TypeCacheEntry *cache = lookup_type_cache(
+			getBaseType(type), TYPECACHE_HASH_PROC | TYPECACHE_EQ_OPR);
+
+		if (!OidIsValid(cache->hash_proc) ||
+			(names_class(index, i) &&
+			 !op_in_opfamily(cache->eq_opr, index->rd_opfamily[i])))
 			ereport(
 				ERROR,
 				(errcode(ERRCODE_UNDEFINED_FUNCTION),
@@ -302,6 +316,21 @@ check_servers(List *names)
 	}
 }
 
+void
+gi_check_constraint(const IndexStmt *stmt)
+{
+	gi_catalog_require(GI_VERSION_1_1, "make a key global");
+	if (stmt->deferrable)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			 errmsg("a global key cannot be deferrable"),
+			 errdetail(
+				 "The key lacks the partition key, or the table has foreign partitions, so a global index has to keep it."),
+			 errhint(
+				 "Leave out DEFERRABLE. A global index looks for duplicates at the end of each statement.")));
+}
+
 /* Check an index that core has just created */
 void
 gi_check_index(Oid indexoid)
@@ -309,6 +338,7 @@ gi_check_index(Oid indexoid)
 	Relation index = index_open(indexoid, AccessShareLock);
 	GiOptions *options = gi_options_of(indexoid);
 
+	gi_options_check(indexoid);
 	check_keys(index);
 	check_row_key(index->rd_index->indrelid, options->row_key);
 	check_hash_columns(index, options);

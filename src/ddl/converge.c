@@ -17,6 +17,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "catalog/mask.h"
 #include "ddl/private.h"
 #include "store/store.h"
 #include "wake/wake.h"
@@ -84,11 +85,15 @@ forget_dropped_indexes(void)
 
 /* ALTER COLUMN TYPE drops and recreates an index, past the utility hook */
 static void
-adopt_recreated_indexes(List *created)
+adopt_recreated_indexes(const GiCommand *command)
 {
 	ListCell *cell;
 
-	foreach (cell, created)
+	foreach (cell, command->created)
+		if (gi_is_global_index(lfirst_oid(cell)))
+			gi_complete_recreation(command, lfirst_oid(cell));
+
+	foreach (cell, command->created)
 	{
 		Oid indexoid = lfirst_oid(cell);
 
@@ -118,7 +123,7 @@ follow_placement(GiCommand *command, const GiPlacement *placement)
 	{
 		gi_remove_partitions(root, relid);
 		gi_triggers_remove(relid);
-		gi_btrees_tidy(relid);
+		gi_btrees_release(relid);
 		gi_note_leftovers(command, relid, root);
 	}
 }
@@ -173,7 +178,7 @@ converge(GiCommand *command)
 	drop_clones(command->created);
 	gi_btrees_mark_recreated(command);
 	/* In this order, so that the old index can still say if it was passive */
-	adopt_recreated_indexes(command->created);
+	adopt_recreated_indexes(command);
 	if (command->dropped_index)
 		forget_dropped_indexes();
 	foreach (cell, command->placements)
@@ -197,6 +202,9 @@ gi_converge(GiCommand *command)
 {
 	GiCommand noted = *command;
 
+	gi_unmask(command->first_mask);
+	gi_masked = list_truncate(gi_masked, command->first_mask);
+
 	if (IsBinaryUpgrade ||
 		(noted.created == NIL && noted.placements == NIL &&
 		 noted.truncated == NIL && noted.altered == NIL &&
@@ -206,7 +214,7 @@ gi_converge(GiCommand *command)
 
 	command->created = command->placements = command->truncated = NIL;
 	command->altered = command->relocated = command->leftovers = NIL;
-	command->lost_btrees = NIL;
+	command->lost_btrees = command->recreations = NIL;
 	command->changed_owner = command->changed_address = false;
 	command->dropped_index = false;
 

@@ -10,7 +10,7 @@
 #include "catalog/dependency.h"
 #include "catalog/index.h"
 #include "catalog/namespace.h"
-#include "commands/event_trigger.h"
+#include "catalog/pg_constraint.h"
 #include "commands/tablecmds.h"
 #include "foreign/foreign.h"
 #include "miscadmin.h"
@@ -22,6 +22,25 @@
 #include "capture/capture.h"
 #include "ddl/private.h"
 #include "trust/trust.h"
+
+/* Drop an index of any kind, with its constraint if it has one */
+void
+gi_drop_index(Oid indexoid, int flags)
+{
+	ObjectAddresses *objects = new_object_addresses();
+	Oid constraint = get_index_constraint(indexoid);
+	ObjectAddress address;
+
+	if (OidIsValid(constraint))
+		ObjectAddressSet(address, ConstraintRelationId, constraint);
+	else
+		ObjectAddressSet(address, RelationRelationId, indexoid);
+
+	/* performDeletion() would take the strongest lock whatever the flags */
+	add_exact_object_address(&address, objects);
+	performMultipleDeletions(objects, DROP_RESTRICT,
+							 flags | PERFORM_DELETION_INTERNAL);
+}
 
 /* Commit a new state of the index, and wait out those who knew the old one */
 static void
@@ -41,8 +60,9 @@ publish_state(Oid indexoid, Oid relid, IndexStateFlagsAction action)
  * locked, also when only a partition was named.
  */
 static void
-drop_concurrently(GiCommand *command, Oid indexoid)
+drop_concurrently(GiCommand *command, void *arg)
 {
+	Oid indexoid = *(Oid *) arg;
 	Oid relid = gi_lock_index(indexoid, ShareUpdateExclusiveLock);
 	ObjectAddress address;
 
@@ -53,6 +73,12 @@ drop_concurrently(GiCommand *command, Oid indexoid)
 		return;
 	}
 
+	/* Have core refuse now, while the index is still whole */
+	ObjectAddressSet(address, RelationRelationId, indexoid);
+	if (OidIsValid(get_index_constraint(indexoid)) ||
+		get_index_ref_constraints(indexoid) != NIL)
+		performDeletion(&address, DROP_RESTRICT, 0);
+
 	gi_lock_for_session(relid, true);
 	publish_state(indexoid, relid, INDEX_DROP_CLEAR_VALID);
 	/* The shards go on guarding, so writers have to go on taking. */
@@ -62,16 +88,14 @@ drop_concurrently(GiCommand *command, Oid indexoid)
 	gi_btrees_update_concurrently(indexoid, relid);
 
 	gi_lock_index(indexoid, ShareUpdateExclusiveLock);
-	ObjectAddressSet(address, RelationRelationId, indexoid);
 	performDeletion(&address, DROP_RESTRICT, PERFORM_DELETION_CONCURRENT_LOCK);
 	PopActiveSnapshot();
 	gi_lock_for_session(relid, false);
 }
 
 static void
-drop_index_concurrently(GiCommand *command, DropStmt *stmt, Oid indexoid)
+drop_index_concurrently(GiCommand *command, Oid indexoid)
 {
-	bool has_event_triggers;
 
 	gi_prevent_if_read_only("DROP INDEX");
 	PreventInTransactionBlock(command->call->context ==
@@ -81,20 +105,7 @@ drop_index_concurrently(GiCommand *command, DropStmt *stmt, Oid indexoid)
 		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_INDEX,
 					   get_rel_name(indexoid));
 
-	has_event_triggers = EventTriggerBeginCompleteQuery();
-	PG_TRY();
-	{
-		EventTriggerDDLCommandStart((Node *) stmt);
-		drop_concurrently(command, indexoid);
-		EventTriggerSQLDrop((Node *) stmt);
-		EventTriggerDDLCommandEnd((Node *) stmt);
-	}
-	PG_FINALLY();
-	{
-		if (has_event_triggers)
-			EventTriggerEndCompleteQuery();
-	}
-	PG_END_TRY();
+	gi_run_as_one(command, drop_concurrently, &indexoid);
 }
 
 /* The shards lose their captures at once, even if this transaction aborts */
@@ -196,7 +207,7 @@ gi_drop(GiCommand *command, DropStmt *stmt)
 
 	if (OidIsValid(indexoid))
 	{
-		drop_index_concurrently(command, stmt, indexoid);
+		drop_index_concurrently(command, indexoid);
 		return;
 	}
 	if (stmt->removeType == OBJECT_EXTENSION &&

@@ -6,6 +6,7 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/index.h"
 #include "commands/event_trigger.h"
 #include "commands/tablecmds.h"
 #include "commands/tablespace.h"
@@ -17,13 +18,14 @@
 #include "utils/rel.h"
 #include "utils/typcache.h"
 
+#include "catalog/label.h"
 #include "catalog/splits.h"
 #include "ddl/private.h"
 #include "store/store.h"
 
-static void
-follow_rename(Oid indexoid, const char *option, List *names, const char *from,
-			  char *to)
+/* A list of names after a rename, as an option has it; NULL if unchanged */
+static char *
+renamed(List *names, const char *from, char *to)
 {
 	ListCell *cell;
 
@@ -32,9 +34,29 @@ follow_rename(Oid indexoid, const char *option, List *names, const char *from,
 		if (strcmp(lfirst(cell), from) == 0)
 		{
 			lfirst(cell) = to;
-			gi_store_option(indexoid, option, gi_names_format(names));
+			return gi_names_format(names);
 		}
 	}
+	return NULL;
+}
+
+static void
+follow_rename(Oid indexoid, const char *option, List *names, const char *from,
+			  char *to)
+{
+	char *value = renamed(names, from, to);
+
+	if (value != NULL)
+		gi_store_option(indexoid, option, value);
+}
+
+void
+gi_follow_index_rename(Oid indexoid, const char *from, const char *to)
+{
+	Oid relid = IndexGetRelation(indexoid, false);
+
+	gi_label_list(relid, from, NULL);
+	gi_label_list(relid, to, gi_label_row_key(indexoid));
 }
 
 void
@@ -46,9 +68,13 @@ gi_follow_column_rename(Oid relid, const RenameStmt *stmt)
 	{
 		Oid indexoid = lfirst_oid(cell);
 		GiOptions *options = gi_options_of(indexoid);
+		char *row_key =
+			renamed(options->row_key, stmt->subname, stmt->newname);
 
-		follow_rename(indexoid, "row_key", options->row_key, stmt->subname,
-					  stmt->newname);
+		if (row_key != NULL && options->row_key_given)
+			gi_store_option(indexoid, "row_key", row_key);
+		if (row_key != NULL && gi_label_row_key(indexoid) != NULL)
+			gi_label_index(indexoid, row_key);
 		follow_rename(indexoid, "hash_columns", options->hash_columns,
 					  stmt->subname, stmt->newname);
 	}
@@ -147,9 +173,9 @@ gi_rename_enum_value(GiCommand *command, const AlterEnumStmt *stmt)
 	forboth (cell, indexes, text, texts)
 	{
 		GiIndex *index = lfirst(cell);
-		char *renamed = gi_splits_format(index, index->splits);
+		char *now = gi_splits_format(index, index->splits);
 
-		if (renamed != NULL && strcmp(renamed, lfirst(text)) != 0)
+		if (now != NULL && strcmp(now, lfirst(text)) != 0)
 			gi_splits_store(index, index->splits);
 	}
 }

@@ -277,6 +277,7 @@ gi_add_partitions(Oid root, Oid relid)
 	ListCell *cell;
 
 	prepare_tree(relid, indexes);
+	gi_absorb_copies(relid, root);
 	foreach (cell, indexes)
 		gi_btrees_make(lfirst_oid(cell), relid);
 	gi_fill_partitions(root, gi_leaves_of(relid), true);

@@ -8,7 +8,10 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "access/table.h"
 #include "access/xact.h"
+#include "catalog/dependency.h"
 #include "catalog/index.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_foreign_server.h"
@@ -23,6 +26,8 @@
 #include "utils/rel.h"
 
 #include "capture/capture.h"
+#include "catalog/label.h"
+#include "catalog/mask.h"
 #include "ddl/private.h"
 
 GiCommand *gi_observed;
@@ -143,6 +148,8 @@ observe_index_drop(GiCommand *command, Oid indexoid)
 	ListCell *cell;
 
 	command->dropped_index = true;
+	gi_note_recreation(command, indexoid);
+	gi_label_list(root, get_rel_name(indexoid), NULL);
 	gi_note_leftovers(command, root, root);
 	foreach (cell, gi_options_of(indexoid)->servers)
 	{
@@ -179,11 +186,70 @@ observe_drop(GiCommand *command, Oid relid)
 	}
 }
 
-/* Runs for ATTACH before core clones any index, and for DETACH */
+/* What to do about a key of core's that is going to refuse a foreign table */
+static char *
+hint_for_foreign(Oid child, Oid parent)
+{
+	Relation table;
+	Oid blocker = InvalidOid;
+	ListCell *cell;
+
+	foreach (cell, gi_leaves_of(child))
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
+			break;
+	if (cell == NULL)
+		return NULL;
+
+	table = table_open(parent, NoLock);
+	foreach (cell, RelationGetIndexList(table))
+		if (!OidIsValid(blocker) &&
+			((Form_pg_index) GETSTRUCT(gi_index_tuple(lfirst_oid(cell))))
+				->indisunique &&
+			!gi_is_global_index(lfirst_oid(cell)))
+			blocker = gi_root_of(lfirst_oid(cell));
+	table_close(table, NoLock);
+	if (!OidIsValid(blocker))
+		return NULL;
+
+	return psprintf(
+		"In one transaction, drop %s \"%s\", add the partition, and declare the same key on \"%s\". It then becomes global.",
+		OidIsValid(get_index_constraint(blocker)) ? "constraint" : "index",
+		get_rel_name(blocker), get_rel_name(gi_root_of(parent)));
+}
+
+/* Core is about to give a new partition the indexes of its parent */
+static void
+prepare_for_partition(GiCommand *command, Oid child, Oid parent)
+{
+	MemoryContext caller = MemoryContextSwitchTo(command->memory);
+	ListCell *cell;
+
+	command->hint = hint_for_foreign(child, parent);
+	command->masks_parent = true;
+	foreach (cell, gi_global_indexes(parent))
+		gi_mask(lfirst_oid(cell));
+	MemoryContextSwitchTo(caller);
+}
+
+static bool
+detaches(Node *statement)
+{
+	return IsA(statement, AlterTableStmt) &&
+		   linitial_node(AlterTableCmd, ((AlterTableStmt *) statement)->cmds)
+				   ->subtype != AT_AttachPartition;
+}
+
+/* Runs for a new partition before core clones any index, and for DETACH */
 static void
 observe_inheritance(GiCommand *command, Oid child, Oid parent)
 {
-	List *indexes = gi_global_indexes(child);
+	List *indexes;
+
+	if (get_rel_relkind(parent) != RELKIND_PARTITIONED_TABLE ||
+		!gi_catalog_exists())
+		return;
+
+	indexes = gi_drop_global_copies(child, gi_root_of(parent));
 
 	if (indexes != NIL)
 		ereport(
@@ -195,6 +261,8 @@ observe_inheritance(GiCommand *command, Oid child, Oid parent)
 				 "Drop index \"%s\" first, and create it on the top of the partition tree.",
 				 get_rel_name(linitial_oid(indexes)))));
 	note_placement(command, child, parent);
+	if (!detaches(command->call->pstmt->utilityStmt))
+		prepare_for_partition(command, child, parent);
 }
 
 /*
@@ -213,6 +281,9 @@ observe_rename(GiCommand *command, Oid classid, Oid objectid, int subid,
 	{
 		if (subid > 0)
 			gi_follow_column_rename(objectid, stmt);
+		else if (gi_is_global_index(objectid))
+			gi_follow_index_rename(objectid, get_rel_name(objectid),
+								   stmt->newname);
 		gi_note_altered(command, objectid);
 	}
 }

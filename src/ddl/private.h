@@ -17,8 +17,6 @@
 #include "catalog/options.h"
 #include "ddl/ddl.h"
 
-#define GI_ACCESS_METHOD "global"
-
 /* A relation, and the indexed table that it is or was a part of */
 typedef struct GiPlacement
 {
@@ -30,6 +28,12 @@ typedef struct GiPlacement
 typedef struct GiCommand
 {
 	const GiUtilityCall *call;
+	struct GiCommand *outer; /* that this one runs in, or NULL */
+	bool in_parts;			 /* within gi_run_as_one() */
+	int first_mask;			 /* its own part of gi_masked begins here */
+	bool masks_parent;		 /* of a partition that it adds */
+	char *hint;		 /* for core's refusal of that partition, or NULL */
+	List *originals; /* OIDs of the indexes that LIKE has yet to copy */
 
 	MemoryContext memory; /* outlives the statement's transactions */
 	List *created;		  /* OIDs of relations of any kind */
@@ -39,6 +43,7 @@ typedef struct GiCommand
 	List *altered;		  /* OIDs of relations of any kind */
 	List *relocated;	  /* OIDs of global indexes, in another tablespace */
 	List *lost_btrees;	  /* dropped from partitions; private to btree.c */
+	List *recreations;	  /* dropped global indexes; private to retype.c */
 	bool changed_owner;	  /* of the altered relations */
 	bool changed_address; /* of a server or a schema */
 	bool dropped_index;
@@ -56,6 +61,9 @@ typedef enum GiOrigin
 
 /* utility.c */
 extern void gi_run_in_core(GiCommand *command, Node *statement);
+extern void gi_run_as_one(GiCommand *command, void (*run)(GiCommand *, void *),
+						  void *arg);
+extern void gi_run_subcommand(GiCommand *command, Node *statement);
 extern void gi_prevent_if_read_only(const char *name);
 
 /* observe.c.  Changes are noted in gi_observed, unless it is NULL. */
@@ -79,7 +87,7 @@ extern void gi_truncate_partitions(List *relids);
 extern void gi_note_moves(const GiTable *table);
 
 /* tree.c: the system catalogs' view of an indexed table */
-extern bool gi_is_global_index(Oid relid);
+extern IndexStmt *gi_definition_of(Oid indexoid);
 extern bool gi_index_is_live(Oid indexoid);
 extern List *gi_global_indexes(Oid relid);
 extern Oid gi_root_of(Oid relid);
@@ -100,6 +108,7 @@ extern void gi_check_partition(Oid relid);
 extern void gi_check_placement(Oid relid, Oid indexoid);
 extern void gi_check_owner(const GiTable *table);
 extern void gi_check_index(Oid indexoid);
+extern void gi_check_constraint(const IndexStmt *stmt);
 
 /* row_key.c */
 extern List *gi_find_row_key(Oid relid, const IndexStmt *stmt);
@@ -108,7 +117,9 @@ extern void gi_check_shard_key(const GiMember *member, int elevel);
 /* btree.c */
 extern bool gi_is_restoring(void);
 extern void gi_btree_mark(Oid btree);
+extern void gi_btree_unmark(Oid btree);
 extern void gi_btrees_make(Oid indexoid, Oid relid);
+extern void gi_btrees_release(Oid relid);
 extern void gi_btrees_tidy(Oid relid);
 extern void gi_btrees_update_concurrently(Oid indexoid, Oid root);
 extern void gi_btree_note_drop(GiCommand *command, Oid btree);
@@ -123,13 +134,34 @@ extern void gi_triggers_protect(Oid triggeroid);
 
 /* create.c */
 extern void gi_create_index(GiCommand *command, IndexStmt *stmt);
+extern void gi_restore_label(const SecLabelStmt *stmt);
 extern void gi_announce_refusal(const GiIndex *index);
 extern void gi_record_dependencies(Oid indexoid);
 
 /* alter.c */
 extern void gi_alter_table(GiCommand *command, AlterTableStmt *stmt);
 
+extern void gi_alter_table_in_core(GiCommand *command, AlterTableStmt *stmt);
+
+/* add_key.c */
+extern bool gi_add_keys(GiCommand *command, AlterTableStmt *stmt,
+						Oid relid);
+
+/* retype.c */
+extern bool gi_retype_columns(GiCommand *command, AlterTableStmt *stmt,
+							  Oid relid);
+extern void gi_note_recreation(GiCommand *command, Oid indexoid);
+extern void gi_complete_recreation(const GiCommand *command, Oid indexoid);
+
+/* like.c */
+extern void gi_note_originals(GiCommand *command, const CreateStmt *stmt);
+extern Oid gi_next_original(const GiCommand *command, const IndexStmt *stmt);
+extern List *gi_drop_global_copies(Oid relid, Oid root);
+extern void gi_absorb_copies(Oid relid, Oid root);
+
 /* follow.c */
+extern void gi_follow_index_rename(Oid indexoid, const char *from,
+								   const char *to);
 extern void gi_move_to_tablespace(Oid relid, char *tablespace);
 extern void gi_follow_tablespace(const GiIndex *index);
 extern void gi_rename_enum_value(GiCommand *command,
@@ -146,6 +178,7 @@ extern void gi_build_concurrently(Oid indexoid, Oid relid);
 extern void gi_unsubscribe_own_tables(void);
 
 /* drop.c */
+extern void gi_drop_index(Oid indexoid, int flags);
 extern void gi_drop(GiCommand *command, DropStmt *stmt);
 
 #endif /* GI_DDL_PRIVATE_H */

@@ -97,6 +97,7 @@ identifies(Oid relid, const IndexElem *element)
 		return false;
 	column = (Form_pg_attribute) GETSTRUCT(tuple);
 	return column->attnum > 0 && column->attnotnull &&
+		   element->opclass == NIL &&
 		   (column->attgenerated == '\0' ||
 			column->attgenerated == ATTRIBUTE_GENERATED_STORED) &&
 		   (element->collation == NIL || !OidIsValid(column->attcollation) ||
@@ -110,7 +111,7 @@ own_key(Oid relid, const IndexStmt *stmt)
 	List *columns = NIL;
 	ListCell *cell;
 
-	if (!gi_options_parse(stmt->options)->unique || stmt->whereClause != NULL)
+	if (!stmt->unique || stmt->whereClause != NULL)
 		return NIL;
 	foreach (cell, stmt->indexParams)
 	{
@@ -170,7 +171,7 @@ refuse_without_key(Oid relid, List *leaves)
 			 errdetail("\"%s\" has no primary key, or only a deferrable one.",
 					   get_rel_name(leaf->relid)),
 		 errhint(
-			 "First create a unique global index on NOT NULL columns, or name columns that are to be unique within each partition, as in WITH (row_key = 'id').")));
+			 "First add a primary key, or name columns that are to be unique within each partition, as in WITH (row_key = 'id').")));
 }
 
 /*

@@ -3,7 +3,7 @@
  *	  Partition trees and their global indexes, from the system catalogs.
  *
  * In the middle of a statement the extension's own catalog lags behind, so
- * nothing here consults it, and nothing opens a user's relation.
+ * nothing here consults it.  Only gi_definition_of() opens a user's relation.
  */
 #include "postgres.h"
 
@@ -15,29 +15,15 @@
 #include "catalog/partition.h"
 #include "catalog/pg_index.h"
 #include "catalog/pg_inherits.h"
-#include "commands/defrem.h"
+#include "parser/parse_utilcmd.h"
 #include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 #include "utils/syscache.h"
 
 #include "ddl/private.h"
-
-/* Is this a global index, or a clone of one? */
-bool
-gi_is_global_index(Oid relid)
-{
-	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
-	Oid am;
-
-	if (!HeapTupleIsValid(tuple))
-		return false;
-	am = ((Form_pg_class) GETSTRUCT(tuple))->relam;
-	ReleaseSysCache(tuple);
-
-	return OidIsValid(am) && am == get_am_oid(GI_ACCESS_METHOD, true);
-}
 
 /* False in the last stage of DROP INDEX CONCURRENTLY */
 bool
@@ -83,6 +69,21 @@ gi_global_indexes(Oid relid)
 
 	list_sort(indexes, list_oid_cmp);
 	return indexes;
+}
+
+/* The statement that would create an index as it is, apart from its name */
+IndexStmt *
+gi_definition_of(Oid indexoid)
+{
+	Relation index = index_open(indexoid, AccessShareLock);
+	Relation table = table_open(index->rd_index->indrelid, AccessShareLock);
+	TupleDesc desc = RelationGetDescr(table);
+	IndexStmt *stmt = generateClonedIndexStmt(
+		NULL, index, build_attrmap_by_name(desc, desc, false), NULL);
+
+	table_close(table, NoLock);
+	index_close(index, NoLock);
+	return stmt;
 }
 
 /* The top of a relation's tree, which may be the relation itself */

@@ -5,34 +5,98 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_database.h"
 #include "commands/dbcommands.h"
 #include "commands/defrem.h"
+#include "commands/event_trigger.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/syscache.h"
 
+#include "catalog/mask.h"
 #include "ddl/private.h"
 #include "trust/trust.h"
 #include "wake/wake.h"
 #include "write/write.h"
+
+static void
+add_hint(void *arg)
+{
+	GiCommand *command = arg;
+
+	if (command->hint != NULL && command == gi_observed &&
+		geterrcode() == ERRCODE_WRONG_OBJECT_TYPE)
+		errhint("%s", command->hint);
+}
+
+static PlannedStmt *
+wrap(const GiCommand *command, Node *statement)
+{
+	PlannedStmt *pstmt = makeNode(PlannedStmt);
+
+	*pstmt = *command->call->pstmt;
+	pstmt->utilityStmt = statement;
+	return pstmt;
+}
 
 /* Run the command's statement, or else the one given in its place */
 void
 gi_run_in_core(GiCommand *command, Node *statement)
 {
 	const GiUtilityCall *call = command->call;
-	PlannedStmt *pstmt = call->pstmt;
+	ErrorContextCallback callback = {error_context_stack, add_hint, command};
 
-	if (statement != NULL)
-	{
-		pstmt = makeNode(PlannedStmt);
-		*pstmt = *command->call->pstmt;
-		pstmt->utilityStmt = statement;
-	}
-	call->core(pstmt, call->text, call->read_only_tree, call->context,
+	error_context_stack = &callback;
+	call->core(statement != NULL ? wrap(command, statement) : call->pstmt,
+			   call->text, call->read_only_tree,
+			   command->in_parts ? PROCESS_UTILITY_SUBCOMMAND : call->context,
 			   call->params, call->environment, call->dest, call->completion);
+	error_context_stack = callback.previous;
+}
+
+/* Within gi_run_as_one(), run a statement that passes the hook by itself */
+void
+gi_run_subcommand(GiCommand *command, Node *statement)
+{
+	const GiUtilityCall *call = command->call;
+
+	Assert(command->in_parts);
+	ProcessUtility(wrap(command, statement), call->text, false,
+				   PROCESS_UTILITY_SUBCOMMAND, call->params, call->environment,
+				   None_Receiver, NULL);
+	CommandCounterIncrement();
+}
+
+/* Run a command in steps.  Event triggers see one statement, and its result. */
+void
+gi_run_as_one(GiCommand *command, void (*run)(GiCommand *, void *), void *arg)
+{
+	Node *statement = command->call->pstmt->utilityStmt;
+	bool has_event_triggers;
+
+	command->in_parts = true;
+	if (command->call->context == PROCESS_UTILITY_SUBCOMMAND)
+	{
+		run(command, arg);
+		return;
+	}
+
+	has_event_triggers = EventTriggerBeginCompleteQuery();
+	PG_TRY();
+	{
+		EventTriggerDDLCommandStart(statement);
+		run(command, arg);
+		EventTriggerSQLDrop(statement);
+		EventTriggerDDLCommandEnd(statement);
+	}
+	PG_FINALLY();
+	{
+		if (has_event_triggers)
+			EventTriggerEndCompleteQuery();
+	}
+	PG_END_TRY();
 }
 
 /* Core's own checks, for commands that act before it has had its turn */
@@ -104,9 +168,11 @@ protect_schema(const char *name)
 
 /* Do what must precede a statement that core then runs as it is */
 static void
-prepare_for(Node *statement)
+prepare_for(GiCommand *command, Node *statement)
 {
-	if (IsA(statement, CreatedbStmt))
+	if (IsA(statement, CreateStmt) && gi_catalog_exists())
+		gi_note_originals(command, (CreateStmt *) statement);
+	else if (IsA(statement, CreatedbStmt))
 	{
 		DefElem *source =
 			gi_find_option(((CreatedbStmt *) statement)->options, "template");
@@ -141,25 +207,27 @@ prepare_for(Node *statement)
 }
 
 static bool
-creates_global_index(Node *statement)
+is_our_label(Node *statement)
 {
-	return IsA(statement, IndexStmt) &&
-		   strcmp(((IndexStmt *) statement)->accessMethod, GI_ACCESS_METHOD) ==
-			   0 &&
-		   gi_catalog_exists();
+	const SecLabelStmt *stmt = (SecLabelStmt *) statement;
+
+	return IsA(statement, SecLabelStmt) && stmt->provider != NULL &&
+		   strcmp(stmt->provider, GI_EXTENSION) == 0;
 }
 
 static void
 dispatch(GiCommand *command, Node *statement)
 {
-	if (creates_global_index(statement))
+	if (IsA(statement, IndexStmt) && gi_catalog_exists())
 		gi_create_index(command, (IndexStmt *) statement);
+	else if (IsA(statement, AlterTableStmt) && gi_catalog_exists())
+		gi_alter_table(command, (AlterTableStmt *) statement);
+	else if (is_our_label(statement))
+		gi_restore_label((SecLabelStmt *) statement);
 	else if (IsBinaryUpgrade)
 		gi_run_in_core(command, NULL);
 	else if (IsA(statement, CopyStmt))
 		copy(command, (CopyStmt *) statement);
-	else if (IsA(statement, AlterTableStmt) && gi_catalog_exists())
-		gi_alter_table(command, (AlterTableStmt *) statement);
 	else if (IsA(statement, AlterEnumStmt) &&
 			 ((AlterEnumStmt *) statement)->oldVal && gi_catalog_exists())
 		gi_rename_enum_value(command, (AlterEnumStmt *) statement);
@@ -177,7 +245,7 @@ dispatch(GiCommand *command, Node *statement)
 	}
 	else
 	{
-		prepare_for(statement);
+		prepare_for(command, statement);
 		gi_run_in_core(command, NULL);
 	}
 }
@@ -190,7 +258,14 @@ void
 gi_ddl_process(const GiUtilityCall *call)
 {
 	GiCommand *outer = gi_observed;
-	GiCommand command = {.call = call, .memory = CurrentMemoryContext};
+	GiCommand command = {.call = call,
+						 .outer = outer,
+						 .first_mask = list_length(gi_masked),
+						 .memory = CurrentMemoryContext};
+
+	/* The partition has its clones by now, and this may need the true keys */
+	if (outer != NULL && outer->masks_parent)
+		gi_unmask(outer->first_mask);
 
 	gi_observed = &command;
 	PG_TRY();
@@ -201,6 +276,7 @@ gi_ddl_process(const GiUtilityCall *call)
 	PG_FINALLY();
 	{
 		gi_observed = outer;
+		gi_masked = list_truncate(gi_masked, command.first_mask);
 	}
 	PG_END_TRY();
 }

@@ -101,7 +101,8 @@ ordinary_index_matches(const Target *target, Relation index)
 	GiColumn keys[INDEX_MAX_KEYS] = {0};
 	int nexpressions = 0;
 
-	if (!index->rd_index->indisunique || !index->rd_index->indisvalid)
+	if (!index->rd_index->indisunique || !index->rd_index->indisvalid ||
+		gi_is_global_index(RelationGetRelid(index)))
 		return false;
 
 	for (int i = 0; i < nkeys; i++)
@@ -260,10 +261,19 @@ attach_arbiters(PlannedStmt *stmt, List *inserts)
 	{
 		Plan *plan = lfirst(cell);
 		Insert *insert;
+		ListCell *arbiter;
 
 		if (plan == NULL || !IsA(plan, ModifyTable))
 			continue;
 		insert = list_nth(inserts, position++);
+
+		/* Core infers them too, but has no use for them */
+		foreach (arbiter, ((ModifyTable *) plan)->arbiterIndexes)
+			if (insert->arbiters != NIL &&
+				gi_is_global_index(lfirst_oid(arbiter)))
+				((ModifyTable *) plan)->arbiterIndexes =
+					foreach_delete_current(
+						((ModifyTable *) plan)->arbiterIndexes, arbiter);
 
 		/* An INSERT into a partition has to notice new indexes too */
 		if (OidIsValid(insert->table))

@@ -35,7 +35,10 @@ WITH schemas AS (SELECT * FROM pg_namespace WHERE starts_with(nspname, 'global_i
 		SELECT pg_get_functiondef(oid) FROM functions
 		UNION ALL
 		SELECT concat_ws(' ', 'relation', oid::regclass, relkind, relpersistence, relreplident,
-						 relrowsecurity, relforcerowsecurity, ARRAY(SELECT unnest(reloptions) ORDER BY 1),
+						 relrowsecurity, relforcerowsecurity,
+						 -- 1.0 did not record whether a row key was given, so its label counts instead
+						 ARRAY(SELECT o FROM unnest(reloptions) o WHERE o !~ '^row_key=' ORDER BY 1),
+						 (SELECT label FROM pg_seclabel WHERE objoid = r.oid),
 						 pg_get_viewdef(oid), regexp_replace(pg_get_indexdef(oid), ' WITH \(.*?\)', ''),
 						 ARRAY(SELECT concat_ws(' ', attname, format_type(atttypid, atttypmod), attcollation::regcollation,
 												attnotnull, attidentity, attstorage, attacl, pg_get_expr(adbin, adrelid))
