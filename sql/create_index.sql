@@ -57,7 +57,6 @@ DROP FOREIGN TABLE t4;
 -- Keys
 CREATE INDEX ON t USING global (missing);
 CREATE INDEX ON t USING global (ctid);
-CREATE INDEX ON t USING global (k text_pattern_ops);
 CREATE INDEX ON t USING global (point(n, n));
 CREATE INDEX ON t USING global ((t IS NULL));
 CREATE INDEX ON t USING global ((random()));

@@ -162,4 +162,16 @@
 	makeIndexInfo(n, n, am, NIL, NIL, false, false, true, false)
 #endif
 
+/* To a publisher that core has just checked the credentials for */
+#if PG_VERSION_NUM >= 170000
+#define gi_walrcv_connect(conninfo, name, error)                              \
+	walrcv_connect(conninfo, true, true, false, name, error)
+#elif PG_VERSION_NUM >= 160000
+#define gi_walrcv_connect(conninfo, name, error)                              \
+	walrcv_connect(conninfo, true, false, name, error)
+#else
+#define gi_walrcv_connect(conninfo, name, error)                              \
+	walrcv_connect(conninfo, true, name, error)
+#endif
+
 #endif /* GI_COMPAT_H */

@@ -14,6 +14,7 @@
 #include "catalog/pg_am.h"
 #include "catalog/pg_constraint.h"
 #include "catalog/pg_opclass.h"
+#include "catalog/pg_opfamily.h"
 #include "commands/defrem.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -49,22 +50,29 @@ gi_key_choose_name(Oid relid, const IndexStmt *stmt)
 static void
 name_class(Oid indexoid, int position, const IndexElem *element, Oid *class)
 {
-	Oid type = get_atttype(indexoid, (AttrNumber) (position + 1));
-	Oid named = ResolveOpClass(element->opclass, type, DEFAULT_INDEX_TYPE,
-							   BTREE_AM_OID);
 	ObjectAddress index;
 	ObjectAddress used;
+	Oid type;
+	int32 typmod;
+	Oid collation;
+	Oid named;
 
+	get_atttypetypmodcoll(indexoid, (AttrNumber) (position + 1), &type,
+						  &typmod, &collation);
+	named = ResolveOpClass(element->opclass, type, DEFAULT_INDEX_TYPE,
+						   BTREE_AM_OID);
 	if (named == GetDefaultOpClass(type, BTREE_AM_OID))
 		return;
-	ereport(
-		ERROR,
-		(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		 errmsg("a global index cannot use operator class \"%s\"",
-				NameListToString(element->opclass)),
-		 errdetail(
-			 "Keys are ordered by their type's default B-tree operator class."),
-		 errhint("To match prefixes with LIKE, use COLLATE \"C\".")));
+	/* These order bytes, but have the equality of the collation */
+	if ((get_opclass_family(named) == TEXT_PATTERN_BTREE_FAM_OID ||
+		 get_opclass_family(named) == BPCHAR_PATTERN_BTREE_FAM_OID) &&
+		OidIsValid(collation) && !get_collation_isdeterministic(collation))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			 errmsg("operator class \"%s\" needs a deterministic collation",
+					NameListToString(element->opclass))));
+
 	*class = named;
 	ObjectAddressSet(index, RelationRelationId, indexoid);
 	ObjectAddressSet(used, OperatorClassRelationId, named);

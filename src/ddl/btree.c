@@ -193,6 +193,7 @@ make_btree(Oid indexoid, Oid leaf, IndexStmt *stmt)
 	GiCommand command = {.makes_btree = true};
 	GiCommand *outer = gi_observed;
 	Oid btree;
+
 	error_context_stack = &callback;
 	gi_observed = &command;
 	btree = gi_define_index(leaf, stmt).objectId;

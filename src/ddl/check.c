@@ -20,6 +20,7 @@
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 
+#include "catalog/mask.h"
 #include "ddl/private.h"
 #include "remote/remote.h"
 
@@ -162,11 +163,15 @@ check_ordered(Oid type)
 				 "The key and the row key of a global index need an order. Any type can be in INCLUDE.")));
 }
 
-/* Has a key column an operator class other than its type's default? */
+/* Has a key column an operator class with an equality other than its type's? */
 static bool
-names_class(Relation index, int position)
+has_own_equality(Oid indexoid, int position, Oid type)
 {
-	return index->rd_opcintype[position] != ANYELEMENTOID;
+	Oid class = gi_index_tuple_classes(gi_index_tuple(indexoid))[position];
+
+	return gi_named_class(indexoid, position) != NIL &&
+		   !op_in_opfamily(lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr,
+						   get_opclass_family(class));
 }
 
 static void
@@ -175,7 +180,7 @@ check_keys(Relation index)
 	Bitmapset *attnums = NULL;
 
 	for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(index); i++)
-		if (!names_class(index, i))
+		if (gi_named_class(RelationGetRelid(index), i) == NIL)
 			check_ordered(TupleDescAttr(RelationGetDescr(index), i)->atttypid);
 
 	pull_varattnos((Node *) RelationGetIndexExpressions(index), 1, &attnums);
@@ -279,12 +284,10 @@ check_hash_columns(Relation index, const GiOptions *options)
 	{
 		Oid type = TupleDescAttr(RelationGetDescr(index), i)->atttypid;
 
-		TypeCacheEntry *cache = lookup_type_cache(
-			getBaseType(type), TYPECACHE_HASH_PROC | TYPECACHE_EQ_OPR);
-
-		if (!OidIsValid(cache->hash_proc) ||
-			(names_class(index, i) &&
-			 !op_in_opfamily(cache->eq_opr, index->rd_opfamily[i])))
+		if (!OidIsValid(
+				lookup_type_cache(getBaseType(type), TYPECACHE_HASH_PROC)
+					->hash_proc) ||
+			has_own_equality(RelationGetRelid(index), i, getBaseType(type)))
 			ereport(
 				ERROR,
 				(errcode(ERRCODE_UNDEFINED_FUNCTION),

@@ -337,6 +337,11 @@ gi_create_index(GiCommand *command, IndexStmt *stmt)
 	gi_prevent_if_read_only("CREATE INDEX");
 	if (!request.implied)
 		request.original = gi_next_original(command, stmt);
+	for (int i = 0;
+		 OidIsValid(request.original) && i < list_length(stmt->indexParams);
+		 i++)
+		list_nth_node(IndexElem, request.stmt->indexParams, i)->opclass =
+			gi_named_class(request.original, i);
 	if (stands_alone(relid))
 	{
 		create_btree(command, &request, relid);

@@ -88,6 +88,7 @@ extern void gi_note_moves(const GiTable *table);
 
 /* tree.c: the system catalogs' view of an indexed table */
 extern IndexStmt *gi_definition_of(Oid indexoid);
+extern List *gi_named_class(Oid indexoid, int position);
 extern bool gi_index_is_live(Oid indexoid);
 extern List *gi_global_indexes(Oid relid);
 extern Oid gi_root_of(Oid relid);
@@ -144,8 +145,7 @@ extern void gi_alter_table(GiCommand *command, AlterTableStmt *stmt);
 extern void gi_alter_table_in_core(GiCommand *command, AlterTableStmt *stmt);
 
 /* add_key.c */
-extern bool gi_add_keys(GiCommand *command, AlterTableStmt *stmt,
-						Oid relid);
+extern bool gi_add_keys(GiCommand *command, AlterTableStmt *stmt, Oid relid);
 
 /* retype.c */
 extern bool gi_retype_columns(GiCommand *command, AlterTableStmt *stmt,
@@ -175,7 +175,7 @@ extern void gi_reindex(GiCommand *command, ReindexStmt *stmt);
 extern void gi_build_concurrently(Oid indexoid, Oid relid);
 
 /* subscription.c */
-extern void gi_unsubscribe_own_tables(void);
+extern void gi_review_subscriptions(Node *statement);
 
 /* drop.c */
 extern void gi_drop_index(Oid indexoid, int flags);

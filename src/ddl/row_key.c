@@ -183,9 +183,15 @@ gi_find_row_key(Oid relid, const IndexStmt *stmt)
 {
 	List *leaves = examine_leaves(relid);
 	List *own = own_key(relid, stmt);
-	List *candidates = list_make2(common_key(leaves, true), own);
+	List *candidates = list_make1(common_key(leaves, true));
 	ListCell *cell;
 
+	/* The partitions that are yet to come will have the table's primary key */
+	foreach (cell, gi_global_indexes(relid))
+		if (gi_index_get(lfirst_oid(cell), false)->primary)
+			candidates =
+				lappend(candidates, gi_options_of(lfirst_oid(cell))->row_key);
+	candidates = lappend(candidates, own);
 	foreach (cell, gi_global_indexes(relid))
 		if (get_index_isvalid(lfirst_oid(cell)))
 			candidates =

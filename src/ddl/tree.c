@@ -13,7 +13,9 @@
 #include "access/xact.h"
 #include "catalog/index.h"
 #include "catalog/partition.h"
+#include "catalog/pg_am.h"
 #include "catalog/pg_index.h"
+#include "catalog/pg_opclass.h"
 #include "catalog/pg_inherits.h"
 #include "parser/parse_utilcmd.h"
 #include "storage/lmgr.h"
@@ -23,6 +25,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "catalog/mask.h"
 #include "ddl/private.h"
 
 /* False in the last stage of DROP INDEX CONCURRENTLY */
@@ -71,6 +74,24 @@ gi_global_indexes(Oid relid)
 	return indexes;
 }
 
+/*
+ * The name of a key column's operator class, or NIL for the default.  In the
+ * transaction that creates an index, the relcache keeps the class it began
+ * with.
+ */
+List *
+gi_named_class(Oid indexoid, int position)
+{
+	Oid class = gi_index_tuple_classes(gi_index_tuple(indexoid))[position];
+	HeapTuple tuple = SearchSysCacheCopy1(CLAOID, ObjectIdGetDatum(class));
+	Form_pg_opclass form = (Form_pg_opclass) GETSTRUCT(tuple);
+
+	if (form->opcmethod != BTREE_AM_OID)
+		return NIL;
+	return list_make2(makeString(get_namespace_name(form->opcnamespace)),
+					  makeString(NameStr(form->opcname)));
+}
+
 /* The statement that would create an index as it is, apart from its name */
 IndexStmt *
 gi_definition_of(Oid indexoid)
@@ -81,6 +102,11 @@ gi_definition_of(Oid indexoid)
 	IndexStmt *stmt = generateClonedIndexStmt(
 		NULL, index, build_attrmap_by_name(desc, desc, false), NULL);
 
+	for (int i = 0;
+		 gi_is_global_index(indexoid) && i < list_length(stmt->indexParams);
+		 i++)
+		list_nth_node(IndexElem, stmt->indexParams, i)->opclass =
+			gi_named_class(indexoid, i);
 	table_close(table, NoLock);
 	index_close(index, NoLock);
 	return stmt;

@@ -241,7 +241,7 @@ dispatch(GiCommand *command, Node *statement)
 			 IsA(statement, AlterSubscriptionStmt))
 	{
 		gi_run_in_core(command, NULL);
-		gi_unsubscribe_own_tables();
+		gi_review_subscriptions(statement);
 	}
 	else
 	{

@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_opfamily.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -151,7 +152,8 @@ match_operands(Matcher *matcher, Oid opno, Oid collation, Node *operand,
 			return is_value(matcher, value);
 	}
 
-	if (integer != NULL && (i = next_column(matcher, integer, -1)) >= 0)
+	if (integer != NULL && (i = next_column(matcher, integer, -1)) >= 0 &&
+		!matcher->index->columns[i].named_class)
 	{
 		Oid type = exprType(operand);
 		Oid family =
@@ -173,7 +175,16 @@ match_comparison(Matcher *matcher, Oid opno, Oid collation, Node *left,
 						  left, comparison);
 }
 
-/* Only the C collation keeps the strings with one prefix together */
+/* Only that order keeps the strings with one prefix together */
+static bool
+orders_bytes(const GiColumn *column)
+{
+	if (!column->named_class)
+		return gi_collation_is_c(column->collation);
+	return column->opfamily == TEXT_PATTERN_BTREE_FAM_OID ||
+		   column->opfamily == BPCHAR_PATTERN_BTREE_FAM_OID;
+}
+
 static List *
 match_prefix(Matcher *matcher, Oid function, Oid collation, List *args)
 {
@@ -194,8 +205,7 @@ match_prefix(Matcher *matcher, Oid function, Oid collation, List *args)
 	{
 		const GiColumn *column = &matcher->index->columns[comparison.column];
 
-		if (column->opcintype == comparison.type &&
-			gi_collation_is_c(column->collation))
+		if (column->opcintype == comparison.type && orders_bytes(column))
 			return make_test(matcher,
 							 function == F_STARTS_WITH ? GI_TEST_STARTS_WITH :
 														 GI_TEST_LIKE,

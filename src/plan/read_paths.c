@@ -29,7 +29,8 @@ gives_order(const RelOptInfo *rel, const GiColumn *column,
 {
 	EquivalenceClass *class = pathkey->pk_eclass;
 
-	return pathkey->pk_opfamily == column->opfamily &&
+	/* Rows of partitions that are asked directly merge in their type's order */
+	return !column->named_class && pathkey->pk_opfamily == column->opfamily &&
 		   class->ec_collation == column->collation &&
 		   !class->ec_has_volatile &&
 		   gi_pathkey_descends(pathkey) == (column->descending != backward) &&

@@ -517,6 +517,10 @@ gi_ship_key_column(GiShipper *shipper, const GiColumn *column,
 	const Var *var = column->attnum != 0 ? castNode(Var, column->expr) : NULL;
 
 	*shipped = (GiShippedColumn){.equals = "OPERATOR(pg_catalog.=)"};
+
+	/* Without the type's hash function, a class has an equality of its own. */
+	if (column->named_class && column->hash == NULL)
+		return false;
 	if (OidIsValid(column->collation) &&
 		!get_collation_isdeterministic(column->collation))
 		return false;

@@ -20,6 +20,14 @@ CREATE TABLE keyless1 PARTITION OF keyless DEFAULT;
 CREATE UNIQUE INDEX keyless_id ON keyless USING global (id);
 SQL
 
+# Constraints are dumped without their access method.
+$old->sql(<<'SQL');
+CREATE TABLE keyed (id int PRIMARY KEY, a_ref text UNIQUE, m int) PARTITION BY LIST (m);
+CREATE TABLE keyed1 PARTITION OF keyed DEFAULT;
+CREATE INDEX keyed_prefix ON keyed USING global (a_ref text_pattern_ops);
+INSERT INTO keyed VALUES (1, 'a', 1);
+SQL
+
 my $original = definitions($old);
 my $members = 'SELECT indexrelid::regclass, id, partition::regclass, epoch, signature
 			   FROM global_index.member ORDER BY id';
@@ -46,7 +54,7 @@ is($cluster->contacted(q{SELECT * FROM t WHERE k = 'dog'}),
 	'{shard2}', 'a write made during the upgrade is in the index');
 is($new->outcome($_), 'error 23505', "refused: $_")
   for q{INSERT INTO t VALUES (1, 5, 'bee')}, q{INSERT INTO t VALUES (3, 5, 'ant')},
-  q{INSERT INTO l VALUES (5000, 'sad', NULL)};
+  q{INSERT INTO l VALUES (5000, 'sad', NULL)}, q{INSERT INTO keyed VALUES (2, 'a', 1)};
 
 $new->sql(<<'SQL');
 INSERT INTO t VALUES (1, 6, 'eel'), (3, 7, 'fox');
@@ -65,7 +73,7 @@ $new->command_checks_all(
 	[qw(pg_dump --schema-only postgres)],
 	0, [qr/\A(?!.*global_index\.entries)/s],
 	[], 'entry tables are still left out of a dump');
-$new->sql('DROP TABLE t, r, l, twin.l; DROP TYPE mood');
+$new->sql('DROP TABLE t, r, l, keyed, twin.l; DROP TYPE mood');
 is($new->sql(q{SELECT count(*) FROM pg_class WHERE relname LIKE 'entries\_%'}),
 	0, 'and go with their indexes');
 

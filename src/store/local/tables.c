@@ -16,6 +16,7 @@
 #include "catalog/indexing.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_am.h"
+#include "catalog/pg_opclass.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_extension.h"
 #include "catalog/pg_type.h"
@@ -166,7 +167,8 @@ create_table(const GiIndex *index, const char *name, TupleDesc desc)
 
 /* "columns" lists positions in the table, and "options" has the order of each */
 static void
-create_btree(Relation table, bool by_row, List *columns, int16 *options)
+create_btree(const GiIndex *index, Relation table, bool by_row, List *columns,
+			 int16 *options)
 {
 	int n = list_length(columns);
 	IndexInfo *info = gi_plain_index_info(n, BTREE_AM_OID);
@@ -181,7 +183,9 @@ create_btree(Relation table, bool by_row, List *columns, int16 *options)
 
 		info->ii_IndexAttrNumbers[i] = attribute->attnum;
 		collations[i] = attribute->attcollation;
-		classes[i] = GetDefaultOpClass(attribute->atttypid, BTREE_AM_OID);
+		classes[i] = attribute->attnum <= index->ncolumns ?
+						 index->columns[attribute->attnum - 1].opclass :
+						 INT4_BTREE_OPS_OID;
 		names = lappend(names, pstrdup(NameStr(attribute->attname)));
 	}
 	gi_index_create(table, btree_name(RelationGetRelationName(table), by_row),
@@ -220,12 +224,12 @@ create_entry_table(const GiIndex *index, int partition)
 	}
 
 	table = create_table(index, table_name(index->store, partition), desc);
-	create_btree(table, true,
+	create_btree(index, table, true,
 				 lcons_int(GI_MEMBER_COLUMN(index),
 						   list_copy_tail(ordered, index->nkeys)),
 				 ascending);
-	create_btree(table, false, lappend_int(ordered, GI_MEMBER_COLUMN(index)),
-				 options);
+	create_btree(index, table, false,
+				 lappend_int(ordered, GI_MEMBER_COLUMN(index)), options);
 	table_close(table, NoLock);
 }
 

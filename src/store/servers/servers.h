@@ -81,6 +81,7 @@ extern char *gi_servers_table_name(const GiIndex *index, int partition);
 extern char *gi_object_name(const GiIndex *index, const char *kind,
 							int number);
 extern char *gi_type_sql(Oid type);
+extern char *gi_key_index_sql(const GiIndex *index);
 extern char *gi_order_sql(const GiIndex *index, int from, int to,
 						  bool backward);
 extern char *gi_same_row_sql(const GiIndex *index);

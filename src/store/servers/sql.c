@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "catalog/objectaddress.h"
+#include "catalog/pg_opclass.h"
 #include "utils/builtins.h"
 
 #include "store/servers/servers.h"
@@ -81,7 +83,40 @@ gi_type_sql(Oid type)
 		type, -1, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY);
 }
 
-/* Some consecutive columns, as for ORDER BY or CREATE INDEX */
+static void
+append_order(StringInfo sql, const GiIndex *index, int i, bool backward,
+			 bool in_index)
+{
+	const GiColumn *column = &index->columns[i];
+	bool descending = column->descending != backward;
+
+	appendStringInfo(sql, "%s%s", sql->len > 0 ? ", " : "",
+					 gi_column_name(index, i));
+	if (column->named_class && in_index)
+	{
+		ObjectAddress class = {OperatorClassRelationId, column->opclass, 0};
+		List *names = NIL;
+		List *arguments = NIL;
+
+		/* The access method comes first */
+		(void) getObjectIdentityParts(&class, &names, &arguments, false);
+		appendStringInfo(
+			sql, " %s",
+			quote_qualified_identifier(lsecond(names), lthird(names)));
+	}
+	if (column->named_class && !in_index)
+		appendStringInfo(
+			sql, " USING %s",
+			gi_operator_sql(gi_column_operator(
+				column, column->type,
+				descending ? BTGreaterStrategyNumber : BTLessStrategyNumber)));
+	else
+		appendStringInfoString(sql, descending ? " DESC" : " ASC");
+	appendStringInfoString(
+		sql, column->nulls_first != backward ? " NULLS FIRST" : " NULLS LAST");
+}
+
+/* Some consecutive columns, as for ORDER BY */
 char *
 gi_order_sql(const GiIndex *index, int from, int to, bool backward)
 {
@@ -89,11 +124,19 @@ gi_order_sql(const GiIndex *index, int from, int to, bool backward)
 
 	initStringInfo(&sql);
 	for (int i = from; i < to; i++)
-		appendStringInfo(
-			&sql, "%s%s %s NULLS %s", i > from ? ", " : "",
-			gi_column_name(index, i),
-			index->columns[i].descending != backward ? "DESC" : "ASC",
-			index->columns[i].nulls_first != backward ? "FIRST" : "LAST");
+		append_order(&sql, index, i, backward, false);
+	return sql.data;
+}
+
+/* The key columns, as for CREATE INDEX */
+char *
+gi_key_index_sql(const GiIndex *index)
+{
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	for (int i = 0; i < index->nkeys; i++)
+		append_order(&sql, index, i, false, true);
 	return sql.data;
 }
 

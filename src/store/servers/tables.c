@@ -58,7 +58,7 @@ static char *
 creation_sql(const GiIndex *index, int partition, char **types)
 {
 	char *table = gi_servers_table_name(index, partition);
-	char *keys = gi_order_sql(index, 0, index->nkeys, false);
+	char *keys = gi_key_index_sql(index);
 	char *sql = gi_expand(
 		table_sql, "table", table, "columns", column_list(index, 0, types),
 		"row_key", column_list(index, index->row_key, NULL), "always",

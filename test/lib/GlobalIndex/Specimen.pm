@@ -69,7 +69,7 @@ sub definitions
 	my ($node) = @_;
 
 	return $node->sql(<<'SQL');
-SELECT pg_get_indexdef(c.oid), indisvalid, obj_description(c.oid),
+SELECT pg_get_indexdef(c.oid), indisvalid, indisprimary, obj_description(c.oid),
 	   ARRAY(SELECT pg_describe_object(refclassid, refobjid, refobjsubid) || ' ' || deptype::text
 			 FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid ORDER BY 1)
 FROM pg_class c JOIN pg_am a ON a.oid = relam JOIN pg_index ON indexrelid = c.oid
