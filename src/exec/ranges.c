@@ -324,7 +324,7 @@ evaluate_leaf(Evaluator *evaluator, List *test)
 	if (kind == GI_TEST_COMPARE)
 		return add_comparison(evaluator->index, NIL, test, value->value);
 	if (kind == GI_TEST_ANY)
-		return equal(test, evaluator->list_test) ?
+		return evaluator->slice != NULL && equal(test, evaluator->list_test) ?
 				   evaluate_slice(evaluator, evaluator->slice->hull) :
 				   evaluate_any(evaluator, test, value->value);
 	return evaluate_prefix(evaluator, test, value->value);
