@@ -82,16 +82,23 @@ begin_scan(Relation rel, Oid roleid)
 
 /*
  * An address may be used again, so only libpq can tell when a connection ends.
- * It also shows us postgres_fdw's results: after some errors, that discards
- * all prepared statements, ours too.
+ * It also shows us postgres_fdw's results: when that begins a transaction, and
+ * when, after some errors, it discards all prepared statements, ours too.
  */
 static int
-on_event(PGEventId event, void *info, void *conn)
+on_event(PGEventId event, void *info, void *arg)
 {
-	if (event == PGEVT_RESULTCREATE &&
-		strcmp(PQcmdStatus(((PGEventResultCreate *) info)->result),
-			   "DEALLOCATE ALL") == 0)
-		gi_statements_forget(conn);
+	GiConn *conn = arg;
+
+	if (event == PGEVT_RESULTCREATE)
+	{
+		const char *tag = PQcmdStatus(((PGEventResultCreate *) info)->result);
+
+		if (strcmp(tag, "SAVEPOINT") != 0)
+			conn->is_unused = strcmp(tag, "START TRANSACTION") == 0;
+		if (strcmp(tag, "DEALLOCATE ALL") == 0)
+			gi_statements_forget(conn);
+	}
 	else if (event == PGEVT_CONNDESTROY)
 		gi_conn_forget(conn);
 	return true;
@@ -108,6 +115,7 @@ adopt(GiConn *conn, PGconn *pg)
 		ereport(ERROR,
 				(errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory")));
 	conn->pg = pg;
+	conn->is_unused = false;
 }
 
 /* The wrapper may have any name; what counts is the code behind it */

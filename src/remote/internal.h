@@ -86,6 +86,8 @@ typedef struct GiStep
 /* Both need an open connection.  This one sends the batch's calls for it. */
 extern void gi_send_pipeline(GiConn *conn, const GiBatch *batch);
 extern void gi_send_script(GiConn *conn, GiUse use, const char *sql);
+/* With no settings or other commands before it */
+extern void gi_send_bare(GiConn *conn, const char *sql);
 extern void gi_statements_forget(GiConn *conn);
 
 /* results.c */

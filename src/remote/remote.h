@@ -80,6 +80,8 @@ typedef struct GiConn
 	/* The session */
 	PGconn *pg;			 /* NULL while it is closed */
 	struct GiDial *dial; /* while it is being made */
+	bool is_unused; /* postgres_fdw has begun a transaction, and run nothing in
+					   it */
 	GiPath path;
 	List *statements; /* those that are prepared there */
 	List *notes; /* what is known of the server: keys and values by turns */
@@ -137,6 +139,13 @@ extern GiConn *gi_borrow(Oid relid, Oid roleid);
 extern bool gi_uses_postgres_fdw(const ForeignServer *server);
 /* Called after each borrow, so once postgres_fdw has registered its callbacks */
 extern void (*gi_borrow_hook)(void);
+
+/* restart.c: for a connection that has just been borrowed */
+
+/* Is this READ COMMITTED, with no write, lock or cursor there?  It may ask. */
+extern bool gi_may_restart(GiConn *conn);
+/* Roll its transaction back, whatever it holds, and begin another */
+extern void gi_restart(GiConn *conn);
 
 /* written.c */
 

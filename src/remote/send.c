@@ -215,3 +215,10 @@ gi_send_script(GiConn *conn, GiUse use, const char *sql)
 	expect(conn, PQsendQuery(conn->pg, script.data));
 	pfree(script.data);
 }
+
+void
+gi_send_bare(GiConn *conn, const char *sql)
+{
+	(void) begin_sending(conn, false);
+	expect(conn, PQsendQuery(conn->pg, sql));
+}

@@ -1,0 +1,63 @@
+/*
+ * restart.c
+ *	  Giving postgres_fdw's transaction on a shard a new snapshot.
+ *
+ * It is REPEATABLE READ whatever ours is, so that the scans of one statement
+ * agree.  While it holds no write, lock or cursor, nothing is lost by ending
+ *it and beginning another, with the savepoints that postgres_fdw expects.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+
+#include "remote/internal.h"
+
+/*
+ * Only the shard knows what its views and functions have done.  Every write or
+ * row lock comes with a lock on its table, and both follow savepoints.
+ */
+static const char holds_anything_sql[] =
+	"SELECT EXISTS (SELECT FROM pg_catalog.pg_cursors WHERE name <> '') OR EXISTS ("
+	"SELECT FROM pg_catalog.pg_locks WHERE pid = pg_catalog.pg_backend_pid() "
+	"AND mode <> 'AccessShareLock' AND locktype NOT IN ('virtualxid', 'transactionid'))";
+
+bool
+gi_may_restart(GiConn *conn)
+{
+	PGresult *result;
+	bool holds_anything;
+
+	Assert(conn->channel == GI_CHANNEL_BORROWED);
+	if (IsolationUsesXactSnapshot() || conn->xact.use == GI_USE_WRITE)
+		return false;
+	if (conn->is_unused)
+		return true;
+
+	result = gi_query(conn, holds_anything_sql, 0, NULL);
+	holds_anything = PQgetvalue(result, 0, 0)[0] == 't';
+	gi_clear(result);
+	return !holds_anything;
+}
+
+void
+gi_restart(GiConn *conn)
+{
+	StringInfoData sql;
+
+	Assert(conn->channel == GI_CHANNEL_BORROWED &&
+		   !IsolationUsesXactSnapshot());
+	if (conn->is_unused)
+		return;
+
+	initStringInfo(&sql);
+	appendStringInfoString(
+		&sql, "ROLLBACK; START TRANSACTION ISOLATION LEVEL REPEATABLE READ");
+	for (int level = 2; level <= GetCurrentTransactionNestLevel(); level++)
+		appendStringInfo(&sql, "; SAVEPOINT s%d", level);
+
+	/* Nothing may precede it, since the transaction there can have failed. */
+	gi_send_bare(conn, sql.data);
+	gi_clear(gi_receive(conn));
+	conn->xact.use = GI_USE_READ;
+	conn->xact.write_level = 0;
+}
