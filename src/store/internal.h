@@ -53,6 +53,7 @@ typedef struct GiStoreMethods
 	bool (*scan)(const GiRequest *request, List **streams);
 	List *(*apply)(GiStore *store, List *removals, List *additions,
 				   bool claim);
+	List *(*reserve)(GiStore *store, List *entries);
 	List *(*find_rows)(GiStore *store, List *rows);
 	/* Is an entry that was read still there?  If so, it can be removed too. */
 	bool (*check)(GiStore *store, const GiEntry *entry, bool remove);

@@ -197,6 +197,19 @@ gi_store_apply(GiStore *store, List *removals, List *additions, bool claim)
 }
 
 List *
+gi_store_reserve(GiStore *store, List *entries)
+{
+	Operation operation;
+	List *conflicts;
+
+	Assert(store->exact && entries != NIL);
+	enter(&operation, store, entries);
+	conflicts = store->methods->reserve(store, entries);
+	leave(&operation);
+	return conflicts;
+}
+
+List *
 gi_store_find_rows(GiStore *store, List *rows)
 {
 	Operation operation;

@@ -105,6 +105,14 @@ extern uint64 gi_store_operations;
 extern List *gi_store_apply(GiStore *store, List *removals, List *additions,
 							bool claim);
 
+/*
+ * Wait for every uncommitted change to an entry with one of these keys, and
+ * return a GiConflict for each entry that remains, without locking it.  Claims
+ * of a key that has none wait until this transaction ends: the given entry,
+ * which needs a negative member of its own, is written and deleted again.
+ */
+extern List *gi_store_reserve(GiStore *store, List *entries);
+
 /* The latest committed entries of these rows, in any index partition; no wait */
 extern List *gi_store_find_rows(GiStore *store, List *rows);
 /* Delete an entry that was read, unless it has changed since; waits */

@@ -249,13 +249,15 @@ remove_everywhere(GiStore *store, const GiEntry *row, int except)
 
 /*
  * Store an entry, in place of the locked tuple "old" if that is valid.  When
- * only included columns change, that usually spares the B-trees.
+ * only included columns change, that usually spares the B-trees.  Returns its
+ * place.
  */
-static void
+static ItemPointerData
 write_entry(const GiIndex *index, GiEntryRel *rel, const GiEntry *entry,
 			ItemPointer old)
 {
 	HeapTuple tuple;
+	ItemPointerData tid;
 
 	gi_entry_to_slot(index, entry, rel->slot);
 	ExecStoreVirtualTuple(rel->slot);
@@ -265,19 +267,20 @@ write_entry(const GiIndex *index, GiEntryRel *rel, const GiEntry *entry,
 	else
 		simple_heap_insert(rel->table, tuple);
 
-	rel->slot->tts_tid = tuple->t_self;
+	rel->slot->tts_tid = tid = tuple->t_self;
 	if (!HeapTupleIsHeapOnly(tuple))
 		gi_entry_rel_index(rel, rel->slot);
 	heap_freetuple(tuple);
 	ExecClearTuple(rel->slot);
+	return tid;
 }
 
 /*
- * Lock the entries that have a key, and add them to *conflicts.  If one is
- * being changed, adds nothing and fails as lock_current().
+ * Add the entries that have a key to *conflicts, and perhaps lock them.  If
+ * one is being changed, adds nothing and fails as lock_current().
  */
 static bool
-lock_conflicts(GiStore *store, GiEntryRel *rel, GiEntry *ours,
+find_conflicts(GiStore *store, GiEntryRel *rel, GiEntry *ours, bool lock,
 			   List **conflicts, TransactionId *blocker)
 {
 	List *found = NIL;
@@ -298,13 +301,40 @@ lock_conflicts(GiStore *store, GiEntryRel *rel, GiEntry *ours,
 			continue;
 		conflict->own =
 			TransactionIdIsCurrentTransactionId(conflict->theirs->xmin);
-		locked = !TransactionIdIsValid(*blocker) && lock_current(rel, blocker);
+		locked = !TransactionIdIsValid(*blocker) &&
+				 (!lock || lock_current(rel, blocker));
 		found = lappend(found, conflict);
 	}
 	end_scan(scan, rel);
 	if (locked)
 		*conflicts = list_concat(*conflicts, found);
 	return locked;
+}
+
+/*
+ * Take the lock of a key, at a time when none of its entries is being changed
+ * unless conflicts is NULL
+ */
+static void
+lock_key(GiStore *store, GiEntryRel *rel, GiEntry *entry, bool lock_entries,
+		 List **conflicts, LOCKTAG *tag)
+{
+	TransactionId blocker = InvalidTransactionId;
+	uint32 hash;
+
+	gi_hash_key(store->index, store->index->nkeys, entry->values,
+				entry->isnull, NULL, &hash);
+	GI_SET_LOCKTAG(*tag, GI_LOCK_KEY, store->index->oid, hash);
+
+	LockAcquire(tag, ExclusiveLock, false, false);
+	while (
+		conflicts != NULL &&
+		!find_conflicts(store, rel, entry, lock_entries, conflicts, &blocker))
+	{
+		LockRelease(tag, ExclusiveLock, false);
+		wait_for(blocker);
+		LockAcquire(tag, ExclusiveLock, false, false);
+	}
 }
 
 /*
@@ -316,22 +346,9 @@ static void
 write_unique(GiStore *store, GiEntryRel *rel, GiEntry *entry, ItemPointer old,
 			 List **conflicts)
 {
-	TransactionId blocker = InvalidTransactionId;
 	LOCKTAG tag;
-	uint32 hash;
 
-	gi_hash_key(store->index, store->index->nkeys, entry->values,
-				entry->isnull, NULL, &hash);
-	GI_SET_LOCKTAG(tag, GI_LOCK_KEY, store->index->oid, hash);
-
-	LockAcquire(&tag, ExclusiveLock, false, false);
-	while (conflicts != NULL &&
-		   !lock_conflicts(store, rel, entry, conflicts, &blocker))
-	{
-		LockRelease(&tag, ExclusiveLock, false);
-		wait_for(blocker);
-		LockAcquire(&tag, ExclusiveLock, false, false);
-	}
+	lock_key(store, rel, entry, true, conflicts, &tag);
 	write_entry(store->index, rel, entry, old);
 	LockRelease(&tag, ExclusiveLock, false);
 }
@@ -376,6 +393,34 @@ local_apply(GiStore *store, List *removals, List *additions, bool claim)
 		additions = gi_local_add_many(store, additions);
 	foreach (cell, additions)
 		add_entry(store, lfirst(cell), claim ? &conflicts : NULL);
+	CommandCounterIncrement();
+	return conflicts;
+}
+
+static List *
+local_reserve(GiStore *store, List *entries)
+{
+	List *conflicts = NIL;
+	ListCell *cell;
+
+	foreach (cell, entries)
+	{
+		GiEntryRel *rel = gi_store_rel(
+			store, gi_entry_partition(store->index, lfirst(cell)));
+		int before = list_length(conflicts);
+		ItemPointerData tid = {0};
+		LOCKTAG tag;
+
+		lock_key(store, rel, lfirst(cell), false, &conflicts, &tag);
+		if (list_length(conflicts) == before)
+			tid = write_entry(store->index, rel, lfirst(cell), &tid);
+		LockRelease(&tag, ExclusiveLock, false);
+		if (ItemPointerIsValid(&tid))
+		{
+			CommandCounterIncrement();
+			simple_heap_delete(rel->table, &tid);
+		}
+	}
 	CommandCounterIncrement();
 	return conflicts;
 }
@@ -484,6 +529,7 @@ const GiStoreMethods gi_local_methods = {
 	.scan = gi_local_scan,
 	.close = gi_local_close,
 	.apply = local_apply,
+	.reserve = local_reserve,
 	.find_rows = local_find_rows,
 	.check = local_check,
 	.load = gi_local_load,

@@ -269,6 +269,78 @@ servers_apply(GiStore *store, List *removals, List *additions, bool claim)
 	return conflicts;
 }
 
+/*
+ * Reserve the keys of one index partition.  One that is neither inserted nor
+ * in conflict met an entry that has gone since, or whose member is retired.
+ */
+static List *
+reserve_parcel(GiStore *store, Parcel *parcel, int partition)
+{
+	GiIndex *index = store->index;
+	List *params = list_make1(rows_literal(index, parcel->additions, true));
+	GiExchange exchange = {.batch.use = GI_USE_WRITE};
+	Bitmapset *inserted = NULL;
+	GiCall *deletion;
+	List *conflicts = NIL;
+	List *rest = NIL;
+	int next = 0;
+	ListCell *cell;
+
+	add_call(
+		&exchange, index, partition,
+		"INSERT INTO {table} SELECT * FROM unnest($1::text::{table}[]) ON CONFLICT DO NOTHING",
+		params);
+	deletion = add_call(
+		&exchange, index, partition,
+		"DELETE FROM {table} t USING unnest($1::text::{table}[]) WITH ORDINALITY e WHERE {same_row} RETURNING e.ordinality",
+		params);
+	parcel->call = add_call(
+		&exchange, index, partition,
+		"SELECT e.ordinality, t.ctid, t.xmin, t.* FROM unnest($1::text::{table}[]) WITH ORDINALITY e, {table} t WHERE {same_key} ORDER BY 1",
+		params);
+	run(store, &exchange);
+	unpack(index, parcel, partition, &conflicts);
+	for (int row = 0; row < PQntuples(deletion->result); row++)
+		inserted =
+			bms_add_member(inserted, gi_row_number(deletion->result, row) - 1);
+	gi_batch_clear(&exchange.batch);
+
+	foreach (cell, parcel->additions)
+	{
+		int first = next;
+
+		while (next < list_length(conflicts) &&
+			   ((GiConflict *) list_nth(conflicts, next))->ours ==
+				   lfirst(cell))
+			next++;
+		if (next == first &&
+			!bms_is_member(foreach_current_index(cell), inserted))
+			rest = lappend(rest, lfirst(cell));
+	}
+	if (rest != NIL)
+	{
+		conflicts =
+			list_concat(conflicts, servers_apply(store, NIL, rest, true));
+		servers_apply(store, rest, NIL, false);
+	}
+	return conflicts;
+}
+
+/* One index partition after the other: no server would see a deadlock */
+static List *
+servers_reserve(GiStore *store, List *entries)
+{
+	int nparcels = store->index->nindex_partitions;
+	Parcel *parcels = make_parcels(store->index, NIL, entries, true);
+	List *conflicts = NIL;
+
+	for (int i = 0; i < nparcels; i++)
+		if (parcels[i].additions != NIL)
+			conflicts =
+				list_concat(conflicts, reserve_parcel(store, &parcels[i], i));
+	return conflicts;
+}
+
 static void
 servers_load(GiStore *store, List *entries)
 {
@@ -416,6 +488,7 @@ const GiStoreMethods gi_servers_methods = {
 	.scan = gi_servers_scan,
 	.begin_split = gi_tokens_renew,
 	.apply = servers_apply,
+	.reserve = servers_reserve,
 	.find_rows = servers_find_rows,
 	.check = servers_check,
 	.load = servers_load,
