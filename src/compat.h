@@ -174,4 +174,61 @@
 	walrcv_connect(conninfo, true, name, error)
 #endif
 
+/* For ON CONFLICT, which writes rows as core's executor does */
+#if PG_VERSION_NUM >= 160000
+#define gi_insert_index_tuples ExecInsertIndexTuples
+#define gi_map_from_root(info) ((void) (info))
+#else
+typedef bool TU_UpdateIndexes;
+#define TU_None false
+#define gi_insert_index_tuples(info, row, estate, update, no_error, conflict, \
+							   arbiters, summarizing)                         \
+	ExecInsertIndexTuples(info, row, estate, update, no_error, conflict,      \
+						  arbiters)
+#define gi_map_from_root(info)                                                \
+	((info)->ri_RootToPartitionMap = convert_tuples_by_name(                  \
+		 RelationGetDescr((info)->ri_RootResultRelInfo->ri_RelationDesc),     \
+		 RelationGetDescr((info)->ri_RelationDesc)))
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define GI_BEFORE_UPDATE_REST NULL, NULL, false
+#define GI_BEFORE_DELETE_REST NULL, NULL, NULL, false
+#elif PG_VERSION_NUM >= 160000
+#define GI_BEFORE_UPDATE_REST NULL, NULL
+#define GI_BEFORE_DELETE_REST NULL, NULL, NULL
+#else
+#define GI_BEFORE_UPDATE_REST NULL
+#define GI_BEFORE_DELETE_REST NULL
+#endif
+#define gi_before_update_triggers(...)                                        \
+	ExecBRUpdateTriggers(__VA_ARGS__, GI_BEFORE_UPDATE_REST)
+#define gi_before_delete_triggers(...)                                        \
+	ExecBRDeleteTriggers(__VA_ARGS__, GI_BEFORE_DELETE_REST)
+
+#if PG_VERSION_NUM >= 180000
+#define gi_check_index_constraints(info, row, estate, tid, arbiters)          \
+	ExecCheckIndexConstraints(info, row, estate, tid, &(ItemPointerData){0},  \
+							  arbiters)
+#define gi_set_returning_rows(estate, info, old_row, new_row)                 \
+	do                                                                        \
+	{                                                                         \
+		ProjectionInfo *returning_ = (info)->ri_projectReturning;             \
+                                                                              \
+		returning_->pi_exprContext->ecxt_oldtuple =                           \
+			(old_row) != NULL ? (old_row) : ExecGetAllNullSlot(estate, info); \
+		returning_->pi_exprContext->ecxt_newtuple = (new_row);                \
+		returning_->pi_state.flags &= ~EEO_FLAG_OLD_IS_NULL;                  \
+		returning_->pi_state.flags |=                                         \
+			(old_row) == NULL ? EEO_FLAG_OLD_IS_NULL : 0;                     \
+	} while (0)
+#else
+#define gi_check_index_constraints ExecCheckIndexConstraints
+#define gi_set_returning_rows(estate, info, old_row, new_row)                 \
+	((void) (old_row))
+#endif
+
+/* A minor release added it; the rewriter of earlier ones makes no such check */
+#define GI_WCO_VIEW_CONFLICT_CHECK ((WCOKind) (WCO_RLS_MERGE_DELETE_CHECK + 1))
+
 #endif /* GI_COMPAT_H */

@@ -2,21 +2,27 @@
  * arbiter.c
  *	  Choosing the global indexes that an ON CONFLICT clause is about.
  *
- * PostgreSQL does not know that a global index is unique, so it would find no
- * arbiter for "ON CONFLICT (key)".  The same rules of inference are applied
- * here first.  If only global indexes match, the planner gets a plain INSERT.
+ * PostgreSQL would look for such an arbiter in each partition, and does not
+ *see it at all from an INSERT into one.  The same rules of inference are
+ *applied here first, and what the planner gets of the clause concerns only the
+ * partitions' own indexes.
  */
 #include "postgres.h"
 
 #include "access/genam.h"
 #include "access/table.h"
 #include "catalog/pg_index.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
 #include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parsetree.h"
 #include "rewrite/rewriteManip.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/syscache.h"
 
 #include "exec/exec.h"
 #include "plan/arbiter.h"
@@ -33,6 +39,7 @@ typedef struct Insert
 {
 	Oid table; /* the indexed table, or InvalidOid if it is of no concern */
 	List *arbiters;
+	bool updates; /* DO UPDATE, by those arbiters */
 } Insert;
 
 static Target
@@ -117,18 +124,23 @@ ordinary_index_matches(const Target *target, Relation index)
 						  RelationGetIndexPredicate(index));
 }
 
-/* Will PostgreSQL find an arbiter of its own? */
+/* Will PostgreSQL find an arbiter of its own, and one that has every row? */
 static bool
-has_ordinary_arbiter(const Target *target, Relation relation)
+has_ordinary_arbiter(const Target *target, Relation relation, bool *complete)
 {
 	bool found = false;
 	ListCell *cell;
 
+	*complete = false;
 	foreach (cell, RelationGetIndexList(relation))
 	{
 		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
 
-		found = found || ordinary_index_matches(target, index);
+		if (ordinary_index_matches(target, index))
+		{
+			found = true;
+			*complete |= RelationGetIndexPredicate(index) == NIL;
+		}
 		index_close(index, NoLock);
 	}
 	return found;
@@ -165,45 +177,72 @@ infer_arbiters(Target target, Relation relation, const GiTable *table)
 	return arbiters;
 }
 
-/* The arbiters of a clause that has a target, which may then be removed */
+static bool
+any_complete(List *arbiters)
+{
+	ListCell *cell;
+
+	foreach (cell, arbiters)
+		if (gi_index_get(lfirst_oid(cell), false)->predicate == NIL)
+			return true;
+	return false;
+}
+
+/*
+ * The global arbiters of a clause that has a target, and whether PostgreSQL's
+ * count too.  Both kinds can skip a row, but only one can update it: that
+ * which finds all the rows that the other does, if there is such a kind.
+ */
 static List *
-resolve_target(Query *query, Oid relid, const GiTable *table,
-			   ParamListInfo params)
+resolve_target(const Query *query, Oid relid, const GiTable *table,
+			   ParamListInfo params, bool *ordinary)
 {
 	Target target = normalize_target(query, params);
 	Relation relation = table_open(relid, NoLock);
 	List *arbiters = infer_arbiters(target, relation, table);
-	bool ordinary = arbiters == NIL || has_ordinary_arbiter(&target, relation);
+	bool complete;
 
+	*ordinary =
+		arbiters != NIL && has_ordinary_arbiter(&target, relation, &complete);
 	table_close(relation, NoLock);
 
-	if (query->onConflict->action == ONCONFLICT_NOTHING)
-	{
-		if (!ordinary)
-			query->onConflict = NULL;
+	if (!*ordinary || query->onConflict->action == ONCONFLICT_NOTHING)
 		return arbiters;
-	}
-	if (!ordinary)
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			 errmsg(
-				 "ON CONFLICT DO UPDATE is not supported with global index \"%s\"",
-				 get_rel_name(linitial_oid(arbiters))),
-			 errhint(
-				 "Use ON CONFLICT DO NOTHING, and UPDATE the rows that it skips by their key.")));
-	return NIL;
+	*ordinary = complete || !any_complete(arbiters);
+	return *ordinary ? NIL : arbiters;
+}
+
+static List *
+resolve_constraint(Oid constraint)
+{
+	const GiIndex *index =
+		gi_index_get(get_constraint_index(constraint), true);
+
+	return index != NULL && index->valid ? list_make1_oid(index->oid) : NIL;
+}
+
+static List *
+unique_indexes(const GiTable *table)
+{
+	List *indexes = NIL;
+	ListCell *cell;
+
+	foreach (cell, table->indexes)
+		if (((GiIndex *) lfirst(cell))->unique)
+			indexes = lappend_oid(indexes, ((GiIndex *) lfirst(cell))->oid);
+	return indexes;
 }
 
 static Insert *
 examine_insert(Query *query, ParamListInfo params)
 {
 	Insert *insert = palloc0(sizeof(Insert));
+	OnConflictExpr *clause = query->onConflict;
+	bool ordinary = false;
 	GiTable *table;
 	Oid relid;
-	ListCell *cell;
 
-	if (query->onConflict == NULL || OidIsValid(query->onConflict->constraint))
+	if (clause == NULL)
 		return insert;
 	relid = rt_fetch(query->resultRelation, query->rtable)->relid;
 	table = gi_table_of(relid);
@@ -211,19 +250,71 @@ examine_insert(Query *query, ParamListInfo params)
 		return insert;
 
 	insert->table = table->relid;
-	if (query->onConflict->arbiterElems != NIL)
+	if (OidIsValid(clause->constraint))
+		insert->arbiters = resolve_constraint(clause->constraint);
+	else if (clause->arbiterElems != NIL)
+		insert->arbiters =
+			resolve_target(query, relid, table, params, &ordinary);
+	else
 	{
-		insert->arbiters = resolve_target(query, relid, table, params);
+		insert->arbiters = unique_indexes(table);
+		ordinary = true;
+	}
+	if (insert->arbiters == NIL || ordinary)
+		return insert;
+
+	if (clause->action == ONCONFLICT_NOTHING)
+	{
+		query->onConflict = NULL;
 		return insert;
 	}
-	foreach (cell, table->indexes)
-	{
-		GiIndex *index = lfirst(cell);
 
-		if (index->unique)
-			insert->arbiters = lappend_oid(insert->arbiters, index->oid);
-	}
+	/* postgres_fdw would refuse to plan DO UPDATE; the rest does not look. */
+	gi_catalog_require(GI_VERSION_1_1,
+					   "use a global index for ON CONFLICT DO UPDATE");
+	insert->updates = true;
+	clause->action = ONCONFLICT_NOTHING;
+	clause->arbiterElems = NIL;
+	clause->arbiterWhere = NULL;
+	clause->constraint = InvalidOid;
 	return insert;
+}
+
+/* Can it tell which of the statement's rows have been written so far? */
+static bool
+is_observant(Oid function, void *context)
+{
+	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+	Form_pg_proc form;
+	bool observant;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for function %u", function);
+	form = (Form_pg_proc) GETSTRUCT(tuple);
+
+	/* Defaults are often volatile, but only draw a number or read the clock. */
+	if (form->provolatile != PROVOLATILE_VOLATILE)
+		observant = false;
+	else if (form->prolang == INTERNALlanguageId ||
+			 form->prolang == ClanguageId)
+		observant = form->proparallel != PROPARALLEL_SAFE &&
+					function != F_NEXTVAL &&
+					strcmp(NameStr(form->proname), "random") != 0;
+	else
+		observant = true;
+	ReleaseSysCache(tuple);
+	return observant;
+}
+
+static bool
+calls_observant(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, calls_observant, context, 0);
+	return check_functions_in_node(node, is_observant, context) ||
+		   expression_tree_walker(node, calls_observant, context);
 }
 
 /* Returns NIL if there is nothing to do */
@@ -250,8 +341,28 @@ extract_arbiters(Query *query, ParamListInfo params)
 	return inserts;
 }
 
+/* PostgreSQL infers global indexes too, and would take none left for all */
 static void
-attach_arbiters(PlannedStmt *stmt, List *inserts)
+keep_ordinary_arbiters(ModifyTable *plan)
+{
+	ListCell *cell;
+
+	if (plan->arbiterIndexes == NIL)
+		return;
+	foreach (cell, plan->arbiterIndexes)
+		if (gi_is_global_index(lfirst_oid(cell)))
+			plan->arbiterIndexes =
+				foreach_delete_current(plan->arbiterIndexes, cell);
+	if (plan->arbiterIndexes == NIL)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INVALID_COLUMN_REFERENCE),
+			 errmsg(
+				 "there is no unique or exclusion constraint matching the ON CONFLICT specification")));
+}
+
+static void
+attach_arbiters(PlannedStmt *stmt, List *inserts, bool reads_ahead)
 {
 	int position = 0;
 	ListCell *cell;
@@ -259,29 +370,23 @@ attach_arbiters(PlannedStmt *stmt, List *inserts)
 	/* WITH queries are planned in the order in which they are written */
 	foreach (cell, lappend(list_copy(stmt->subplans), stmt->planTree))
 	{
-		Plan *plan = lfirst(cell);
+		ModifyTable *plan = lfirst(cell);
 		Insert *insert;
-		ListCell *arbiter;
 
 		if (plan == NULL || !IsA(plan, ModifyTable))
 			continue;
 		insert = list_nth(inserts, position++);
-
-		/* Core infers them too, but has no use for them */
-		foreach (arbiter, ((ModifyTable *) plan)->arbiterIndexes)
-			if (insert->arbiters != NIL &&
-				gi_is_global_index(lfirst_oid(arbiter)))
-				((ModifyTable *) plan)->arbiterIndexes =
-					foreach_delete_current(
-						((ModifyTable *) plan)->arbiterIndexes, arbiter);
+		if (!OidIsValid(insert->table))
+			continue;
 
 		/* An INSERT into a partition has to notice new indexes too */
-		if (OidIsValid(insert->table))
-			stmt->relationOids =
-				lappend_oid(stmt->relationOids, insert->table);
+		stmt->relationOids = lappend_oid(stmt->relationOids, insert->table);
+		keep_ordinary_arbiters(plan);
+		if (insert->updates)
+			plan->onConflictAction = ONCONFLICT_UPDATE;
 		if (insert->arbiters != NIL)
-			outerPlan(plan) =
-				gi_conflict_plan(outerPlan(plan), insert->arbiters);
+			outerPlan(plan) = gi_conflict_plan(outerPlan(plan),
+											   insert->arbiters, reads_ahead);
 	}
 }
 
@@ -290,9 +395,11 @@ gi_plan_conflicts(Query *query, const char *text, int options,
 				  ParamListInfo params, planner_hook_type next_planner)
 {
 	List *inserts = extract_arbiters(query, params);
+	bool reads_ahead =
+		inserts != NIL && !calls_observant((Node *) query, NULL);
 	PlannedStmt *stmt = next_planner(query, text, options, params);
 
 	if (inserts != NIL)
-		attach_arbiters(stmt, inserts);
+		attach_arbiters(stmt, inserts, reads_ahead);
 	return stmt;
 }

@@ -3,7 +3,8 @@
  *	  Where PostgreSQL has no hook: what is done to its private structures.
  *
  * Each comment says what the trick relies on.  Check them all against a new
- * major version, and remote/borrow.c against its postgres_fdw.
+ * major version, exec/conflict/ against its nodeModifyTable.c, and
+ * remote/borrow.c against its postgres_fdw.
  */
 #ifndef GI_TRICKS_H
 #define GI_TRICKS_H
@@ -85,16 +86,6 @@ extern bool gi_result_is_idle(const ResultRelInfo *info);
 /* For the scan that does modify it directly */
 extern void gi_result_set_idle(ResultRelInfo *info);
 extern void gi_result_wake(ResultRelInfo *info);
-
-/*
- * Have a function called as a relation's last BEFORE INSERT row trigger, with
- * "extra" in fn_extra.  Relies on the ResultRelInfo having its own
- * TriggerDesc, and on a function with an OID counting as looked up.
- */
-extern void gi_trigger_forge(ResultRelInfo *info, PGFunction called,
-							 void *extra, int instrument);
-/* That "extra", or NULL if the relation has no such trigger */
-extern void *gi_trigger_forged(const ResultRelInfo *info, PGFunction called);
 
 /*
  * WHERE CURRENT OF over a scan of the root table; see position.c.  Relies on

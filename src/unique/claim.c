@@ -181,49 +181,10 @@ gi_claim(GiStore *store, GiIndex *index, List *removals, List *additions)
 	{
 		const GiConflict *conflict = lfirst(cell);
 
-		/* Such an entry is our own placeholder for this very row. */
-		if (conflict->theirs->member > 0 && stands(store, index, conflict))
+		if (stands(store, index, conflict))
 			refuse_duplicate(index, conflict->ours);
 	}
 
 	foreach (cell, gi_unlisted_conflicts(index, additions, since, NULL))
 		refuse_duplicate(index, ((GiConflict *) lfirst(cell))->ours);
-}
-
-/* As in core, a row that the snapshot cannot see is no reason to skip another */
-static void
-check_visible(const GiIndex *index, const GiConflict *conflict)
-{
-	if (IsolationUsesXactSnapshot() && !conflict->own &&
-		!gi_store_commits_apart(index) &&
-		XidInMVCCSnapshot(conflict->theirs->xmin, GetTransactionSnapshot()))
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-			 errmsg("could not serialize access due to concurrent update")));
-}
-
-bool
-gi_try_claim(GiStore *store, GiIndex *index, GiEntry *entry,
-			 GiUnflushedTest is_unflushed)
-{
-	TimestampTz since = gi_clock();
-	List *claims = list_make1(entry);
-	bool taken = false;
-	ListCell *cell;
-
-	foreach (cell, gi_store_apply(store, NIL, claims, true))
-	{
-		if (!taken && stands(store, index, lfirst(cell)))
-		{
-			check_visible(index, lfirst(cell));
-			taken = true;
-		}
-	}
-
-	if (!taken &&
-		gi_unlisted_conflicts(index, claims, since, is_unflushed) == NIL)
-		return true;
-	gi_store_apply(store, claims, NIL, false);
-	return false;
 }

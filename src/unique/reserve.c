@@ -1,76 +1,118 @@
 /*
  * reserve.c
- *	  Claiming unique keys before their rows are inserted.
+ *	  Reserving unique keys before their rows are inserted.
  *
  * Maintenance claims keys at the end of a statement, which is too late to skip
- * a row.  So ON CONFLICT first claims each key with a placeholder: an entry of
- * a member that does not exist.  Readers ignore it, and other writers wait for
- * it as for any uncommitted entry.  The placeholders are removed before the
- * real entries are written, so none is ever committed.
+ * a row or to update another.  So ON CONFLICT first writes an entry for each
+ * key, and deletes it at once.  Nobody ever reads that entry, but other
+ *writers of the key wait for it as for any that is uncommitted.
+ *
+ * The store thus knows nothing of the statement's own rows until they are
+ * flushed.  Meanwhile their keys are kept here.
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "common/pg_prng.h"
 #include "executor/tuptable.h"
-#include "miscadmin.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "catalog/owner.h"
-#include "unique/unique.h"
+#include "trust/trust.h"
+#include "unique/reserve.h"
 
-/* How many placeholders are removed at a time */
-#define RELEASE_CHUNK 1000
+#define key_of_entry(pointer)                                                 \
+	((GiKey *) ((char *) (pointer) -offsetof(GiKey, entry)))
 
-typedef struct Arbiter
+GiArbiter *
+gi_arbiter_open(GiIndex *index, GiUnflushedTest is_unflushed,
+				MemoryContext context)
 {
-	GiIndex *index;
-	GiUnflushedTest is_unflushed;
-	GiDeriver *deriver;
-	GiStore *store;
-	GiEntry *last; /* the placeholder of the row being inserted, if any */
-	GiSpool *kept; /* those of the rows before it */
-} Arbiter;
-
-struct GiReservations
-{
-	const GiTable *table;
-	List *arbiters;
-	MemoryContext row_context;
-	int32 member; /* of the last placeholders */
-};
-
-GiReservations *
-gi_reservations_begin(List *indexes, GiUnflushedTest is_unflushed)
-{
-	GiReservations *reservations = palloc0(sizeof(GiReservations));
+	GiArbiter *arbiter = palloc0(sizeof(GiArbiter));
 	GiSavedRole saved;
+
+	arbiter->index = index;
+	arbiter->is_unflushed = is_unflushed;
+	arbiter->context = context;
+	arbiter->member = pg_prng_int32p(&pg_global_prng_state) | PG_INT32_MIN;
+
+	gi_become_owner(index->table, &saved);
+	arbiter->deriver = gi_deriver_create(index);
+	arbiter->store = gi_store_open(index, gi_claim_timeout(index));
+	gi_store_expect_keys(arbiter->store);
+	gi_resign(&saved);
+	return arbiter;
+}
+
+void
+gi_arbiter_clear(GiArbiter *arbiter)
+{
+	arbiter->keys = NULL;
+	arbiter->known = NIL;
+}
+
+void
+gi_arbiter_close(GiArbiter *arbiter)
+{
+	gi_store_close(arbiter->store);
+	gi_deriver_free(arbiter->deriver);
+}
+
+void
+gi_arbiter_forget(GiArbiter *arbiter, bool keep_written)
+{
 	ListCell *cell;
 
-	reservations->table = ((GiIndex *) linitial(indexes))->table;
-	reservations->row_context =
-		AllocSetContextCreate(CurrentMemoryContext, "global_index reservation",
-							  ALLOCSET_DEFAULT_SIZES);
-	reservations->member =
-		pg_prng_int32p(&pg_global_prng_state) | PG_INT32_MIN;
-
-	gi_become_owner(reservations->table, &saved);
-	foreach (cell, indexes)
+	foreach (cell, arbiter->known)
 	{
-		Arbiter *arbiter = palloc0(sizeof(Arbiter));
+		GiKey *key = lfirst(cell);
 
-		arbiter->index = lfirst(cell);
-		arbiter->is_unflushed = is_unflushed;
-		arbiter->deriver = gi_deriver_create(arbiter->index);
-		arbiter->store =
-			gi_store_open(arbiter->index, gi_claim_timeout(arbiter->index));
-		arbiter->kept =
-			gi_spool_begin(arbiter->index, GI_SPOOL_AS_PUT, work_mem);
-		reservations->arbiters = lappend(reservations->arbiters, arbiter);
+		if (key->state != GI_KEY_WRITTEN || !keep_written)
+			key->state = GI_KEY_UNKNOWN;
 	}
-	gi_resign(&saved);
-	return reservations;
+	list_free(arbiter->known);
+	arbiter->known = NIL;
+}
+
+void
+gi_key_set_state(GiKey *key, GiKeyState state)
+{
+	MemoryContext caller = MemoryContextSwitchTo(key->arbiter->context);
+
+	if (key->state == GI_KEY_UNKNOWN)
+		key->arbiter->known = lappend(key->arbiter->known, key);
+	key->state = state;
+	MemoryContextSwitchTo(caller);
+}
+
+static int
+compare_keys(const GiKey *a, const GiKey *b)
+{
+	if (a->arbiter != b->arbiter)
+		return a->arbiter->index->oid < b->arbiter->index->oid ? -1 : 1;
+	return gi_compare_keys(a->arbiter->index, &a->entry, &b->entry);
+}
+
+static int
+compare_nodes(const RBTNode *a, const RBTNode *b, void *arbiter)
+{
+	return compare_keys((const GiKey *) a, (const GiKey *) b);
+}
+
+static int
+compare_cells(const ListCell *a, const ListCell *b)
+{
+	return compare_keys(lfirst(a), lfirst(b));
+}
+
+static void
+keep_existing(RBTNode *existing, const RBTNode *other, void *arbiter)
+{
+}
+
+static RBTNode *
+allocate_key(void *arbiter)
+{
+	return palloc(sizeof(GiKey));
 }
 
 static bool
@@ -82,190 +124,196 @@ has_row_key(const GiIndex *index, TupleTableSlot *row)
 	return true;
 }
 
-/* The placeholder for a row, or NULL if the row needs none */
-static GiEntry *
-make_placeholder(const Arbiter *arbiter, int32 member, TupleTableSlot *row)
+static GiKey *
+enter_key(GiArbiter *arbiter, const GiEntry *entry)
 {
+	MemoryContext caller = MemoryContextSwitchTo(arbiter->context);
+	GiKey wanted = {.entry = *entry, .arbiter = arbiter};
+	GiKey *key;
+	bool is_new;
+
+	if (arbiter->keys == NULL)
+		arbiter->keys = rbt_create(sizeof(GiKey), compare_nodes, keep_existing,
+								   allocate_key, NULL, arbiter);
+	key = (GiKey *) rbt_insert(arbiter->keys, &wanted.node, &is_new);
+	if (is_new)
+	{
+		/* Rows that are proposed may well share a row key; entries may not. */
+		arbiter->member = (arbiter->member + 1) | PG_INT32_MIN;
+		key->entry = *gi_entry_copy(arbiter->index, entry);
+		key->entry.member = arbiter->member;
+	}
+	MemoryContextSwitchTo(caller);
+	return key;
+}
+
+GiKey *
+gi_key_of(GiArbiter *arbiter, TupleTableSlot *row)
+{
+	GiKey *key = NULL;
+	GiSavedRole saved;
 	GiEntry *entry;
 
 	/* A constraint refuses such a row, unless a shard's trigger completes it */
 	if (!has_row_key(arbiter->index, row))
 		return NULL;
 
-	entry = gi_derive(arbiter->deriver, member, 0, row);
-	if (entry == NULL || !gi_entry_claims_key(arbiter->index, entry))
-		return NULL;
-	return gi_entry_copy(arbiter->index, entry);
+	gi_become_owner(arbiter->index->table, &saved);
+	entry = gi_derive(arbiter->deriver, 0, 0, row);
+	if (entry != NULL && gi_entry_claims_key(arbiter->index, entry))
+		key = enter_key(arbiter, entry);
+	gi_resign(&saved);
+	return key;
 }
 
-/* Only a hint: it neither waits nor asks the row */
-static bool
-is_listed(GiIndex *index, const GiEntry *entry)
+/* Statements that reserve their keys in one order cannot deadlock over them */
+List *
+gi_keys_sort(List *keys)
 {
-	List *range =
-		gi_key_range(index, entry->values, entry->isnull, index->nkeys);
-	GiCursor *cursor =
-		gi_cursor_open_quietly(index, list_make1(range), SnapshotSelf);
-	bool listed = gi_cursor_next(cursor) != NULL;
+	List *sorted = NIL;
+	GiSavedRole saved;
+	ListCell *cell;
 
+	if (list_length(keys) < 2)
+		return keys;
+	gi_become_owner(((GiKey *) linitial(keys))->arbiter->index->table, &saved);
+	list_sort(keys, compare_cells);
+	gi_resign(&saved);
+
+	foreach (cell, keys)
+		if (sorted == NIL || llast(sorted) != lfirst(cell))
+			sorted = lappend(sorted, lfirst(cell));
+	return sorted;
+}
+
+/* Call a function for each arbiter's entries, and join the lists it returns */
+static List *
+for_each_arbiter(List *keys, List *(*function)(GiArbiter *, List *) )
+{
+	List *result = NIL;
+	List *entries = NIL;
+	ListCell *cell;
+
+	foreach (cell, keys)
+	{
+		GiKey *key = lfirst(cell);
+		ListCell *next = lnext(keys, cell);
+		GiSavedRole saved;
+
+		entries = lappend(entries, &key->entry);
+		if (next != NULL && ((GiKey *) lfirst(next))->arbiter == key->arbiter)
+			continue;
+		gi_become_owner(key->arbiter->index->table, &saved);
+		result = list_concat(result, function(key->arbiter, entries));
+		gi_resign(&saved);
+		entries = NIL;
+	}
+	return result;
+}
+
+static List *
+find_listed(GiArbiter *arbiter, List *entries)
+{
+	List *ranges = NIL;
+	List *listed = NIL;
+	GiCursor *cursor;
+	GiEntry *entry;
+	ListCell *cell;
+
+	foreach (cell, entries)
+	{
+		entry = lfirst(cell);
+		ranges = lappend(ranges,
+						 gi_key_range(arbiter->index, entry->values,
+									  entry->isnull, arbiter->index->nkeys));
+	}
+	cursor = gi_cursor_open_quietly(arbiter->index, ranges, SnapshotSelf);
+	while ((entry = gi_cursor_next(cursor)) != NULL)
+		listed = lappend(listed, enter_key(arbiter, entry));
 	gi_cursor_close(cursor);
 	return listed;
 }
 
-/*
- * A claim that fails leaves the other row's entry locked.  Transactions that
- * merely skip the same keys would then queue, and deadlock.  So a claim that
- * is likely to fail is first tried in a subtransaction, which is rolled back.
- */
-static bool
-is_taken(const Arbiter *arbiter, GiEntry *entry)
+List *
+gi_keys_listed(List *keys)
 {
-	GiIndex *index = arbiter->index;
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData *volatile error = NULL;
-	volatile bool taken = false;
-
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
-	PG_TRY();
-	{
-		GiStore *store = gi_store_open(index, gi_claim_timeout(index));
-
-		taken = !gi_try_claim(store, index, entry, arbiter->is_unflushed);
-		gi_store_close(store);
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-	}
-	PG_END_TRY();
-	RollbackAndReleaseCurrentSubTransaction();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
-
-	if (error != NULL)
-		ReThrowError(error);
-	return taken;
+	return gi_keys_sort(for_each_arbiter(keys, find_listed));
 }
 
-static bool
-reserve_keys(List *arbiters, int32 member, TupleTableSlot *row)
+/* An entry that has been written again may be right again */
+static void
+add_conflict(GiConflict *conflict)
 {
-	List *placeholders = NIL;
+	GiKey *key = key_of_entry(conflict->ours);
 	ListCell *cell;
 
-	foreach (cell, arbiters)
+	foreach (cell, key->disproved)
 	{
-		Arbiter *arbiter = lfirst(cell);
-		GiEntry *entry = make_placeholder(arbiter, member, row);
+		const GiEntry *other = ((GiConflict *) lfirst(cell))->theirs;
 
-		if (entry != NULL && is_listed(arbiter->index, entry) &&
-			is_taken(arbiter, entry))
-			return false;
-		placeholders = lappend(placeholders, entry);
+		if (other->xmin == conflict->theirs->xmin &&
+			gi_compare_rows(key->arbiter->index, other, conflict->theirs) == 0)
+			return;
 	}
-
-	foreach (cell, arbiters)
-	{
-		Arbiter *arbiter = lfirst(cell);
-		GiEntry *entry = list_nth(placeholders, foreach_current_index(cell));
-
-		if (entry != NULL && !gi_try_claim(arbiter->store, arbiter->index,
-										   entry, arbiter->is_unflushed))
-			return false;
-		arbiter->last = entry;
-	}
-	return true;
+	key->conflicts = lappend(key->conflicts, conflict);
 }
 
-bool
-gi_reserve(GiReservations *reservations, TupleTableSlot *row)
+static List *
+without_conflicts(List *entries)
 {
-	MemoryContext caller = MemoryContextSwitchTo(reservations->row_context);
-	GiSavedRole saved;
-	bool reserved;
+	List *result = NIL;
+	ListCell *cell;
 
-	/*
-	 * An entry replaces any other of the same member and row key, and two rows
-	 * that are offered may well share a row key.  So each gets its own member.
-	 */
-	reservations->member = (reservations->member + 1) | PG_INT32_MIN;
-	gi_become_owner(reservations->table, &saved);
-	reserved = reserve_keys(reservations->arbiters, reservations->member, row);
-	gi_resign(&saved);
-	MemoryContextSwitchTo(caller);
+	foreach (cell, entries)
+		if (key_of_entry(lfirst(cell))->conflicts == NIL)
+			result = lappend(result, lfirst(cell));
+	return result;
+}
 
-	if (!reserved)
-		gi_reservations_settle(reservations, false);
-	return reserved;
+/* Returns the entries whose keys are free */
+static List *
+reserve(GiArbiter *arbiter, List *entries)
+{
+	TimestampTz since = gi_clock();
+	List *obstructed = NIL;
+	ListCell *cell;
+
+	foreach (cell, gi_store_reserve(arbiter->store, entries))
+	{
+		add_conflict(lfirst(cell));
+		obstructed = lappend(obstructed, ((GiConflict *) lfirst(cell))->ours);
+	}
+
+	/* Only a claim gets past the entry of a row that has given up its key. */
+	foreach (cell, without_conflicts(obstructed))
+	{
+		List *claim = list_make1(lfirst(cell));
+		ListCell *other;
+
+		foreach (other, gi_store_apply(arbiter->store, NIL, claim, true))
+			add_conflict(lfirst(other));
+		gi_store_apply(arbiter->store, claim, NIL, false);
+	}
+
+	entries = without_conflicts(entries);
+	if (entries == NIL)
+		return NIL;
+	foreach (cell, gi_unlisted_conflicts(arbiter->index, entries, since,
+										 arbiter->is_unflushed))
+	{
+		((GiConflict *) lfirst(cell))->theirs->xmin = InvalidTransactionId;
+		add_conflict(lfirst(cell));
+	}
+	return without_conflicts(entries);
 }
 
 void
-gi_reservations_settle(GiReservations *reservations, bool keep)
-{
-	MemoryContext caller = MemoryContextSwitchTo(reservations->row_context);
-	ListCell *cell;
-
-	foreach (cell, reservations->arbiters)
-	{
-		Arbiter *arbiter = lfirst(cell);
-
-		if (arbiter->last == NULL)
-			continue;
-		if (keep)
-			gi_spool_put(arbiter->kept, arbiter->last, 0);
-		else
-			gi_store_apply(arbiter->store, list_make1(arbiter->last), NIL,
-						   false);
-		arbiter->last = NULL;
-	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextReset(reservations->row_context);
-}
-
-/* Remove some of the placeholders; returns whether there may be more */
-static bool
-release_chunk(Arbiter *arbiter, MemoryContext context)
-{
-	MemoryContext caller = CurrentMemoryContext;
-	List *chunk = NIL;
-	GiEntry *entry;
-	int32 tag;
-	bool full = false;
-
-	while (!full && (entry = gi_spool_next(arbiter->kept, &tag)) != NULL)
-	{
-		MemoryContextSwitchTo(context);
-		chunk = lappend(chunk, gi_entry_copy(arbiter->index, entry));
-		full = list_length(chunk) == RELEASE_CHUNK;
-		MemoryContextSwitchTo(caller);
-	}
-
-	MemoryContextSwitchTo(context);
-	if (chunk != NIL)
-		gi_store_apply(arbiter->store, chunk, NIL, false);
-	MemoryContextSwitchTo(caller);
-	MemoryContextReset(context);
-	return full;
-}
-
-void
-gi_reservations_end(GiReservations *reservations)
+gi_reserve(List *keys)
 {
 	ListCell *cell;
 
-	foreach (cell, reservations->arbiters)
-	{
-		Arbiter *arbiter = lfirst(cell);
-
-		while (release_chunk(arbiter, reservations->row_context))
-			CHECK_FOR_INTERRUPTS();
-		gi_spool_end(arbiter->kept);
-		gi_store_close(arbiter->store);
-		gi_deriver_free(arbiter->deriver);
-	}
-	MemoryContextDelete(reservations->row_context);
+	foreach (cell, keys)
+		((GiKey *) lfirst(cell))->conflicts = NIL;
+	foreach (cell, for_each_arbiter(keys, reserve))
+		gi_key_set_state(key_of_entry(lfirst(cell)), GI_KEY_FREE);
 }

@@ -31,14 +31,6 @@ extern List *gi_unlisted_conflicts(GiIndex *index, List *claims,
 								   TimestampTz since,
 								   GiUnflushedTest is_unflushed);
 
-/*
- * Claim keys ahead of their rows, for ON CONFLICT.  Waits as a claim does, and
- * returns false if a row has the key.  Otherwise *entry, whose member and row
- * key the caller made up, is in the store until the caller removes it.
- */
-extern bool gi_try_claim(GiStore *store, GiIndex *index, GiEntry *entry,
-						 GiUnflushedTest is_unflushed);
-
 /* How long this transaction may wait for an entry, for gi_store_open() */
 extern int gi_claim_timeout(const GiIndex *index);
 
@@ -65,16 +57,5 @@ extern bool gi_row_key_is_backed(const GiMember *member);
  * claim those row keys wait.
  */
 extern void gi_claim_row_keys(GiStore *store, GiIndex *index, List *rows);
-
-/* reserve.c: keys that are claimed ahead of their rows */
-typedef struct GiReservations GiReservations;
-
-extern GiReservations *gi_reservations_begin(List *indexes,
-											 GiUnflushedTest is_unflushed);
-/* Reserve all keys of a row of the root table, or none if one is taken */
-extern bool gi_reserve(GiReservations *reservations, TupleTableSlot *row);
-/* Keep the last row's keys to the end, or give them up now */
-extern void gi_reservations_settle(GiReservations *reservations, bool keep);
-extern void gi_reservations_end(GiReservations *reservations);
 
 #endif /* GI_UNIQUE_H */
