@@ -425,26 +425,44 @@ lock_all(Search *search, List *candidates, bool afresh)
 	return true;
 }
 
+/* After a commit in two phases, an entry is ahead of its row for a moment */
+static void
+await_commits(List *candidates)
+{
+	ListCell *cell;
+
+	foreach (cell, group_candidates(candidates))
+	{
+		const GiPartition *partition =
+			((Candidate *) linitial(lfirst(cell)))->member->partition;
+
+		gi_log_await_orphans(gi_connect_owner(partition), partition);
+	}
+}
+
+/* Returns the candidates whose keys are still without a holder */
+static List *
+lock_until_done(Search *search, List *candidates, bool afresh)
+{
+	for (; !lock_all(search, candidates, afresh); afresh = true)
+		CHECK_FOR_INTERRUPTS();
+	return with_state(candidates, GI_KEY_UNKNOWN);
+}
+
 static void
 lock_foreign(Search *search, List *candidates)
 {
-	bool afresh = search->locked != NIL;
 	List *missed;
-	int nfresh;
 	ListCell *cell;
 
-	/* A row that is missing may only be newer than its shard's snapshot. */
+	/* A fresh start gives up the locks of an earlier round. */
 	candidates = list_concat(candidates, search->locked);
-	for (;; afresh = true)
-	{
-		CHECK_FOR_INTERRUPTS();
-		nfresh = afresh ? list_length(search->restartable) : 0;
-		if (!lock_all(search, candidates, afresh))
-			continue;
-		missed = with_state(candidates, GI_KEY_UNKNOWN);
-		if (missed == NIL || nfresh == list_length(search->restartable))
-			break;
-	}
+	missed = lock_until_done(search, candidates, search->locked != NIL);
+
+	/* A row that is missing may only be newer than its shard's snapshot. */
+	await_commits(missed);
+	if (missed != NIL && search->restartable != NIL)
+		missed = lock_until_done(search, candidates, true);
 	search->locked = with_state(candidates, GI_KEY_HELD);
 
 	foreach (cell, missed)
@@ -481,6 +499,11 @@ confirm_foreign(GiUpsert *upsert, List *candidates)
 		else if (!gi_has_truncated(candidate->member->partition))
 			doubtful = lappend(doubtful, candidate);
 	}
+	foreach (cell, ask_shards(upsert, doubtful))
+		gi_key_set_state(lfirst(cell), GI_KEY_HELD);
+
+	doubtful = with_state(doubtful, GI_KEY_UNKNOWN);
+	await_commits(doubtful);
 	foreach (cell, ask_shards(upsert, doubtful))
 		gi_key_set_state(lfirst(cell), GI_KEY_HELD);
 }
