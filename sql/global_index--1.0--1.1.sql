@@ -185,3 +185,18 @@ CREATE FUNCTION add_conditions() RETURNS void
     AS 'MODULE_PATHNAME', 'gi_sql_add_conditions' LANGUAGE c;
 SELECT add_conditions();
 DROP FUNCTION add_conditions;
+
+--
+-- Foreign keys
+--
+
+CREATE FUNCTION act_on_references() RETURNS trigger
+    AS 'MODULE_PATHNAME', 'gi_act_on_references' LANGUAGE c;
+REVOKE ALL ON FUNCTION act_on_references FROM PUBLIC;
+COMMENT ON FUNCTION act_on_references IS 'for the triggers of foreign keys to a global key';
+
+-- It runs as the writer, and refuses any caller but a trigger's WHEN clause
+CREATE FUNCTION note_move("any", "any", oid) RETURNS boolean
+    AS 'MODULE_PATHNAME', 'gi_note_moved_row' LANGUAGE c STRICT;
+GRANT EXECUTE ON FUNCTION note_move TO PUBLIC;
+COMMENT ON FUNCTION note_move IS 'for the triggers of foreign keys to a global key';

@@ -130,6 +130,21 @@
 
 #define gi_without_overlaps(constraint) ((constraint)->without_overlaps)
 
+/* Foreign keys; the first two are arguments of CreateConstraintEntry() */
+#define GI_ENFORCED_AND(validated) true, (validated)
+#define GI_NO_PERIOD_AND(internal) false, (internal)
+#define GI_PARTITIONS_CAN_BE_VALIDATED true
+#define gi_has_period(constraint)                                             \
+	((constraint)->fk_with_period || (constraint)->pk_with_period)
+#define gi_is_not_enforced(constraint)                                        \
+	((constraint)->contype == CONSTR_ATTR_NOT_ENFORCED ||                     \
+	 ((constraint)->contype == CONSTR_FOREIGN && !(constraint)->is_enforced))
+#define gi_constraint_to_relax(command)                                       \
+	(((ATAlterConstraint *) (command)->def)->alterEnforceability &&           \
+			 !((ATAlterConstraint *) (command)->def)->is_enforced ?           \
+		 ((ATAlterConstraint *) (command)->def)->conname :                    \
+		 NULL)
+
 #define gi_pathkey_descends(pathkey) ((pathkey)->pk_cmptype == COMPARE_GT)
 #define gi_set_sort_direction(clause, descending)                             \
 	((clause)->reverse_sort = (descending))
@@ -145,6 +160,13 @@
 	index_beginscan(heap, index, snapshot, nkeys, 0)
 
 #define gi_without_overlaps(constraint) false
+
+#define GI_ENFORCED_AND(validated) (validated)
+#define GI_NO_PERIOD_AND(internal) (internal)
+#define GI_PARTITIONS_CAN_BE_VALIDATED false
+#define gi_has_period(constraint) false
+#define gi_is_not_enforced(constraint) false
+#define gi_constraint_to_relax(command) NULL
 
 #define gi_pathkey_descends(pathkey)                                          \
 	((pathkey)->pk_strategy == BTGreaterStrategyNumber)

@@ -17,6 +17,7 @@
 #include "storage/lwlock.h"
 #include "tcop/utility.h"
 
+#include "constraint/foreign_key.h"
 #include "constraint/key.h"
 #include "ddl/ddl.h"
 #include "hooks.h"
@@ -75,7 +76,12 @@ plan_reads(Query *query, const char *text, int options, ParamListInfo params)
 static PlannedStmt *
 on_planner(Query *query, const char *text, int options, ParamListInfo params)
 {
-	return gi_plan_writes(query, text, options, params, plan_reads);
+	PlannedStmt *lookup =
+		gi_plan_fk_lookup(query, text, options, params, next_planner);
+
+	return lookup != NULL ?
+			   lookup :
+			   gi_plan_writes(query, text, options, params, plan_reads);
 }
 
 static void
@@ -137,14 +143,22 @@ on_executor_start(QueryDesc *query, int eflags)
 	gi_write_executor_started(query, eflags);
 }
 
+/* Foreign keys act as soon as the entries are current, ahead of AFTER triggers
+ */
 static void
 on_executor_finish(QueryDesc *query)
 {
+	bool writes = query->plannedstmt->resultRelations != NIL;
+
 	gi_write_executor_finishing(query);
+	if (writes)
+		gi_fk_act_on_vacated();
 	next_executor_finish(query);
 	gi_snapshots_note_finish(query);
 	gi_xact_note_executor(query);
 	gi_write_executor_finished(query);
+	if (writes)
+		gi_fk_act_on_vacated();
 }
 
 static void

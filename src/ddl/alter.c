@@ -15,6 +15,7 @@
 #include "utils/rel.h"
 
 #include "capture/capture.h"
+#include "ddl/foreign_keys.h"
 #include "ddl/private.h"
 #include "trust/trust.h"
 #include "wake/wake.h"
@@ -126,6 +127,7 @@ alter_index(GiCommand *command, AlterTableStmt *stmt, Oid indexoid)
 	}
 
 	after = gi_index_get(indexoid, false);
+	gi_fk_check_options(after);
 	gi_follow_tablespace(after);
 	/* In this order, so that our own writers are waited for here, not there */
 	if (before->async && !after->async)
@@ -207,7 +209,8 @@ gi_alter_table(GiCommand *command, AlterTableStmt *stmt)
 	bool allowed = OidIsValid(relid) && !XactReadOnly &&
 				   gi_owns_relation(relid, GetUserId());
 
-	if (allowed && gi_add_keys(command, stmt, relid))
+	if (allowed && (gi_add_keys(command, stmt, relid) ||
+					gi_alter_foreign_keys(command, stmt, relid)))
 		return;
 	if (IsBinaryUpgrade)
 	{

@@ -16,6 +16,7 @@
 #include "utils/syscache.h"
 
 #include "catalog/mask.h"
+#include "ddl/foreign_keys.h"
 #include "ddl/private.h"
 #include "trust/trust.h"
 #include "wake/wake.h"
@@ -270,7 +271,8 @@ gi_ddl_process(const GiUtilityCall *call)
 	gi_observed = &command;
 	PG_TRY();
 	{
-		dispatch(&command, call->pstmt->utilityStmt);
+		if (!gi_guard_references(&command, call->pstmt->utilityStmt))
+			dispatch(&command, call->pstmt->utilityStmt);
 		gi_converge(&command);
 	}
 	PG_FINALLY();

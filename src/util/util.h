@@ -21,8 +21,10 @@ typedef enum GiLockKind
 	GI_LOCK_REPAIR,		  /* (index, member): one repairer at a time */
 	GI_LOCK_REBUILD,	  /* (index, member): one whole pass at a time */
 	GI_LOCK_SERVER,		  /* (server, 0), (0, store): against sweeping */
-	GI_LOCK_LOG,   /* (partition, 0): building against trimming its log */
-	GI_LOCK_COMMIT /* (index, member): shared by writers that are committing */
+	GI_LOCK_LOG,	/* (partition, 0): building against trimming its log */
+	GI_LOCK_COMMIT, /* (index, member): shared by writers that are committing */
+	GI_LOCK_REFERENCE,	   /* (index, key hash): a child needs the key */
+	GI_LOCK_ALL_REFERENCES /* (index, 0): the same, for all keys */
 } GiLockKind;
 
 #define GI_SET_LOCKTAG(tag, kind, id1, id2)                                   \

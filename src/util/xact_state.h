@@ -46,6 +46,11 @@ typedef struct GiXact
 	List *precedences;		/* of GiPrecedence */
 	XLogRecPtr entries_end; /* of our WAL, when it last held only entries */
 
+	/* constraint */
+	List *vacated; /* of GiVacated, which foreign keys have yet to act on */
+	List *deferred_keys;  /* those that were given up, for each foreign key */
+	int nreference_locks; /* on single keys */
+
 	/* trust */
 	List *doubts; /* the keys that were changed, for each member */
 	bool doubt_published;

@@ -13,6 +13,7 @@
 #include "rows/rows.h"
 #include "trust/trust.h"
 #include "write/internal.h"
+#include "write/vacated.h"
 
 /* Milliseconds that a writer waits for each max_backlog records, and at most */
 #define THROTTLE_STEP 10
@@ -214,7 +215,7 @@ go_without_records(const Take *take, void (*refuse)(const GiMember *))
 		const GiIndex *index = lfirst(cell);
 		const GiMember *member = &index->members[take->partition->position];
 
-		if (may_claim_keys(take->pending, index))
+		if (may_claim_keys(take->pending, index) || gi_is_referenced(index))
 			refuse(member);
 		if (!index->async && member->state == GI_MEMBER_BUILT)
 			gi_note_unapplied(member);
@@ -228,6 +229,8 @@ add_record(const Take *take, const GiRecord *record, List *deltas)
 
 	if (record->kind == GI_RECORD_TRUNCATE)
 		gi_note_truncated(take->partition);
+	if (record->kind == GI_RECORD_ROW && record->before != NULL)
+		gi_note_shard_change(take->partition, record->before, record->after);
 
 	foreach (cell, deltas)
 	{
@@ -241,7 +244,10 @@ add_record(const Take *take, const GiRecord *record, List *deltas)
 			bms_is_subset(index->attnums, record->attnums))
 			gi_delta_add(lfirst(cell), member, record->version, record->before,
 						 record->after);
-		else if (enforces_uniqueness(index) && record->after != NULL)
+		else if (record->kind == GI_RECORD_TRUNCATE && gi_is_referenced(index))
+			gi_refuse_shard_truncation(member);
+		else if ((enforces_uniqueness(index) && record->after != NULL) ||
+				 gi_is_referenced(index))
 			refuse_unrecorded(member);
 		else
 			gi_note_unapplied(member);

@@ -27,6 +27,7 @@
 #include "utils/snapmgr.h"
 #include "utils/tuplestore.h"
 
+#include "unique/key_share.h"
 #include "write/internal.h"
 
 PG_FUNCTION_INFO_V1(gi_capture_change);
@@ -281,6 +282,9 @@ gi_capture_change(PG_FUNCTION_ARGS)
 		rows[is_new] = fetch_row(source, partition,
 								 (ItemPointer) PG_GETARG_POINTER(i), is_new);
 	}
+	if (rows[false] != NULL && rows[true] != NULL &&
+		differs(source, rows[false], rows[true]))
+		gi_hold_changed_key(source->table, partition, rows[false], rows[true]);
 	capture(source, RelationGetRelid(partition), rows[false], rows[true]);
 	for (int i = 0; i < 2; i++)
 		if (rows[i] != NULL)

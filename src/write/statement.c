@@ -30,6 +30,7 @@
 #include "utils/rel.h"
 
 #include "tricks/tricks.h"
+#include "unique/key_share.h"
 #include "write/internal.h"
 
 /* How the name of the trigger that calls gi_guard() begins */
@@ -361,6 +362,9 @@ gi_write_executor_started(QueryDesc *query, int eflags)
 		add_target(statement, RelationGetRelid(info->ri_RelationDesc));
 		if (info->ri_TrigDesc != NULL)
 			skip_guard(info->ri_TrigDesc);
+		if (statement->roots != NIL &&
+			!bms_is_empty(ExecGetUpdatedCols(info, query->estate)))
+			gi_declare_key_columns(info->ri_RelationDesc);
 	}
 }
 

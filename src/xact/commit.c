@@ -9,10 +9,12 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "commands/trigger.h"
 #include "storage/predicate.h"
 #include "utils/guc.h"
 #include "utils/resowner.h"
 
+#include "constraint/foreign_key.h"
 #include "remote/remote.h"
 #include "store/store.h"
 #include "trust/trust.h"
@@ -58,6 +60,11 @@ commit_through(GiCommitPhase last)
 			/* Do all that can fail for reasons of our own. */
 			case GI_COMMIT_APPLY:
 				gi_write_flush_all();
+				while (gi_fk_act_on_vacated())
+				{
+					AfterTriggerFireDeferred();
+					gi_write_flush_all();
+				}
 				gi_store_lock_splits();
 				break;
 

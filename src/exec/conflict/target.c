@@ -16,6 +16,7 @@
 #include "foreign/fdwapi.h"
 
 #include "exec/conflict/internal.h"
+#include "unique/key_share.h"
 
 /*
  * What core's routing is told about the statement.  All expressions are
@@ -175,6 +176,7 @@ begin_updating(GiUpsert *upsert, GiTarget *target)
 	if (!target->is_foreign)
 	{
 		ExecOpenIndices(info, false);
+		gi_declare_key_columns(target->relation);
 		target->lockmode = ExecUpdateLockMode(estate, info);
 	}
 }

@@ -19,6 +19,7 @@
 #include "utils/snapmgr.h"
 
 #include "exec/conflict/internal.h"
+#include "write/vacated.h"
 
 void
 gi_count_conflict(GiUpsert *upsert)
@@ -219,7 +220,11 @@ write_move(GiUpsert *upsert, const GiChange *change)
 	ExecARInsertTriggers(estate, target->inserting, target->new_row, rechecks,
 						 NULL);
 
-	if (!source->is_foreign && !target->is_foreign)
+	if (source->is_foreign || target->is_foreign)
+		gi_note_move(source->relation, holder->tuple, target->relation,
+					 ExecFetchSlotHeapTuple(target->new_row, false, NULL),
+					 InvalidOid);
+	else
 	{
 		MemoryContext caller =
 			MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));

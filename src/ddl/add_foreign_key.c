@@ -1,0 +1,350 @@
+/*
+ * add_foreign_key.c
+ *	  ALTER TABLE, where core would make a foreign key to a global key.
+ *
+ * It does so for ADD, which CREATE TABLE runs too, and anew when a column of
+ * the key changes.  The statement is taken apart: first the other subcommands,
+ * then the foreign keys, then what may refer to them.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_constraint.h"
+#include "catalog/pg_inherits.h"
+#include "commands/comment.h"
+#include "commands/event_trigger.h"
+#include "commands/tablecmds.h"
+#include "miscadmin.h"
+#include "parser/parser.h"
+#include "storage/lmgr.h"
+#include "utils/lsyscache.h"
+#include "utils/ruleutils.h"
+
+#include "ddl/foreign_keys.h"
+
+typedef struct Addition
+{
+	Oid relid;
+	Constraint *constraint;
+	char *comment;
+} Addition;
+
+/* An ALTER TABLE, taken apart */
+typedef struct Parts
+{
+	AlterTableStmt *stmt;
+	LOCKMODE lockmode;
+	Oid relid;
+	bool row_by_row;
+	List *before;	 /* of AlterTableCmd */
+	List *additions; /* of Addition */
+	List *after;	 /* of AlterTableCmd */
+	List *renewed;	 /* of GiForeignKey: to be dropped, and added again */
+} Parts;
+
+bool
+gi_may_see_old_shards(void)
+{
+	return gi_xact.nstatements > 1;
+}
+
+static void
+refuse_not_enforced(void)
+{
+	ereport(ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			 errmsg("a foreign key to a global key cannot be NOT ENFORCED"),
+			 errhint("Leave the constraint out, or add it as NOT VALID.")));
+}
+
+static bool
+take(Parts *parts, Constraint *constraint)
+{
+	Addition *addition;
+
+	if (constraint->contype != CONSTR_FOREIGN || gi_has_period(constraint) ||
+		!OidIsValid(gi_fk_target(constraint)))
+		return false;
+	if (gi_is_not_enforced(constraint))
+		refuse_not_enforced();
+
+	addition = palloc(sizeof(Addition));
+	*addition = (Addition){parts->relid, constraint, NULL};
+	parts->additions = lappend(parts->additions, addition);
+	return true;
+}
+
+/* In a column's definition, DEFERRABLE and its like are items of their own */
+static void
+take_from_column(Parts *parts, ColumnDef *column)
+{
+	Constraint *taken = NULL;
+	ListCell *cell;
+
+	foreach (cell, column->constraints)
+	{
+		Constraint *item = lfirst(cell);
+
+		if (item->contype < CONSTR_ATTR_DEFERRABLE)
+			taken = take(parts, item) ? item : NULL;
+		if (taken == NULL)
+			continue;
+		if (gi_is_not_enforced(item))
+			refuse_not_enforced();
+		taken->fk_attrs = list_make1(makeString(column->colname));
+		taken->initdeferred |= item->contype == CONSTR_ATTR_DEFERRED;
+		taken->deferrable |=
+			item->contype == CONSTR_ATTR_DEFERRABLE || taken->initdeferred;
+		column->constraints =
+			foreach_delete_current(column->constraints, cell);
+	}
+}
+
+static GiForeignKey *
+find_by_name(Oid relid, const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, name != NULL ? gi_fks_from(relid) : NIL)
+		if (strcmp(((GiForeignKey *) lfirst(cell))->name, name) == 0)
+			return lfirst(cell);
+	return NULL;
+}
+
+static void
+sort_subcommand(Parts *parts, AlterTableCmd *change)
+{
+	if (change->subtype == AT_AddConstraint &&
+		take(parts, castNode(Constraint, change->def)))
+		return;
+	if (change->subtype == AT_AddColumn &&
+		(!change->missing_ok ||
+		 get_attnum(parts->relid, castNode(ColumnDef, change->def)->colname) ==
+			 InvalidAttrNumber))
+		take_from_column(parts, castNode(ColumnDef, change->def));
+
+	if (change->subtype == AT_ValidateConstraint ||
+		change->subtype == AT_AlterConstraint)
+		parts->after = lappend(parts->after, change);
+	else
+		parts->before = lappend(parts->before, change);
+}
+
+static bool
+has_column(Oid relid, const AttrNumber *attnums, int n, const char *name)
+{
+	while (--n >= 0)
+		if (attnums[n] == get_attnum(relid, name))
+			return true;
+	return false;
+}
+
+/* Would core drop the key and create it again?  "tree" is what is altered. */
+static bool
+is_renewed(const GiForeignKey *fk, const Parts *parts, List *tree)
+{
+	bool renewed = false;
+	ListCell *cell;
+
+	foreach (cell, parts->before)
+	{
+		const AlterTableCmd *change = lfirst(cell);
+
+		if (change->subtype == AT_DropConstraint &&
+			fk->relid == parts->relid && strcmp(change->name, fk->name) == 0)
+			return false;
+		if (change->subtype == AT_AlterColumnType ||
+			gi_recomputes_column(change))
+			renewed |=
+				(list_member_oid(tree, fk->relid) &&
+				 has_column(fk->relid, fk->columns, fk->ncolumns,
+							change->name)) ||
+				(fk->root == parts->relid &&
+				 bms_is_member(Max(get_attnum(fk->root, change->name), 0),
+							   gi_index_get(fk->indexoid, false)->attnums));
+	}
+	return renewed && !OidIsValid(fk->parent);
+}
+
+static bool
+changes_columns(const Parts *parts)
+{
+	ListCell *cell;
+
+	foreach (cell, parts->before)
+	{
+		const AlterTableCmd *change = lfirst(cell);
+
+		if (change->subtype == AT_AlterColumnType ||
+			gi_recomputes_column(change))
+			return true;
+	}
+	return false;
+}
+
+static void
+find_renewed(Parts *parts)
+{
+	List *tree;
+	List *fks;
+	List *seen = NIL;
+	ListCell *cell;
+
+	LockRelationOid(parts->relid, AccessExclusiveLock);
+	if (get_rel_name(parts->relid) == NULL)
+		return;
+	tree = find_all_inheritors(parts->relid, AccessExclusiveLock, NULL);
+	fks = gi_fks_to(parts->relid);
+	foreach (cell, tree)
+		fks = list_concat(fks, gi_fks_from(lfirst_oid(cell)));
+
+	foreach (cell, fks)
+	{
+		GiForeignKey *fk = lfirst(cell);
+
+		if (!list_member_oid(seen, fk->oid) && is_renewed(fk, parts, tree))
+			parts->renewed = lappend(parts->renewed, fk);
+		seen = lappend_oid(seen, fk->oid);
+	}
+}
+
+static Addition *
+take_off(const GiForeignKey *fk)
+{
+	RawStmt *raw = linitial(
+		raw_parser(pg_get_constraintdef_command(fk->oid), RAW_PARSE_DEFAULT));
+	AlterTableCmd *change =
+		linitial(castNode(AlterTableStmt, raw->stmt)->cmds);
+	Addition *addition = palloc(sizeof(Addition));
+
+	*addition = (Addition){fk->relid, castNode(Constraint, change->def),
+						   GetComment(fk->oid, ConstraintRelationId, 0)};
+	gi_fk_drop(fk);
+	return addition;
+}
+
+static Oid
+add(const Parts *parts, const Addition *addition)
+{
+	GiForeignKey *fk;
+	GiIndex *index;
+
+	gi_fk_check_local(addition->relid);
+	fk = gi_fk_define(addition->relid, addition->constraint);
+	gi_fk_create(fk);
+	CreateComments(fk->oid, ConstraintRelationId, 0, addition->comment);
+	if (IsBinaryUpgrade)
+		return fk->oid;
+
+	index = gi_index_get(fk->indexoid, false);
+	gi_fk_check_options(index);
+	for (int i = 0; i < index->table->npartitions; i++)
+		gi_fk_check_shard(&index->members[i]);
+	if (!addition->constraint->skip_validation)
+		gi_fk_validate(fk, parts->row_by_row);
+	return fk->oid;
+}
+
+static void
+alter(GiCommand *command, const Parts *parts, List *changes)
+{
+	AlterTableStmt stmt = *parts->stmt;
+
+	stmt.cmds = changes;
+	if (changes != NIL)
+		gi_run_subcommand(command, (Node *) &stmt);
+}
+
+static void
+run_parts(GiCommand *command, void *arg)
+{
+	Parts *parts = arg;
+	List *renewals = NIL;
+	ListCell *cell;
+
+	if (AlterTableLookupRelation(parts->stmt, parts->lockmode) != parts->relid)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_TABLE),
+						errmsg("relation \"%s\" was replaced concurrently",
+							   parts->stmt->relation->relname)));
+	if (parts->additions != NIL && !parts->stmt->relation->inh &&
+		get_rel_relkind(parts->relid) == RELKIND_PARTITIONED_TABLE)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_WRONG_OBJECT_TYPE),
+			 errmsg(
+				 "cannot use ONLY for foreign key on partitioned table \"%s\"",
+				 get_rel_name(parts->relid))));
+
+	foreach (cell, parts->renewed)
+		renewals = lappend(renewals, take_off(lfirst(cell)));
+	alter(command, parts, parts->before);
+	foreach (cell, renewals)
+		add(parts, lfirst(cell));
+
+	foreach (cell, parts->additions)
+	{
+		ObjectAddress address = {ConstraintRelationId,
+								 add(parts, lfirst(cell))};
+		AlterTableCmd *change = makeNode(AlterTableCmd);
+
+		change->subtype = AT_AddConstraint;
+		change->def = (Node *) ((Addition *) lfirst(cell))->constraint;
+		EventTriggerAlterTableStart((Node *) parts->stmt);
+		EventTriggerAlterTableRelid(parts->relid);
+		EventTriggerCollectAlterTableSubcmd((Node *) change, address);
+		EventTriggerAlterTableEnd();
+	}
+	alter(command, parts, parts->after);
+}
+
+/* Check the subcommands that core is going to run on keys of ours */
+static void
+check_for_core(const Parts *parts)
+{
+	ListCell *cell;
+
+	if (parts->after == NIL)
+		return;
+	LockRelationOid(parts->relid, parts->lockmode);
+	foreach (cell, get_rel_name(parts->relid) != NULL ? parts->after : NIL)
+	{
+		AlterTableCmd *change = lfirst(cell);
+		GiForeignKey *fk = find_by_name(parts->relid, change->name);
+
+		if (change->subtype == AT_AlterConstraint &&
+			find_by_name(parts->relid, gi_constraint_to_relax(change)) != NULL)
+			refuse_not_enforced();
+
+		/* Core's query might find a row that is long gone. */
+		if (fk != NULL && !fk->validated && parts->row_by_row &&
+			gi_index_get(fk->indexoid, false)->table->nforeign > 0)
+			gi_fk_validate(fk, true);
+	}
+}
+
+bool
+gi_alter_foreign_keys(GiCommand *command, AlterTableStmt *stmt, Oid relid)
+{
+	char relkind = get_rel_relkind(relid);
+	Parts parts = {.relid = relid, .row_by_row = gi_may_see_old_shards()};
+	ListCell *cell;
+
+	if (relkind != RELKIND_RELATION && relkind != RELKIND_PARTITIONED_TABLE &&
+		relkind != RELKIND_FOREIGN_TABLE)
+		return false;
+
+	parts.stmt = copyObject(stmt);
+	parts.lockmode = AlterTableGetLockLevel(stmt->cmds);
+	foreach (cell, parts.stmt->cmds)
+		sort_subcommand(&parts, lfirst(cell));
+	if (changes_columns(&parts))
+		find_renewed(&parts);
+	if (parts.additions == NIL && parts.renewed == NIL)
+	{
+		check_for_core(&parts);
+		return false;
+	}
+
+	gi_prevent_if_read_only("ALTER TABLE");
+	gi_run_as_one(command, run_parts, &parts);
+	return true;
+}
