@@ -26,7 +26,7 @@ CALL wait_ready();
 EXPLAIN (COSTS OFF) SELECT * FROM one WHERE k IN ('a', 'b');
 SELECT * FROM one WHERE k = 'a';
 SELECT * FROM one WHERE k IN ('a', 'b') ORDER BY n;
-BEGIN;
+BEGIN ISOLATION LEVEL REPEATABLE READ;
 SELECT * FROM two WHERE k = 'a';
 SELECT * FROM two WHERE k IN ('a', 'b') ORDER BY n;
 COMMIT;

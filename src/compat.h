@@ -11,6 +11,9 @@
 #error "global_index supports PostgreSQL 15 to 18"
 #endif
 
+#define gi_user_or_current(roleid)                                            \
+	(OidIsValid(roleid) ? (roleid) : GetUserId())
+
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
 
@@ -18,6 +21,7 @@
 	object_ownercheck(RelationRelationId, relid, roleid)
 #define gi_result_rel_user(info, estate)                                      \
 	ExecGetResultRelCheckAsUser(info, estate)
+#define gi_foreign_scan_user(plan, rte) gi_user_or_current((plan)->checkAsUser)
 
 #define gi_owns_database(dbid, roleid)                                        \
 	object_ownercheck(DatabaseRelationId, dbid, roleid)
@@ -53,8 +57,7 @@
 										 ->ri_RangeTableIndex,                \
 									 estate)                                  \
 						   ->checkAsUser)
-#define gi_user_or_current(roleid)                                            \
-	(OidIsValid(roleid) ? (roleid) : GetUserId())
+#define gi_foreign_scan_user(plan, rte) gi_user_or_current((rte)->checkAsUser)
 #define build_attrmap_by_name(indesc, outdesc, missing_ok)                    \
 	build_attrmap_by_name(indesc, outdesc)
 

@@ -25,6 +25,7 @@
 #include "remote/snapshots.h"
 #include "plan/plan.h"
 #include "plan/read_join.h"
+#include "route/fresh.h"
 #include "trust/trust.h"
 #include "wake/wake.h"
 #include "write/write.h"
@@ -126,20 +127,15 @@ on_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
 		next_upper_paths(root, stage, input, output, extra);
 }
 
-static void
-count_statement(void)
-{
-	gi_xact.nstatements = Min(gi_xact.nstatements + 1, 2);
-}
-
 /* A routed write gets its true plan only now, and all that follows sees that */
 static void
 on_executor_start(QueryDesc *query, int eflags)
 {
-	count_statement();
 	gi_horizon_note(query->snapshot);
+	gi_fresh_begin(query, eflags);
 	gi_start_writes(query, eflags, next_executor_start);
 	gi_snapshots_note_start(query, eflags);
+	gi_fresh_note(query, eflags);
 	gi_write_executor_started(query, eflags);
 }
 
@@ -172,11 +168,7 @@ on_utility(PlannedStmt *pstmt, const char *text, bool read_only_tree,
 						  environment,	  dest,	   completion};
 	bool was_explaining = gi_explaining;
 
-	/* These two only wrap the statement that counts. */
-	if (IsA(pstmt->utilityStmt, ExplainStmt))
-		gi_explaining = true;
-	else if (!IsA(pstmt->utilityStmt, ExecuteStmt))
-		count_statement();
+	gi_explaining |= IsA(pstmt->utilityStmt, ExplainStmt);
 	gi_snapshots_note_utility(pstmt->utilityStmt);
 	gi_xact_note_utility(pstmt->utilityStmt);
 

@@ -27,6 +27,8 @@
 #include "utils/snapmgr.h"
 
 #include "exec/scan.h"
+#include "remote/remote.h"
+#include "remote/snapshots.h"
 
 struct GiDirect
 {
@@ -365,6 +367,13 @@ begin(GiScan *scan, const GiPartition *partition, bool all)
 	if (!predicate_refuted_by(RelationGetPartitionQual(rel), quals, false))
 	{
 		gi_scan_contacts(scan, partition);
+
+		/* It is read past the executor's hooks. */
+		if (partition->is_foreign)
+		{
+			gi_restart_outdated(partition->serverid);
+			gi_snapshots_note_server(partition->serverid);
+		}
 		start_query(direct, build_query(direct, rel, quals));
 	}
 

@@ -2,34 +2,32 @@
  * fast_read.c
  *	  Telling when shards may be read in one round trip.
  *
- * postgres_fdw takes five, because it keeps a transaction open on the shard. A
- * read that is all there is to its own transaction needs none, and can go over
- * a connection of ours.
+ * postgres_fdw takes five, because it keeps a transaction open on the shard.
+ * In READ COMMITTED a statement that reads a shard once needs none, and can go
+ * over a connection of ours, unless postgres_fdw has been there before.
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "catalog/pg_class.h"
 #include "executor/executor.h"
-#include "tcop/utility.h"
 #include "utils/guc.h"
 
 #include "exec/scan.h"
+#include "route/fresh.h"
 
 static bool enabled = true;
 
 bool
 gi_fast_read_allowed(const GiScan *scan)
 {
-	const PlannedStmt *stmt = scan->base.ss.ps.state->es_plannedstmt;
+	const EState *estate = scan->base.ss.ps.state;
+	const PlannedStmt *stmt = estate->es_plannedstmt;
 	int nremote = 0;
 	ListCell *cell;
 
 	if (!enabled || !scan->may_use_own_connection ||
-		gi_xact.nstatements != 1 || stmt->commandType != CMD_SELECT ||
-		stmt->hasModifyingCTE || stmt->rowMarks != NIL ||
-		IsTransactionBlock() || IsSubTransaction() ||
-		IsolationUsesXactSnapshot() || IsInParallelMode())
+		stmt->commandType != CMD_SELECT || stmt->hasModifyingCTE ||
+		stmt->rowMarks != NIL || !gi_may_see_anew(estate, estate->es_snapshot))
 		return false;
 
 	/* Two scans of one shard must see the same snapshot of it */
@@ -49,7 +47,7 @@ gi_fast_read_init(void)
 {
 	DefineCustomBoolVariable(
 		"global_index.fast_reads",
-		"Lets a read that is its own transaction ask shards in one round trip.",
+		"Lets a read in READ COMMITTED ask shards in one round trip.",
 		"This takes a second connection to each shard that is read.", &enabled,
 		enabled, PGC_USERSET, 0, NULL, NULL, NULL);
 }

@@ -13,6 +13,7 @@
 
 #include "capture/capture.h"
 #include "exec/scan.h"
+#include "remote/snapshots.h"
 #include "rows/rows.h"
 
 typedef struct Reading
@@ -139,6 +140,13 @@ gi_shards_fetch(GiScan *scan, List *fetches, bool *own_connection)
 		scan->table->desc, ((GiFetch *) linitial(fetches))->attnums, true);
 	ListCell *fetch;
 	ListCell *call;
+
+	/* Its transaction may have changed the rows, or be stuck with older ones. */
+	foreach (fetch, fetches)
+		*own_connection &=
+			gi_shard_snapshot_since(
+				((GiFetch *) lfirst(fetch))->member->partition->serverid) ==
+			DT_NOEND;
 
 	/* Whatever goes wrong with a fast read, postgres_fdw gets to try next */
 	*own_connection = *own_connection && gi_remote_try(read_fast, &reading);

@@ -15,7 +15,6 @@
 #include "utils/rel.h"
 
 #include "exec/scan.h"
-#include "remote/snapshots.h"
 
 /* The executor goes through an array value by value, unless it is a constant */
 #define LONG_LIST 32
@@ -165,10 +164,6 @@ gi_scan_contacts(GiScan *scan, const GiPartition *partition)
 
 	scan->asked = bms_add_member(scan->asked, partition->position);
 	MemoryContextSwitchTo(caller);
-
-	/* A partition that is asked directly is read past the executor's hooks. */
-	if (partition->is_foreign)
-		gi_snapshots_note_server(partition->serverid);
 }
 
 static void

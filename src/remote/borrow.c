@@ -141,6 +141,7 @@ gi_borrow(Oid relid, Oid roleid)
 
 	if (conn->pg != pg)
 		adopt(conn, pg);
+	conn->xact.via = relid;
 	gi_xact_note(conn, GI_USE_READ);
 	gi_snapshots_note_server(conn->serverid);
 
@@ -148,6 +149,12 @@ gi_borrow(Oid relid, Oid roleid)
 	MemoryContextDelete(scratch);
 	table_close(rel, NoLock);
 
+	if (conn->xact.is_outdated)
+	{
+		conn->xact.is_outdated = false;
+		if (gi_may_restart(conn))
+			gi_restart(conn);
+	}
 	if (gi_borrow_hook != NULL)
 		gi_borrow_hook();
 	return conn;

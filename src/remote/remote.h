@@ -40,6 +40,8 @@ typedef struct GiRemoteXact
 {
 	GiUse use;
 	int write_level; /* the outermost nesting level whose writes stand, or 0 */
+	Oid via;		 /* the foreign table through which it was last borrowed */
+	bool is_outdated; /* the next borrow is to restart it, if it may */
 
 	/* The rest is for own connections: postgres_fdw keeps its savepoints */
 	List *levels;  /* our nesting level for its BEGIN and for each savepoint */
@@ -146,6 +148,8 @@ extern void (*gi_borrow_hook)(void);
 extern bool gi_may_restart(GiConn *conn);
 /* Roll its transaction back, whatever it holds, and begin another */
 extern void gi_restart(GiConn *conn);
+/* For whoever is about to let postgres_fdw use a server without a borrow */
+extern void gi_restart_outdated(Oid serverid);
 
 /* written.c */
 
@@ -257,6 +261,8 @@ extern char *gi_commit_lock_class(void);
 extern void gi_remote_confirm(void);
 extern void gi_remote_commit(void);
 extern void gi_remote_refuse_prepare(void);
+/* The borrowed connections that have a snapshot, and no write that we know of */
+extern List *gi_remote_readers(void);
 /* The connections that gi_remote_commit() would commit */
 extern List *gi_remote_writers(void);
 /* At the end of a subtransaction, or with level 1 of the transaction */

@@ -9,17 +9,21 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/pg_class.h"
+#include "utils/lsyscache.h"
 
 #include "remote/internal.h"
 
 /*
  * Only the shard knows what its views and functions have done.  Every write or
- * row lock comes with a lock on its table, and both follow savepoints.
+ * row lock comes with a lock on its table, and both follow savepoints.  That
+ * on a sequence does not, and guards nothing that a rollback would undo.
  */
 static const char holds_anything_sql[] =
 	"SELECT EXISTS (SELECT FROM pg_catalog.pg_cursors WHERE name <> '') OR EXISTS ("
 	"SELECT FROM pg_catalog.pg_locks WHERE pid = pg_catalog.pg_backend_pid() "
-	"AND mode <> 'AccessShareLock' AND locktype NOT IN ('virtualxid', 'transactionid'))";
+	"AND mode <> 'AccessShareLock' AND locktype NOT IN ('virtualxid', 'transactionid') "
+	"AND NOT EXISTS (SELECT FROM pg_catalog.pg_sequence WHERE seqrelid = relation))";
 
 bool
 gi_may_restart(GiConn *conn)
@@ -60,4 +64,19 @@ gi_restart(GiConn *conn)
 	gi_clear(gi_receive(conn));
 	conn->xact.use = GI_USE_READ;
 	conn->xact.write_level = 0;
+}
+
+void
+gi_restart_outdated(Oid serverid)
+{
+	ListCell *cell;
+
+	foreach (cell, gi_remote_readers())
+	{
+		const GiConn *conn = lfirst(cell);
+
+		if (conn->serverid == serverid && conn->xact.is_outdated &&
+			get_rel_relkind(conn->xact.via) == RELKIND_FOREIGN_TABLE)
+			(void) gi_borrow(conn->xact.via, conn->roleid);
+	}
 }

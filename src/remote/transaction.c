@@ -132,6 +132,24 @@ gi_xact_prologue(GiConn *conn, GiUse use)
 }
 
 List *
+gi_remote_readers(void)
+{
+	List *conns = NIL;
+	ListCell *cell;
+
+	foreach (cell, gi_conns)
+	{
+		GiConn *conn = lfirst(cell);
+
+		if (conn->channel == GI_CHANNEL_BORROWED &&
+			conn->xact.use == GI_USE_READ && !conn->is_unused &&
+			PQtransactionStatus(conn->pg) == PQTRANS_INTRANS)
+			conns = lappend(conns, conn);
+	}
+	return conns;
+}
+
+List *
 gi_remote_writers(void)
 {
 	List *conns = NIL;

@@ -32,7 +32,6 @@ typedef struct GiXact
 	GiCommitPhase phase;	   /* the last that has begun */
 	struct GiCommitPlan *plan; /* NULL unless several servers have changed */
 	bool has_local_target;	   /* a statement may have changed a table here */
-	int nstatements;		   /* started at any depth, counted up to two */
 
 	/* write */
 	bool has_written;		/* if not, the rest of these are empty */

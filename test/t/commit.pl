@@ -175,7 +175,7 @@ subtest 'a claim checks trust after it has the entry' => sub {
 	my $second = $stage->session;
 
 	# Its snapshot of shard 2 will never show the first one's row.
-	$second->sql('BEGIN; SELECT FROM t2');
+	$second->sql('BEGIN; DECLARE c CURSOR FOR TABLE t2; MOVE c');
 	ok($second->start_blocked("INSERT INTO t VALUES (3, 111, 'vole')"), 'it waits while nothing is in doubt');
 	$stage->release('before_doubt');
 	is($first->finish, 'error P0001', 'the first writer commits on its shard only');
@@ -207,7 +207,7 @@ subtest "a claim that meets another row's entry" => sub {
 
 	$stage->sql("INSERT INTO t VALUES (2, 130, 'zebu'), (2, 131, 'asp'), (2, 132, 'boa')");
 	$stage->pause_worker;
-	$claimer->sql('BEGIN; SELECT FROM t2');
+	$claimer->sql('BEGIN; DECLARE c CURSOR FOR TABLE t2; MOVE c');
 	$stage->on(2)->sql("UPDATE t SET k = k || ' no more' WHERE id IN (130, 131, 132)");
 	is($claimer->ask("INSERT INTO t VALUES (3, 133, 'zebu'); COMMIT"), '', 'asks its shard with a fresh snapshot');
 
@@ -264,7 +264,7 @@ subtest 'a reader distrusts what was in doubt since its snapshot' => sub {
 	is($stage->find('elk', $reader) . ',' . $stage->find('doe', $reader),
 		'150,', 'when the entries are older than its snapshot of the shard');
 
-	$reader->sql('COMMIT; BEGIN; SELECT FROM t2');
+	$reader->sql('COMMIT; BEGIN; DECLARE c CURSOR FOR TABLE t2; MOVE c');
 	$stage->sql("UPDATE t SET k = 'fly' WHERE k = 'elk'");
 	$stage->wait_applied;
 	is($stage->find('elk', $reader) . ',' . $stage->find('fly', $reader), '150,', 'and when they are newer');

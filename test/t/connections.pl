@@ -85,7 +85,7 @@ subtest 'a lock on the shard' => sub {
 	is($session->finish, 2, 'and then gets its row');
 
 	my $pid = $session->sql('SELECT pg_backend_pid()');
-	$session->sql("RESET ALL; BEGIN; INSERT INTO t VALUES (3, 9, 'kept'); SAVEPOINT p");
+	$session->sql("RESET ALL; SET global_index.fast_reads = off; BEGIN; INSERT INTO t VALUES (3, 9, 'kept'); SAVEPOINT p");
 	$shard->sql('BEGIN; LOCK t');
 	$session->start($read);
 	$stage->wait_until("EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'postgres_fdw' AND $waits)", 2);
@@ -105,7 +105,7 @@ subtest 'two roles on one mapping' => sub {
 	is(scalar(() = slurp_file($stage->shard(2)->logfile, $offset) =~ /execute global_index_\w+: SELECT id/g),
 		2, 'with a prepared statement');
 
-	$session->sql("BEGIN; $read; COMMIT");
+	$session->sql("BEGIN ISOLATION LEVEL REPEATABLE READ; $read; COMMIT");
 	$stage->on(2)->sql("ALTER ROLE reader NOLOGIN; SELECT pg_terminate_backend(pid, 60000) $ours");
 	is($session->ask($read), 2, 'a read falls back if the shard refuses to reconnect');
 	$stage->on(2)->sql('ALTER ROLE reader LOGIN');

@@ -41,12 +41,13 @@ sub fresh
 	return $cluster->sql("$sql; $fdw_connections") =~ s/\n/ /gr;
 }
 
-subtest 'only a read that is its own transaction does without postgres_fdw' => sub {
+subtest 'a read that needs no lasting snapshot does without postgres_fdw' => sub {
 	is(fresh($bee), 'b 0', 'one row');
 	is(fresh(q{SELECT note FROM t WHERE n > 0 ORDER BY n LIMIT 4}), 'a b c d 0', 'several shards');
 	is(fresh("PREPARE q AS $bee; EXECUTE q; EXECUTE q"), 'b b 0', 'prepared');
 	is(fresh("SET global_index.fast_reads = off; $bee"), 'b 1', 'turned off');
-	is(fresh("BEGIN; $bee; COMMIT"), 'b 1', 'in a transaction block');
+	is(fresh("BEGIN; $bee; $bee; COMMIT"), 'b b 0', 'in a transaction block');
+	is(fresh("BEGIN ISOLATION LEVEL REPEATABLE READ; $bee; COMMIT"), 'b 1', 'in REPEATABLE READ');
 	is(fresh("$bee UNION ALL $bee"), 'b b 1', 'two scans');
 	is( fresh(<<"SQL"), 'new 1', 'after a write in the same function');
 		CREATE FUNCTION pg_temp.f(OUT seen text) LANGUAGE plpgsql AS \$\$
@@ -80,7 +81,7 @@ subtest 'the second connection copes with the shard' => sub {
 	$cluster->sql(q{CREATE ROLE reader; GRANT SELECT ON t TO reader;
 		CREATE USER MAPPING FOR reader SERVER shard2 OPTIONS (user 'reader', password_required 'false')});
 	$cluster->wait_applied;
-	$session->sql("SET ROLE reader; BEGIN; $bee; COMMIT");
+	$session->sql("SET ROLE reader; BEGIN ISOLATION LEVEL REPEATABLE READ; $bee; COMMIT");
 	is($session->sql($bee), 'b', 'no room for another connection');
 	is($session->ask($both), 'error 42501', 'the remote role has no more rights');
 };

@@ -1,0 +1,21 @@
+/*
+ * fresh.h
+ *	  Letting each statement in READ COMMITTED see a shard as it is now.
+ */
+#ifndef GI_FRESH_H
+#define GI_FRESH_H
+
+#include "executor/execdesc.h"
+
+/* Before an executor starts */
+extern void gi_fresh_begin(const QueryDesc *query, int eflags);
+/* After that, and before its writes are noted */
+extern void gi_fresh_note(const QueryDesc *query, int eflags);
+
+/*
+ * May a statement see the shards later than the others that are open do?
+ * "estate" is NULL if it has not started yet.
+ */
+extern bool gi_may_see_anew(const EState *estate, Snapshot snapshot);
+
+#endif /* GI_FRESH_H */
