@@ -44,7 +44,7 @@ typedef struct Parts
 bool
 gi_may_see_old_shards(void)
 {
-	return gi_xact.nstatements > 1;
+	return gi_xact.had_reached;
 }
 
 static void

@@ -67,6 +67,7 @@ typedef struct GiXact
 	List *reached;		  /* servers where postgres_fdw may have a snapshot */
 	int nspreading;		  /* unfinished statements that may reach any */
 	TimestampTz spreading_since;
+	bool had_reached; /* any of them, before the last utility statement */
 
 	/* wake */
 	struct GiSeat *evicted_seat;
