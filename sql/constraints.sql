@@ -84,6 +84,17 @@ ALTER INDEX o_ref_key SET (direct_writes = accept);
 ALTER INDEX o_ref_key SET (mode = async);
 DROP FOREIGN TABLE o7;
 
+-- No plan counts on another key, which a direct write can break
+SELECT on_shard('shard1', 'CREATE TABLE loose1 (id int PRIMARY KEY, k int, n int)');
+CREATE TABLE loose (id int, k int NOT NULL, n int) PARTITION BY LIST (id);
+CREATE FOREIGN TABLE loose1 PARTITION OF loose DEFAULT SERVER shard1;
+ALTER TABLE loose ADD UNIQUE (k) WITH (direct_writes = accept);
+SELECT on_shard('shard1', 'INSERT INTO loose1 VALUES (1, 1, 1), (2, 1, 2)');
+CALL wait_applied();
+SELECT k, n FROM loose GROUP BY k, n ORDER BY n;
+SELECT o.id FROM o LEFT JOIN loose ON k = o.id WHERE o.ref = 'a';
+DROP TABLE loose;
+
 -- An error in between leaves the keys as they were
 DO $$ BEGIN
     CREATE TABLE o8 PARTITION OF o (PRIMARY KEY (nothing)) FOR VALUES IN (8);
@@ -225,3 +236,11 @@ CREATE TABLE heir () INHERITS (plain);
 CREATE INDEX ON plain USING global (b);
 
 SELECT faults();
+
+-- Keys go with the extension
+ALTER TABLE o ADD PRIMARY KEY ("Id");
+SET client_min_messages = warning;
+DROP VIEW rebuilt, stores;
+DROP EXTENSION global_index CASCADE;
+SELECT * FROM keys WHERE index ~ '^o';
+SELECT label('o');

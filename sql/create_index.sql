@@ -94,7 +94,7 @@ SELECT on_shard('shard1', 'CREATE TABLE u1 (s int, uid int PRIMARY KEY, k text)'
 CREATE INDEX ON u USING global (k);
 ALTER FOREIGN TABLE u1 ALTER "User Id" OPTIONS (column_name 'uid');
 CREATE INDEX ON u USING global (k);
-TABLE definitions;
+SELECT label FROM pg_seclabels WHERE objoid = 'u'::regclass;
 DROP TABLE u;
 
 -- A build sees what its own transaction has copied in

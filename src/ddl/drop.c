@@ -23,18 +23,23 @@
 #include "ddl/private.h"
 #include "trust/trust.h"
 
-/* Drop an index of any kind, with its constraint if it has one */
+/* What has to be dropped for an index to go: its constraint, if it has one */
+static ObjectAddress
+droppable(Oid indexoid)
+{
+	Oid constraint = get_index_constraint(indexoid);
+
+	return OidIsValid(constraint) ?
+			   (ObjectAddress){ConstraintRelationId, constraint, 0} :
+			   (ObjectAddress){RelationRelationId, indexoid, 0};
+}
+
+/* Drop an index of any kind */
 void
 gi_drop_index(Oid indexoid, int flags)
 {
 	ObjectAddresses *objects = new_object_addresses();
-	Oid constraint = get_index_constraint(indexoid);
-	ObjectAddress address;
-
-	if (OidIsValid(constraint))
-		ObjectAddressSet(address, ConstraintRelationId, constraint);
-	else
-		ObjectAddressSet(address, RelationRelationId, indexoid);
+	ObjectAddress address = droppable(indexoid);
 
 	/* performDeletion() would take the strongest lock whatever the flags */
 	add_exact_object_address(&address, objects);
@@ -124,7 +129,7 @@ drop_for_extension(Oid indexoid)
 			gi_trust_withdraw(&index->members[i]);
 	}
 
-	ObjectAddressSet(address, RelationRelationId, indexoid);
+	address = droppable(indexoid);
 	ereport(NOTICE, (errmsg("drop cascades to %s",
 							getObjectDescription(&address, false))));
 	performDeletion(&address, DROP_CASCADE, 0);

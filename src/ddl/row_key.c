@@ -188,7 +188,7 @@ gi_find_row_key(Oid relid, const IndexStmt *stmt)
 
 	/* The partitions that are yet to come will have the table's primary key */
 	foreach (cell, gi_global_indexes(relid))
-		if (gi_index_get(lfirst_oid(cell), false)->primary)
+		if (gi_options_of(lfirst_oid(cell))->primary)
 			candidates =
 				lappend(candidates, gi_options_of(lfirst_oid(cell))->row_key);
 	candidates = lappend(candidates, own);
