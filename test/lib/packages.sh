@@ -5,6 +5,10 @@
 
 supported_versions=(18 17 16 15)
 
+# For test/t/orms.pl
+# shellcheck disable=SC2034
+orm_packages=(python3-django python3-alembic python3-sqlalchemy python3-psycopg2 ruby-activerecord ruby-pg)
+
 has_apt() {
 	command -v apt-get >/dev/null && command -v dpkg-query >/dev/null
 }
