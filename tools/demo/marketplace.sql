@@ -1,6 +1,6 @@
 -- A lookup and a top 20 before and after their indexes, and a duplicate refused.
 
-\echo '\n== A car marketplace: 200,000 listings, sharded by dealer over 32 shards\n'
+\echo '== A car marketplace: 200,000 listings, sharded by dealer over 32 shards\n'
 CALL make_listings('listing', 200000, 32);
 CALL on_shards_of('listing', 'CREATE INDEX ON listing (vin); CREATE INDEX ON listing (make, model, price)');
 ANALYZE listing;
@@ -24,13 +24,8 @@ CALL wait_ready();
 
 \echo 'A dealer on another shard cannot list the same car.\n'
 \set statement 'INSERT INTO listing (dealer_id, id, vin, status)\n   VALUES (3, 900000, ' :'vin' ', ''active'')'
-\set ON_ERROR_STOP off
-\ir show.sql
-\set ON_ERROR_STOP on
-SELECT :'SQLSTATE' <> '23505' AS wrong \gset
-\if :wrong
-	DO $$ BEGIN RAISE 'the duplicate was not refused as one'; END $$;
-\endif
+\set expected 23505
+\ir refused.sql
 
 \echo '\nThe cheapest cars of one model, before and after an index that covers the query.\n'
 \set statement :cheapest
