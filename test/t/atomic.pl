@@ -228,4 +228,21 @@ subtest 'a copy of the coordinator that lacks the decision' => sub {
 	transfers_ok(1, 'for the one that can');
 };
 
+subtest 'a promoted standby that was synchronous' => sub {
+	my $primary = $stage->coordinator;
+	my $standby = GlobalIndex::Node->new('standby');
+
+	$primary->backup('base');
+	$standby->init_from_backup($primary, 'base', has_streaming => 1);
+	$standby->start;
+	$primary->configure("synchronous_standby_names = '*'")->reload;
+	$stage->wait_until("EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync')");
+
+	my $writer = $stage->stop_at('after_shard_commit', $transfer);
+	$primary->crash;
+	$standby->promote;
+	$stage->set_coordinator($standby);
+	transfers_ok(0, 'knows that a commit which it lacks never happened');
+};
+
 done_testing();
