@@ -232,12 +232,16 @@ choose_plan(List *participants)
 		plan->prepared = participants;
 		return plan;
 	}
-	if (atomic_commit == ATOMIC_REQUIRED)
-		ereport(ERROR,
-				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				 errmsg("cannot commit on several servers atomically"),
+	if (atomic_commit == ATOMIC_REQUIRED || gi_xact.has_moved_row)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			 errmsg("cannot commit on several servers atomically"),
+			 gi_xact.has_moved_row ?
+				 errdetail(
+					 "The transaction has moved a row to another server.") :
 				 errdetail("global_index.atomic_commit is set to required."),
-				 errhint("%s", obstacle)));
+			 errhint("%s", obstacle)));
 
 	plan_order(plan, participants);
 	if (plan->prepared != NIL &&

@@ -70,6 +70,9 @@ subtest 'where there is no safe order' => sub {
 		'', 'a move that was rolled back does not count');
 	is($stage->outcome("INSERT INTO t VALUES (1, 1, 'a'), (2, 1, 'b'), (3, 1, 'c')"), '', 'nor do new keys');
 
+	is($stage->outcome("INSERT INTO t VALUES (3, 1, 'b') ON CONFLICT (k) DO UPDATE SET s = 3, id = 2") . ', ' . holders('b'),
+		'error 55000, 2', 'a row that moves could be lost in any order');
+
 	$stage->shard(2)->configure('max_prepared_transactions = 5')->restart;
 	is($stage->outcome($outward) . holders('out'), 2, 'the hint helps');
 	is($stage->outcome("SET global_index.atomic_commit = off; BEGIN;" . move('off', 1, 2) . 'COMMIT'),

@@ -13,6 +13,7 @@
 #include "access/xact.h"
 #include "catalog/partition.h"
 #include "commands/trigger.h"
+#include "foreign/fdwapi.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
@@ -193,6 +194,14 @@ check_ancestors(const GiUpsert *upsert, const GiTarget *source)
 	}
 }
 
+static Oid
+server_of(const GiTarget *target)
+{
+	return target->is_foreign ?
+			   GetForeignServerIdByRelId(RelationGetRelid(target->relation)) :
+			   InvalidOid;
+}
+
 /* To transition tables it is an update too; row triggers see its two halves */
 static bool
 write_move(GiUpsert *upsert, const GiChange *change)
@@ -204,6 +213,8 @@ write_move(GiUpsert *upsert, const GiChange *change)
 	EState *estate = upsert->estate;
 	List *rechecks = NIL;
 
+	gi_xact.has_moved_row |=
+		target != NULL && server_of(source) != server_of(target);
 	delete_row(upsert, change);
 	if (capture != NULL && capture->tcs_update_old_table)
 		ExecARUpdateTriggers(estate, source->updating, NULL, NULL,
