@@ -14,8 +14,9 @@ CREATE TABLE o23 (b date, a int, m int NOT NULL, ref varchar(9), id bigint NOT N
 ALTER TABLE orders ATTACH PARTITION o23 FOR VALUES IN (2, 3, 4);
 CREATE TABLE o2 PARTITION OF o23 FOR VALUES IN (2);
 
+-- From PostgreSQL 18 on, RESTRICT has a code of its own
 CREATE FUNCTION each(VARIADIC statements text[]) RETURNS SETOF text LANGUAGE sql
-	AS $$SELECT same(statement) FROM unnest(statements) statement$$;
+	AS $$SELECT replace(same(statement), '23001', '23503') FROM unnest(statements) statement$$;
 
 SELECT each(
 	$$CREATE TABLE items (n int, id int REFERENCES orders ON DELETE CASCADE ON UPDATE CASCADE)$$,
