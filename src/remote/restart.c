@@ -4,7 +4,7 @@
  *
  * It is REPEATABLE READ whatever ours is, so that the scans of one statement
  * agree.  While it holds no write, lock or cursor, nothing is lost by ending
- *it and beginning another, with the savepoints that postgres_fdw expects.
+ * it and beginning another, with the savepoints that postgres_fdw expects.
  */
 #include "postgres.h"
 

@@ -95,7 +95,8 @@ gi_shard_has_version(GiUpsert *upsert, const GiTarget *target, HeapTuple tuple)
 	return search_versions(upsert, target, tuple, HASH_FIND);
 }
 
-/* The members of a set of the executor's, for a table that "map" is from */
+/* The partition's columns that are in a set of the executor's for the named
+ * table */
 static Bitmapset *
 own_columns(const GiShardSql *sql, const AttrMap *map, const Bitmapset *offset)
 {
@@ -227,7 +228,7 @@ assigned_columns(const GiUpsert *upsert, const GiTarget *target)
 	return columns;
 }
 
-/* The connections that a batch has borrowed, and for which partitions */
+/* A batch, and the partitions whose connections have been borrowed for it */
 typedef struct Sender
 {
 	GiUpsert *upsert;
@@ -262,12 +263,11 @@ connect_target(Sender *sender, GiTarget *target, ResultRelInfo *info)
 
 /* The values of these columns come after the n parameters that are given */
 static GiCall *
-add_call(const Sender *sender, const GiChange *change, const char *text,
-		 const Bitmapset *columns, const char **given, int n)
+add_call(const Sender *sender, const GiTarget *target, HeapTuple tuple,
+		 const char *text, const Bitmapset *columns, const char **given, int n)
 {
-	const GiTarget *target = change->target;
 	TupleTableSlot *row =
-		ExecStoreHeapTuple(change->tuple, target->proposed_row, false);
+		ExecStoreHeapTuple(tuple, target->proposed_row, false);
 	const char **params =
 		palloc((n + bms_num_members(columns)) * sizeof(char *));
 
@@ -293,11 +293,12 @@ add_holder_call(Sender *sender, GiChange *change)
 	GiTarget *target = holder->target;
 	GiConn *conn = connect_target(sender, target, target->updating);
 	int nparams = index->ncolumns - index->row_key;
+	bool moves = change->target != target;
 	const char **params;
 	StringInfoData text;
 
 	initStringInfo(&text);
-	if (gi_change_is_move(change))
+	if (moves)
 		appendStringInfo(&text, "DELETE FROM %s", target->sql->table);
 	else
 	{
@@ -309,13 +310,13 @@ add_holder_call(Sender *sender, GiChange *change)
 	params =
 		gi_append_row_filter(&text, conn, holder->member, &holder->entry, 1);
 
-	if (gi_change_is_move(change))
+	if (moves)
 		change->deletion = gi_batch_add(sender->batch, conn, text.data,
 										nparams, params, true);
 	else
 	{
 		appendStringInfoString(&text, target->sql->returning);
-		change->call = add_call(sender, change, text.data,
+		change->call = add_call(sender, target, change->tuple, text.data,
 								target->sql->assigned, params, nparams);
 	}
 }
@@ -343,8 +344,9 @@ gi_shard_add_changes(GiUpsert *upsert, GiBatch *batch, List *changes)
 		if (to_shard)
 		{
 			connect_target(&sender, target, target->inserting);
-			change->call = add_call(&sender, change, target->sql->insert,
-									target->sql->all, NULL, 0);
+			change->call =
+				add_call(&sender, target, change->tuple, target->sql->insert,
+						 target->sql->all, NULL, 0);
 		}
 	}
 	if (level != 0)
