@@ -164,7 +164,16 @@ SELECT id FROM t WHERE s = 1 AND id = 300 ORDER BY n LIMIT 1 FOR UPDATE;
 SELECT locked_rows();
 ROLLBACK;
 
--- That holds for a shard that is asked directly, too.
+-- Nor are those that mix the values of two keys.
+UPDATE t SET note = 'v' || id % 2, live = id < 6 WHERE id BETWEEN 4 AND 7;
+CREATE INDEX pairs ON t USING global (note, live);
+CALL wait_applied();
+BEGIN;
+DELETE FROM t USING (VALUES ('v0', true), ('v1', false), ('v1', NULL)) w (a, b) WHERE note = a AND live = b;
+SELECT locked_rows();
+ROLLBACK;
+
+-- A shard that is asked directly gets the keys too.
 BEGIN;
 WITH added AS (INSERT INTO t3 VALUES (3, 0, 'dog') RETURNING id)
 SELECT outcome($$UPDATE t SET note = key FROM (VALUES ('dog'), ('k5')) w (key) WHERE k = key$$),

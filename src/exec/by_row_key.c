@@ -153,7 +153,7 @@ complete_scan(const RowsState *state)
 
 	*scan = *(ForeignScan *) state->scan;
 	scan->fdw_exprs = list_copy(scan->fdw_exprs);
-	for (int i = 0; state->targets != NULL && i < list_length(key_params); i++)
+	for (int i = 0; state->target != NULL && i < list_length(key_params); i++)
 	{
 		int param = list_nth_int(key_params, i);
 		Const *keys;
@@ -204,13 +204,13 @@ shared_targets(const RowsState *state)
 
 	if (DatumGetPointer(shared->value) == NULL)
 	{
+		List *key_params = join < 0 ? NIL : gi_join_keys_collect(estate, join);
+		bool has_keys = join < 0 || key_params != NIL;
+
 		if (lookup == NIL)
 			elog(ERROR, "routed statement was started without its entries");
 		shared->value = PointerGetDatum(gi_targets_find(
-			lookup,
-			join < 0 || gi_join_keys_collect(estate, join) ?
-				CreateExprContext(estate) :
-				NULL,
+			lookup, has_keys ? CreateExprContext(estate) : NULL, key_params,
 			estate->es_snapshot, estate->es_instrument != 0 && gi_explaining));
 	}
 	return (GiTargets *) DatumGetPointer(shared->value);

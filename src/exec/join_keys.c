@@ -31,20 +31,28 @@ add_keys(KeysState *state, List *keys, ArrayBuildState **arrays,
 		 TupleTableSlot *row)
 {
 	ExprContext *econtext = state->base.ss.ps.ps_ExprContext;
+	Datum *values;
 	int64 size = 0;
 
 	gi_node_project(&state->base, row);
 	ResetExprContext(econtext);
 	econtext->ecxt_scantuple = state->base.ss.ss_ScanTupleSlot;
+	values = MemoryContextAlloc(econtext->ecxt_per_tuple_memory,
+								list_length(keys) * sizeof(Datum));
 	for (int i = 0; i < list_length(keys); i++)
 	{
 		bool isnull;
-		Datum key =
-			ExecEvalExprSwitchContext(list_nth(keys, i), econtext, &isnull);
 
-		if (!isnull)
-			accumArrayResult(arrays[i], key, false, arrays[i]->element_type,
-							 NULL);
+		/* The operators are strict, so such a row has no partner */
+		values[i] =
+			ExecEvalExprSwitchContext(list_nth(keys, i), econtext, &isnull);
+		if (isnull)
+			return true;
+	}
+	for (int i = 0; i < list_length(keys); i++)
+	{
+		accumArrayResult(arrays[i], values[i], false, arrays[i]->element_type,
+						 NULL);
 		size += (int64) MemoryContextMemAllocated(arrays[i]->mcontext, false);
 	}
 	return size <= work_mem * INT64CONST(1024);
@@ -85,7 +93,7 @@ collect(KeysState *state)
 	MemoryContextSwitchTo(caller);
 }
 
-bool
+List *
 gi_join_keys_collect(EState *estate, int param)
 {
 	KeysState *state =
@@ -94,7 +102,10 @@ gi_join_keys_collect(EState *estate, int param)
 	Assert(estate->es_epq_active == NULL && state != NULL);
 	if (state->rows == NULL)
 		collect(state);
-	return state->complete;
+	if (!state->complete)
+		return NIL;
+	return list_copy_tail(
+		((CustomScan *) state->base.ss.ps.plan)->custom_private, 1);
 }
 
 static void

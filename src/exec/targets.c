@@ -10,7 +10,9 @@
 #include "executor/executor.h"
 #include "lib/qunique.h"
 #include "miscadmin.h"
+#include "utils/array.h"
 #include "utils/datum.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "exec/exec.h"
@@ -23,6 +25,7 @@ typedef struct Finder
 {
 	GiTargets *targets;
 	Oid roleid;
+	List *key_params;
 	Snapshot snapshot;
 	int64 nentries;
 	int64 budget;
@@ -170,12 +173,60 @@ usable_index(const GiTable *table, List *arm)
 	return NULL;
 }
 
+/*
+ * The values for each row of a join on several columns, where the arrays taken
+ * whole would give every combination.  NIL if there are too many rows.
+ */
+static List *
+values_by_row(List *key_params, List *values, ExprContext *econtext)
+{
+	ParamExecData *params = econtext->ecxt_param_exec_vals;
+	int nkeys = list_length(key_params);
+	ArrayType **arrays = palloc(nkeys * sizeof(ArrayType *));
+	ArrayIterator *iterators = palloc(nkeys * sizeof(ArrayIterator));
+	List *batch = NIL;
+	int nrows;
+
+	for (int i = 0; i < nkeys; i++)
+	{
+		arrays[i] =
+			DatumGetArrayTypeP(params[list_nth_int(key_params, i)].value);
+		iterators[i] = array_create_iterator(arrays[i], 0, NULL);
+	}
+	nrows = ArrayGetNItems(ARR_NDIM(arrays[0]), ARR_DIMS(arrays[0]));
+	if (nrows > work_mem * INT64CONST(1024) / GI_RANGE_BYTES)
+		return NIL;
+
+	while (list_length(batch) < nrows)
+	{
+		for (int i = 0; i < nkeys; i++)
+		{
+			Oid type = ARR_ELEMTYPE(arrays[i]);
+			Datum value;
+			bool isnull;
+			int16 typlen;
+			bool typbyval;
+			char typalign;
+
+			array_iterate(iterators[i], &value, &isnull);
+			get_typlenbyvalalign(type, &typlen, &typbyval, &typalign);
+			params[list_nth_int(key_params, i)].value = PointerGetDatum(
+				construct_array(&value, 1, type, typlen, typbyval, typalign));
+		}
+		batch = lappend(batch, gi_match_values(values, econtext));
+	}
+	for (int i = 0; i < nkeys; i++)
+		params[list_nth_int(key_params, i)].value = PointerGetDatum(arrays[i]);
+	return batch;
+}
+
 static void
 follow_arm(Finder *finder, List *arm, ExprContext *econtext)
 {
 	GiTargets *targets = finder->targets;
 	GiIndex *index = usable_index(targets->table, arm);
 	List *values = NIL;
+	List *batch = NIL;
 	GiSearch *search = NULL;
 	GiRoute *route;
 	ListCell *cell;
@@ -184,7 +235,12 @@ follow_arm(Finder *finder, List *arm, ExprContext *econtext)
 		values =
 			lappend(values, ExecInitExprWithParams(
 								lfirst(cell), econtext->ecxt_param_list_info));
-	if (index != NULL)
+	if (index != NULL && index->nkeys > 1 &&
+		list_length(finder->key_params) > 1)
+		batch = values_by_row(finder->key_params, values, econtext);
+	if (batch != NIL)
+		search = gi_search_batch(index, list_nth(arm, GI_ARM_PROGRAM), batch);
+	else if (index != NULL)
 		search = gi_search(index, list_nth(arm, GI_ARM_PROGRAM),
 						   gi_match_values(values, econtext));
 	if (search == NULL)
@@ -226,13 +282,14 @@ sort_rows(GiIndex *index, List *rows)
 }
 
 GiTargets *
-gi_targets_find(List *lookup, ExprContext *econtext, Snapshot snapshot,
-				bool shown)
+gi_targets_find(List *lookup, ExprContext *econtext, List *key_params,
+				Snapshot snapshot, bool shown)
 {
 	GiTargets *targets = palloc0(sizeof(GiTargets));
 	Oid roleid = list_nth_oid(linitial(lookup), GI_LOOKUP_ROLE);
 	Finder finder = {.targets = targets,
 					 .roleid = OidIsValid(roleid) ? roleid : GetUserId(),
+					 .key_params = key_params,
 					 .snapshot = snapshot,
 					 .budget = ENTRIES_PER_PARTITION,
 					 .room = work_mem * INT64CONST(1024)};

@@ -62,10 +62,12 @@ typedef struct GiTargets
 
 /*
  * Without an econtext, all partitions are whole.  So they are if the result is
- * to be "shown" to a role that may not see it.
+ * to be "shown" to a role that may not see it.  "key_params" are those of a
+ * join.
  */
 extern GiTargets *gi_targets_find(List *lookup, ExprContext *econtext,
-								  Snapshot snapshot, bool shown);
+								  List *key_params, Snapshot snapshot,
+								  bool shown);
 /* After a shard has taken its snapshot: are its entries still complete? */
 extern bool gi_targets_hold(const GiTargets *targets, int position);
 
@@ -101,10 +103,11 @@ extern TupleTableSlot *gi_node_project(CustomScanState *node,
 extern const CustomScanMethods gi_join_keys_methods;
 
 /*
- * Read all of that side, and set each key's parameter to an array of its
- * values.  Returns false, and sets them to null, if there are too many.
+ * Read all of that side, and set each key's parameter to an array with a value
+ * for each row.  Returns those parameters; or NIL, having set them to null, if
+ * there are too many.
  */
-extern bool gi_join_keys_collect(EState *estate, int param);
+extern List *gi_join_keys_collect(EState *estate, int param);
 
 /* lock_rows.c: has a LockRows as its child, which finds nothing to lock */
 extern const CustomScanMethods gi_lock_rows_methods;

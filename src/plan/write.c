@@ -228,7 +228,7 @@ find_targets(QueryDesc *query, int eflags, List *lookups)
 	foreach (cell, lookups)
 		found = lappend(
 			found,
-			gi_targets_find(lfirst(cell), econtext, query->snapshot,
+			gi_targets_find(lfirst(cell), econtext, NIL, query->snapshot,
 							is_instrumented(query, eflags) && gi_explaining));
 	return found;
 }
