@@ -6,7 +6,7 @@
  * begun unless the partition has something to give.  It runs as it is if the
  * partition is wanted whole, and to recheck a row after a concurrent update.
  * Otherwise a local child lends its conditions and target list to rows that
- *are found by row key, and a foreign one has the row keys added to its SQL.
+ * are found by row key, and a foreign one has the row keys added to its SQL.
  *
  * A shard takes its snapshot after the entries were read, and may by then have
  * a wanted row under another row key.  So its trust is judged again between
@@ -153,12 +153,14 @@ complete_scan(const RowsState *state)
 
 	*scan = *(ForeignScan *) state->scan;
 	scan->fdw_exprs = list_copy(scan->fdw_exprs);
-	for (int i = 0; state->target != NULL && i < list_length(key_params); i++)
+	for (int i = 0; i < list_length(key_params); i++)
 	{
 		int param = list_nth_int(key_params, i);
 		Const *keys;
 
-		if (param < 0)
+		/* For a recheck or for EXPLAIN, the keys may not have been collected */
+		if (param < 0 || estate->es_epq_active != NULL ||
+			state->way == UNDECIDED)
 			continue;
 		keys = copyObject(list_nth_node(Const, scan->fdw_exprs, i));
 		keys->constvalue = estate->es_param_exec_vals[param].value;
@@ -455,7 +457,7 @@ rows_explain(CustomScanState *node, List *ancestors, ExplainState *es)
 	RowsState *state = (RowsState *) node;
 	List *lookup = list_nth(state->private, GI_ROWS_LOOKUP);
 
-	if (lookup != NIL)
+	if (list_length(lookup) > 1)
 		gi_explain_lookup(lookup, es);
 	if (lookup != NIL && state->target != NULL && state->target->reason)
 		ExplainPropertyText("Asked Directly", state->target->reason, es);

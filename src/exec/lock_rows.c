@@ -4,8 +4,8 @@
  *
  * The partitions are hidden from PostgreSQL, so its LockRows only passes rows
  * on.  A local row is locked here as it would be there, and its newest version
- * goes through that node's recheck.  A shard's row is locked by its row key,
- *in the snapshot that it was read in, and so is either unchanged or an error.
+ * goes through that node's recheck.  A shard's row is locked by its row key
+ * in the snapshot that it was read in, so it is unchanged or gives an error.
  *
  * postgres_fdw locks rows as it reads them, and always waits.  Locking them as
  * they are returned is what lets LIMIT, NOWAIT and SKIP LOCKED work on shards.

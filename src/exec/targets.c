@@ -303,7 +303,7 @@ gi_targets_find(List *lookup, ExprContext *econtext, List *key_params,
 		return targets;
 	targets->partitions = palloc0(table->npartitions * sizeof(GiTarget));
 	targets->concealed = shown && !gi_route_may_be_shown(table);
-	if (econtext == NULL || targets->concealed)
+	if (econtext == NULL || targets->concealed || list_length(lookup) == 1)
 	{
 		take_all(targets);
 		return targets;

@@ -21,6 +21,7 @@ extern bool gi_explaining;
  * A lookup says how to find the entries of all rows that one use of a table
  * wants.  It is a node tree: an OID list with these fields, and then an arm
  * for each index.  The indexes have one row key, and their entries are united.
+ * With no arm, every partition is wanted whole.
  */
 typedef enum GiLookupField
 {

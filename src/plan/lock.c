@@ -16,6 +16,7 @@
 #include "plan/lock.h"
 #include "plan/plan.h"
 #include "plan/write.h"
+#include "remote/remote.h"
 
 /* Core gives each other relation of a query a mark too */
 static PlanRowMark *
@@ -48,7 +49,7 @@ gi_can_lock_hidden(PlannerInfo *root, const RelOptInfo *rel)
 		gi_planner_is_cursor(root))
 		return false;
 
-	/* The scan has a ctid for the lock, but not for all rows */
+	/* The scan has a ctid for the lock, but no system column for the query */
 	ctid = junk_column(root, "ctid");
 	foreach (cell, root->processed_tlist)
 		if (lfirst_node(TargetEntry, cell)->resno != ctid)
@@ -56,9 +57,10 @@ gi_can_lock_hidden(PlannerInfo *root, const RelOptInfo *rel)
 	pull_varattnos((Node *) root->parse->jointree, rel->relid, &columns);
 	pull_varattnos((Node *) root->simple_rte_array[rel->relid]->securityQuals,
 				   rel->relid, &columns);
-	return !bms_is_member(SelfItemPointerAttributeNumber -
-							  FirstLowInvalidHeapAttributeNumber,
-						  columns);
+	columns = bms_del_member(columns, TableOidAttributeNumber -
+										  FirstLowInvalidHeapAttributeNumber);
+	return bms_is_empty(columns) ||
+		   bms_next_member(columns, -1) >= -FirstLowInvalidHeapAttributeNumber;
 }
 
 bool
@@ -77,7 +79,16 @@ locking_index(const GiTable *table)
 	foreach (cell, table->indexes)
 		if (((GiIndex *) lfirst(cell))->valid)
 			return lfirst(cell);
-	elog(ERROR, "table %u has lost its global indexes", table->relid);
+	return linitial(table->indexes);
+}
+
+bool
+gi_must_not_wait(const PlannerInfo *root, const GiTable *table)
+{
+	return gi_must_lock_late(root, table) &&
+		   only_mark(root)->waitPolicy != LockWaitBlock &&
+		   table->indexes != NIL && locking_index(table)->valid &&
+		   !table->detaching && !gi_foreign_tables_are_restricted();
 }
 
 void

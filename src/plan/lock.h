@@ -15,4 +15,7 @@ extern void gi_prepare_locking(PlannerInfo *root, const RelOptInfo *rel,
 /* Has it a LIMIT, NOWAIT or SKIP LOCKED, which postgres_fdw's locks ignore? */
 extern bool gi_must_lock_late(const PlannerInfo *root, const GiTable *table);
 
+/* Is it one of the last two, which are worth a scan that no index helps? */
+extern bool gi_must_not_wait(const PlannerInfo *root, const GiTable *table);
+
 #endif /* GI_PLAN_LOCK_H */

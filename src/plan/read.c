@@ -260,6 +260,8 @@ looks_routable(PlannerInfo *root, const RelOptInfo *rel, const GiTable *table)
 	Bitmapset *columns = NULL;
 	ListCell *cell;
 
+	if (gi_must_not_wait(root, table))
+		return true;
 	if (!gi_must_lock_late(root, table) &&
 		pruning_of(rel, root->parse->jointree->quals) != PRUNES_NOTHING)
 		return false;

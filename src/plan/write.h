@@ -95,8 +95,7 @@ extern List *gi_make_lookup(const GiMarkedTable *use, List *conditions,
 
 /* write_paths.c */
 
-/* NULL if the leaf's scan cannot be improved on.  A shard gets the conditions.
- */
+/* NULL if the leaf's scan is best left alone.  A shard gets the conditions. */
 extern Path *gi_by_row_key_path(const GiMarkedTable *use,
 								const GiRouting *routing, RelOptInfo *leaf,
 								List *conditions, double rows);

@@ -22,8 +22,7 @@
 #include "plan/plan.h"
 #include "plan/write.h"
 
-/* Statistics of partitioned tables are often missing; assume no more for a key
- */
+/* Partitioned tables often lack statistics, so assume no more than this */
 #define MAX_ROWS_PER_KEY 10
 
 typedef struct KeysPath

@@ -162,12 +162,19 @@ ordinary_scan(const RelOptInfo *leaf)
 	return NULL;
 }
 
+static LockWaitPolicy
+wait_policy(const GiMarkedTable *use)
+{
+	const PlanRowMark *mark =
+		get_plan_rowmark(use->root->rowMarks, use->rel->relid);
+
+	return mark != NULL ? mark->waitPolicy : LockWaitBlock;
+}
+
 Path *
 gi_by_row_key_path(const GiMarkedTable *use, const GiRouting *routing,
 				   RelOptInfo *leaf, List *conditions, double rows)
 {
-	const PlanRowMark *mark =
-		get_plan_rowmark(use->root->rowMarks, use->rel->relid);
 	Path *scan = ordinary_scan(leaf);
 	RowsPath *rows_path;
 	Path *path;
@@ -180,7 +187,7 @@ gi_by_row_key_path(const GiMarkedTable *use, const GiRouting *routing,
 	rows_path->routing = routing;
 	rows_path->scan = scan;
 	rows_path->conditions = conditions;
-	rows_path->wait = mark != NULL ? mark->waitPolicy : LockWaitBlock;
+	rows_path->wait = wait_policy(use);
 
 	if (IsA(scan, ForeignPath))
 	{
@@ -209,6 +216,12 @@ choose_routing(const GiMarkedTable *use)
 	if (use->choice < 0 || use->rank < GI_RANK_UNIQUE)
 		routing->lookup = gi_make_lookup(
 			use, gi_steady_conditions(use->root, use->rel), NIL, &rank);
+
+	/* Where no index helps, the node still tells the shards not to wait */
+	if (routing->lookup == NIL && use->table->nforeign > 0 &&
+		wait_policy(use) != LockWaitBlock)
+		routing->lookup = list_make1(list_make3_oid(
+			use->table->relid, use->rel->userid, use->npartitions));
 
 	if (use->choice >= 0 && rank <= use->rank)
 	{

@@ -48,6 +48,8 @@ step b_nowait
 	FROM unnest(ARRAY['ant', 'bee']) key;
 }
 step b_skip_join { SELECT k FROM t JOIN (VALUES ('ant'), ('bee'), ('cat')) v (key) ON k = key FOR UPDATE OF t SKIP LOCKED; }
+step b_take_by_n { SELECT k FROM t ORDER BY n LIMIT 1 FOR UPDATE SKIP LOCKED; }
+step b_skip_by_n { SELECT k FROM t JOIN (VALUES (10), (20), (30)) v (n) USING (n) FOR UPDATE OF t SKIP LOCKED; }
 step b_begin { BEGIN; SELECT count(*) FROM t; }
 step b_commit { COMMIT; }
 step b_prepare { PREPARE add AS UPDATE t SET n = n + 1 WHERE k = 'ant' RETURNING n; EXECUTE add; EXECUTE add; }
@@ -81,6 +83,10 @@ permutation a_take_two b_take b_nowait b_skip_join a_commit
 permutation a_plain b_plain a_take_two b_take b_nowait b_skip_join a_commit
 permutation a_take_two b_begin a_finish a_commit b_take b_commit
 permutation a_plain b_plain a_take_two b_begin a_finish a_commit b_take b_commit
+
+# It does not wait where no index helps, either.
+permutation a_take_two b_take_by_n b_skip_by_n a_commit
+permutation a_plain b_plain a_take_two b_take_by_n b_skip_by_n a_commit
 
 # A partition changes while a plan that was kept for it waits for its lock.
 permutation b_prepare a_trigger b_execute a_commit
