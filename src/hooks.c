@@ -139,7 +139,8 @@ on_executor_start(QueryDesc *query, int eflags)
 	gi_write_executor_started(query, eflags);
 }
 
-/* Foreign keys act as soon as the entries are current, ahead of AFTER triggers
+/*
+ * Foreign keys act as soon as the entries are current, ahead of AFTER triggers
  */
 static void
 on_executor_finish(QueryDesc *query)

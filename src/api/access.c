@@ -38,7 +38,8 @@ check_owner(Oid indexoid)
 					   get_rel_name(indexoid));
 }
 
-/* Only the owner may lock the table, and it may have another once it is locked
+/*
+ * Only the owner may lock the table, and it may have another once it is locked
  */
 GiIndex *
 gi_api_open_owned(Oid indexoid)

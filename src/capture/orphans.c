@@ -7,8 +7,8 @@
  *
  * Whoever takes records holds an advisory lock on the shard whose key is its
  * transaction ID here, scrambled with the boot ID.  A key from before a
- *restart unscrambles to an ID that is not running, but for a chance of about
- *one in a billion.
+ * restart unscrambles to an ID that is not running, but for a chance of about
+ * one in a billion.
  */
 #include "postgres.h"
 

@@ -3,8 +3,8 @@
  *	  What this server's history says about a transaction prepared on a shard.
  *
  * That it has committed here is always proof.  That it has not is proof only
- *if our history is the whole one: a copy of the coordinator, or a standby that
- * lagged, can lack a commit on which some shards have already acted.
+ * if our history is the whole one: a copy of the coordinator, or a standby
+ * that lagged, can lack a commit on which some shards have already acted.
  */
 #include "postgres.h"
 

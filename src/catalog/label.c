@@ -4,7 +4,7 @@
  *
  * A row key that was chosen for the user is not among the options, which tools
  * compare with what they declared.  It is a security label of the index, and
- *so goes when the index goes.
+ * so goes when the index goes.
  *
  * A restore cannot choose again: the shards may be out of reach, and the
  * partitions may not have their keys yet.  Nor can it tell that a constraint

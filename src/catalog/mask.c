@@ -6,8 +6,8 @@
  * class.  Core acts on that when it copies the index to a new partition or
  * creates it anew: it demands the partition key, refuses foreign partitions,
  * and finds no such class.  So for that part of a statement, pg_index
- *describes a plain index.  No other transaction ever sees that, and in this
- *one the extension goes by the true row.
+ * describes a plain index.  No other transaction ever sees that, and in this
+ * one the extension goes by the true row.
  */
 #include "postgres.h"
 

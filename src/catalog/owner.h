@@ -24,8 +24,10 @@ extern bool gi_acts_as_owner(const GiTable *table);
  * InvalidOid if that is not known.  Outside such work, the current user.
  */
 extern Oid gi_calling_role(void);
-/* Act as that role, which must be known, with its search_path, until
- * gi_unbecome() */
+/*
+ * Act as that role, which must be known, with its search_path, until
+ * gi_unbecome()
+ */
 extern void gi_become_caller(GiSavedRole *saved);
 
 #endif /* GI_OWNER_H */

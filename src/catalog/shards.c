@@ -4,7 +4,7 @@
  *
  * A write to any foreign table can change an indexed table in the same
  * database, so this is asked for tables that have no index, and locks none
- *that has.  Several foreign servers can lead to one database.
+ * that has.  Several foreign servers can lead to one database.
  */
 #include "postgres.h"
 

@@ -7,8 +7,8 @@
  * they are in its dumps, and until the extension is updated.
  *
  * Their text is a two-dimensional array of text with a row for each key: the
- *number of ways, then the values of the hashed columns, as in
- *'{{4,Ford,Focus}}'.
+ * number of ways, then the values of the hashed columns, as in
+ * '{{4,Ford,Focus}}'.
  */
 #include "postgres.h"
 
@@ -245,7 +245,8 @@ gi_splits_keep_for(Oid relid, const char *name, const char *keys)
 	set_keys(relid, name, keys);
 }
 
-/* Give an index that is about to be built the splits that its options speak of
+/*
+ * Give an index that is about to be built the splits that its options speak of
  */
 void
 gi_splits_adopt(Oid indexoid, Oid relid)

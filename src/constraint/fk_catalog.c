@@ -415,7 +415,8 @@ are_equivalent(const GiForeignKey *a, const GiForeignKey *b)
 		   same_columns(a->referenced, b->referenced, a->ncolumns);
 }
 
-/* The copy replaces an equal key that the partition has, under that one's name
+/*
+ * The copy replaces an equal key that the partition has, under that one's name
  */
 void
 gi_fk_inherit(const GiForeignKey *fk, Oid partition)

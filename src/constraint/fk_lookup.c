@@ -3,9 +3,9 @@
  *	  Finding the row that has a key, and keeping the key on it.
  *
  * A local row is locked FOR KEY SHARE.  A row on a shard is not: the shard
- *would have to commit with the coordinator, and does not know which columns
- *are keys.  Instead the key is locked here.  A check takes that lock, and then
- * looks for the row.  Whoever takes a key from a row takes the lock in
+ * would have to commit with the coordinator, and does not know which columns
+ * are keys.  Instead the key is locked here.  A check takes that lock, and
+ * then looks for the row.  Whoever takes a key from a row takes the lock in
  * exclusive mode, and then looks for children.  So one of them sees what the
  * other has committed.
  */

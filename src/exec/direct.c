@@ -65,7 +65,8 @@ translate(Node *node, void *context)
 	return expression_tree_mutator(node, translate, context);
 }
 
-/* The planner would take memory for each value, so it does not get to see them
+/*
+ * The planner would take memory for each value, so it does not get to see them
  */
 static Node *
 hide_list(GiDirect *direct, Node *qual)

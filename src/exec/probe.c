@@ -565,8 +565,10 @@ next_fetched(GiProbe *probe, TupleTableSlot *slot)
 
 		Assert(probe->scan->route->keys.last == NULL);
 
-		/* It is too late to start over; see may_return_early() in
-		 * plan/read_paths.c */
+		/*
+		 * It is too late to start over; see may_return_early() in
+		 * plan/read_paths.c
+		 */
 		read_batch(probe);
 		if (!bms_is_empty(fetch_batch(probe, &own_connection)))
 			ereport(

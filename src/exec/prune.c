@@ -4,7 +4,7 @@
  *
  * A query that names its shard must not come to depend on the others because
  * an index has entries for them.  Core prunes at run time only under an
- *Append, so the values are made constants and given to the planner's pruning.
+ * Append, so the values are made constants and given to the planner's pruning.
  */
 #include "postgres.h"
 

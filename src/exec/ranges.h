@@ -4,9 +4,9 @@
  *
  * A program is a list of four: a test, the part of the index's predicate that
  * is still to be proved, the clauses that may prove it, and the test of its
- *key list or NIL.  In those clauses a Param stands for the value of that
- *number. A key list is an "= ANY" that every row has to satisfy, on a key
- *column that only columns with a single value come before.
+ * key list or NIL.  In those clauses a Param stands for the value of that
+ * number.  A key list is an "= ANY" that every row has to satisfy, on a key
+ * column that only columns with a single value come before.
  *
  * A test is NIL, which always holds, or an OID list with the fields below,
  * or a list of an Integer (AND_EXPR or OR_EXPR) followed by further tests.

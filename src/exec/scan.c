@@ -381,7 +381,8 @@ scroll(GiScan *scan, bool forward)
 	Tuplestorestate *store = scan->history->store;
 	TupleTableSlot *row = scan->base.ss.ss_ScanTupleSlot;
 
-	/* At its end the store is past its last row, while the scan is still on it
+	/*
+	 * At its end the store is past its last row, while the scan is still on it
 	 */
 	if (!forward && tuplestore_ateof(store) && !scan->exhausted)
 		tuplestore_advance(store, false);

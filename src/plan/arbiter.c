@@ -3,9 +3,9 @@
  *	  Choosing the global indexes that an ON CONFLICT clause is about.
  *
  * PostgreSQL would look for such an arbiter in each partition, and does not
- *see it at all from an INSERT into one.  The same rules of inference are
- *applied here first, and what the planner gets of the clause concerns only the
- * partitions' own indexes.
+ * see it at all from an INSERT into one.  The same rules of inference are
+ * applied here first, and what the planner gets of the clause concerns only
+ * the partitions' own indexes.
  */
 #include "postgres.h"
 

@@ -35,8 +35,10 @@ typedef struct GiAccess
 extern GiIndex *gi_forced_index(const PlannerInfo *root, const GiTable *table);
 /* Is the statement that of a named cursor? */
 extern bool gi_planner_is_cursor(const PlannerInfo *root);
-/* Could the transaction write between one of the statement's rows and the
- * next? */
+/*
+ * Could the transaction write between one of the statement's rows and the
+ * next?
+ */
 extern bool gi_planner_may_write_between(const PlannerInfo *root);
 /* The plan asks every partition of this table, which core does better */
 extern void gi_planner_missed(const PlannerInfo *root, Oid relid);

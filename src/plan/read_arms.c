@@ -43,8 +43,10 @@ any_of(List *arms)
 	return list_length(arms) == 1 ? linitial(arms) : make_orclause(arms);
 }
 
-/* A path for the rows that satisfy one of the arms and none of the earlier
- * ones */
+/*
+ * A path for the rows that satisfy one of the arms and none of the earlier
+ * ones
+ */
 static Path *
 make_arm_path(const Splitting *splitting, GiIndex *index, List *arms,
 			  List *earlier)

@@ -3,8 +3,8 @@
  *	  Reading the latest state of some rows, by row key, and of their entries.
  *
  * After a commit in two phases, entries are ahead of their rows until the
- *shard has finished its part.  So before an entry is found to be wrong, the
- *shard is asked for transactions that have ended only here.
+ * shard has finished its part.  So before an entry is found to be wrong, the
+ * shard is asked for transactions that have ended only here.
  */
 #include "postgres.h"
 

@@ -101,7 +101,8 @@ extern bool gi_collect(GiConn *conn);
 extern PGresult *gi_deliver(GiConn *conn, bool returns_error);
 extern void gi_steps_forget(GiConn *conn);
 extern void gi_clear_all(void);
-/* For ereport(): the error is a server's doing, so gi_remote_try() survives it
+/*
+ * For ereport(): the error is a server's doing, so gi_remote_try() survives it
  */
 extern int gi_errserver(void);
 

@@ -3,9 +3,9 @@
  *	  Since when postgres_fdw may have held a snapshot of each server.
  *
  * It takes one with its first query there, through whichever foreign table,
- *and keeps it to the end of our transaction, even if a savepoint is rolled
- *back. It does not tell, so we note each statement that can reach a server.
- *Noting too much or too early only makes reads doubt more keys.
+ * and keeps it to the end of our transaction, even if a savepoint is rolled
+ * back.  It does not tell, so we note each statement that can reach a server.
+ * Noting too much or too early only makes reads doubt more keys.
  */
 #include "postgres.h"
 

@@ -5,7 +5,7 @@
  * postgres_fdw keeps its first snapshot of a shard to the end of the
  * transaction.  So a statement on an indexed table marks those snapshots as
  * outdated, unless another that is open depends on them.  Before it uses such
- *a shard, the transaction there is begun again, if that holds nothing.
+ * a shard, the transaction there is begun again, if that holds nothing.
  */
 #include "postgres.h"
 

@@ -10,7 +10,8 @@
 /* heap.c: visit every row, as that of entry number -1 */
 extern void gi_heap_scan(GiHeap *heap, GiHeapVisitor visit, void *arg);
 
-/* Likewise at least those that have the key of one of these entries, once each
+/*
+ * Likewise at least those that have the key of one of these entries, once each
  */
 extern void gi_heap_scan_keys(GiHeap *heap, List *keys, GiHeapVisitor visit,
 							  void *arg);

@@ -1,11 +1,11 @@
 /*
  * ship.c
  *	  Writing an index's expressions for a shard, if it is sure to give the
- *same results as the coordinator.
+ *	  same results as the coordinator.
  *
  * "Built in and immutable" does not promise that.  The shard's columns may
- *have other types than the foreign table says, and the shard may have another
- *major version, encoding, locale, or release of its locale library.
+ * have other types than the foreign table says, and the shard may have another
+ * major version, encoding, locale, or release of its locale library.
  *
  * The text spells out each type and collation.  Where those are what the shard
  * would have chosen, its planner drops them, and so can match its own B-trees.
@@ -143,8 +143,10 @@ is_alike(const GiShipper *shipper, const Var *var)
 		   (is_string(type) && is_string(theirs));
 }
 
-/* Every character that has, or may get, another case; NULL if there is no
- * telling */
+/*
+ * Every character that has, or may get, another case; NULL if there is no
+ * telling
+ */
 static text *
 all_letters(void)
 {

@@ -60,7 +60,8 @@ typedef struct GiStoreMethods
 	void (*load)(GiStore *store, List *entries); /* NIL after the last */
 	int64 (*sweep)(GiStore *store, int32 member, int64 limit);
 
-	/* These may be NULL.  The first returns false if there is nothing to move.
+	/*
+	 * These may be NULL.  The first returns false if there is nothing to move.
 	 */
 	bool (*begin_split)(const GiIndex *index);
 	void (*close)(GiStore *store);

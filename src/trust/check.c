@@ -21,7 +21,8 @@ gi_key_set_sort(GiKeySet *keys)
 			  gi_compare_hashes);
 }
 
-/* The slot's next doubt that has lasted until then or later; NULL at both ends
+/*
+ * The slot's next doubt that has lasted until then or later; NULL at both ends
  */
 static const GiDoubt *
 next_doubt(const GiSlot *slot, const GiDoubt *doubt, TimestampTz since)

@@ -4,7 +4,7 @@
  *	  this part.
  *
  * A digest describes them twice, and each description covers them all, so a
- *key is out of doubt if either leaves it out.  Hashes answer for single keys.
+ * key is out of doubt if either leaves it out.  Hashes answer for single keys.
  * Boxes, which have a first and a last value for each key column, answer for
  * ranges.  Both are exact for few keys, and grow coarser with more.
  */

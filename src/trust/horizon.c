@@ -5,10 +5,10 @@
  * A commit that ended before every snapshot of a read was taken is in all of
  * them.  Snapshots do not say when they were taken, but none is older than the
  * transaction.  In READ COMMITTED one is also no older than the client's
- *message in which it was taken, and it outlasts that message only in a portal,
- *whose executor has started by then.  So a snapshot that no executor has
- *started with is of the present message, and for the others we remember the
- *message's time.
+ * message in which it was taken, and it outlasts that message only in a
+ * portal, whose executor has started by then.  So a snapshot that no executor
+ * has started with is of the present message, and for the others we remember
+ * the message's time.
  */
 #include "postgres.h"
 

@@ -3,9 +3,9 @@
  *	  The shared memory that all members' doubts are kept in.
  *
  * Doubts lie end to end, and a hand goes round.  A new one replaces those
- *ahead of the hand, which are the oldest, but passes over any that is
- *unresolved. So a busy member has the room that idle ones do not need.  The
- *slots' lock guards it all.
+ * ahead of the hand, which are the oldest, but passes over any that is
+ * unresolved.  So a busy member has the room that idle ones do not need.  The
+ * slots' lock guards it all.
  */
 #include "postgres.h"
 

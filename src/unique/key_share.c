@@ -3,8 +3,8 @@
  *	  Making FOR KEY SHARE hold a global key still, in local partitions.
  *
  * An update conflicts with that lock if it changes a key column.  The heap
- *asks the relcache which those are, and the relcache goes by the partition's
- *own unique indexes.  So the columns of global keys are added to its answer.
+ * asks the relcache which those are, and the relcache goes by the partition's
+ * own unique indexes.  So the columns of global keys are added to its answer.
  *
  * That misses a partition which a row is routed to, and an invalidation can
  * undo it at any time.  Such an update is made up for by locking the new

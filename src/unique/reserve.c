@@ -5,7 +5,7 @@
  * Maintenance claims keys at the end of a statement, which is too late to skip
  * a row or to update another.  So ON CONFLICT first writes an entry for each
  * key, and deletes it at once.  Nobody ever reads that entry, but other
- *writers of the key wait for it as for any that is uncommitted.
+ * writers of the key wait for it as for any that is uncommitted.
  *
  * The store thus knows nothing of the statement's own rows until they are
  * flushed.  Meanwhile their keys are kept here.

@@ -86,8 +86,10 @@ gi_fingerprint(const GiPartition *partition)
 	return text.data;
 }
 
-/* The follower's partition, if its members are still those that were polled
- * for */
+/*
+ * The follower's partition, if its members are still those that were polled
+ * for
+ */
 static GiPartition *
 reopen(const GiFollower *follower)
 {

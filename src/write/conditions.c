@@ -4,7 +4,7 @@
  *
  * A clause that reads OLD cannot serve INSERT, so the one trigger becomes
  * three.  The catalog is changed by hand: CREATE TRIGGER would have to wait
- *for the writers of every partition when the extension is updated.
+ * for the writers of every partition when the extension is updated.
  */
 #include "postgres.h"
 

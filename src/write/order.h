@@ -23,8 +23,10 @@ extern void gi_order_note_key(const GiMember *member, const GiEntry *entry,
 /* The partition's changes must not stand without those on the coordinator */
 extern void gi_order_after_coordinator(const GiPartition *partition);
 
-/* All of them, as a list of GiPrecedence.  This sorts the keys that were
- * noted. */
+/*
+ * All of them, as a list of GiPrecedence.  This sorts the keys that were
+ * noted.
+ */
 extern List *gi_order_precedences(void);
 
 /* Call before the transaction commits */

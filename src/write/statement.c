@@ -3,8 +3,8 @@
  *	  Following the statements that write, and flushing when they end.
  *
  * A statement is flushed when it has written its rows, before its AFTER
- *triggers fire.  That is when its keys are claimed, so that two rows can swap
- *them.
+ * triggers fire.  That is when its keys are claimed, so that two rows can swap
+ * them.
  *
  * A function or a BEFORE trigger can run one statement in the middle of
  * another.  The inner one has to meet the keys that the outer has written so

@@ -24,7 +24,8 @@
  * where the library is not preloaded.
  */
 
-/* Complete the new row trigger of a partition, or with InvalidOid those of all
+/*
+ * Complete the new row trigger of a partition, or with InvalidOid those of all
  */
 extern void gi_add_trigger_conditions(Oid relid);
 

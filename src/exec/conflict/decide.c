@@ -4,7 +4,7 @@
  *
  * A row's triggers, policies and constraints come in the order that they have
  * in core.  What a BEFORE trigger sees, and what the keys' states say, is
- *always as if the rows before it had been written one by one.
+ * always as if the rows before it had been written one by one.
  */
 #include "postgres.h"
 

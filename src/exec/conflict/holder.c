@@ -4,13 +4,14 @@
  *
  * An entry only says where to look.  It is not locked, because UPDATE locks a
  * row before its entry, and the other order would deadlock with it.  If the
- *row has lost the key by the time it is locked, the search begins again.
+ * row has lost the key by the time it is locked, the search begins again.
  *
  * A shard's transaction has one snapshot, and fails to lock a row that has
- *been written since.  So all keys are waited for before any shard is asked,
- *and a shard that fails all the same is given a fresh start, unless this
- *transaction had written or locked there before.  Partitions and their rows
- *are locked in one order, since no server would see a deadlock that spans two.
+ * been written since.  So all keys are waited for before any shard is asked,
+ * and a shard that fails all the same is given a fresh start, unless this
+ * transaction had written or locked there before.  Partitions and their rows
+ * are locked in one order, since no server would see a deadlock that spans
+ * two.
  */
 #include "postgres.h"
 
@@ -492,8 +493,10 @@ confirm_foreign(GiUpsert *upsert, List *candidates)
 		Candidate *candidate = lfirst(cell);
 		const GiConflict *conflict = candidate->conflict;
 
-		/* Another connection would not see our own rows, nor get past
-		 * TRUNCATE. */
+		/*
+		 * Another connection would not see our own rows, nor get past
+		 * TRUNCATE.
+		 */
 		if (conflict->own || !TransactionIdIsValid(conflict->theirs->xmin))
 			gi_key_set_state(candidate->key, GI_KEY_HELD);
 		else if (!gi_has_truncated(candidate->member->partition))
@@ -508,8 +511,10 @@ confirm_foreign(GiUpsert *upsert, List *candidates)
 		gi_key_set_state(lfirst(cell), GI_KEY_HELD);
 }
 
-/* The entry has to stand in for a shard's row, where it has our transaction
- * IDs */
+/*
+ * The entry has to stand in for a shard's row, where it has our transaction
+ * IDs
+ */
 static void
 check_entry_visible(const Candidate *candidate)
 {

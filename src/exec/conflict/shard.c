@@ -95,8 +95,10 @@ gi_shard_has_version(GiUpsert *upsert, const GiTarget *target, HeapTuple tuple)
 	return search_versions(upsert, target, tuple, HASH_FIND);
 }
 
-/* The partition's columns that are in a set of the executor's for the named
- * table */
+/*
+ * The partition's columns that are in a set of the executor's for the named
+ * table
+ */
 static Bitmapset *
 own_columns(const GiShardSql *sql, const AttrMap *map, const Bitmapset *offset)
 {

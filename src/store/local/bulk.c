@@ -3,10 +3,10 @@
  *	  Adding the entries of many new rows to the coordinator's tables.
  *
  * write.c looks for each key and inserts it under the key's lock.  Here that
- *is done for some dozens at a time.  They come in index order, so one look at
- *the B-tree clears all that fall into the same gap between its keys, as a
- *series of ascending keys does.  Whatever is not plainly free is left to
- *write.c.
+ * is done for some dozens at a time.  They come in index order, so one look at
+ * the B-tree clears all that fall into the same gap between its keys, as a
+ * series of ascending keys does.  Whatever is not plainly free is left to
+ * write.c.
  */
 #include "postgres.h"
 

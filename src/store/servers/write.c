@@ -15,7 +15,8 @@
 
 #include "store/servers/servers.h"
 
-/* A writer waits so often, for so many milliseconds, for a token to be renewed
+/*
+ * A writer waits so often, for so many milliseconds, for a token to be renewed
  */
 #define TOKEN_TRIES 100
 #define TOKEN_PAUSE 50
