@@ -1,6 +1,6 @@
 # Sends random statements to random tables with random global indexes, and
 # compares every outcome with that of an unpartitioned table with B-trees.
-# Meanwhile partitions go in and out of trust.
+# Meanwhile partitions go in and out of trust, and foreign keys come and go.
 #
 # GLOBAL_INDEX_STATEMENTS says how many statements to run.  They come in rounds,
 # each with a table of its own, and the nth has the seed GLOBAL_INDEX_SEED + n.
@@ -11,6 +11,7 @@ use warnings FATAL => 'all';
 
 use Digest::MD5 qw(md5);
 use GlobalIndex::Cluster;
+use GlobalIndex::Random::Child;
 use GlobalIndex::Random::Schema qw(chance pick);
 use GlobalIndex::Random::Statements;
 use GlobalIndex::Twin;
@@ -34,8 +35,21 @@ my %shard = map { $_ => $twin->connection("regress_shard_$_") } @shards, 'ix1';
 $_->do(GlobalIndex::Random::Schema::prerequisites($has_icu))
   for values %shard, map { $twin->connection($_) } qw(postgres twin);
 
-my ($schema, $statements);
-my %seen = map { $_ => 0 } qw(statements explained routed distrusted index_servers splits);
+# A duplicate, a missing parent, a restricted one, a row met twice, a locked row.
+my $MEANT_ERROR = qr/^error (?:23505|23503|23001|21000|55P03)$/;
+
+# What some statement must have done with success, and to at least one row.
+my %SHAPES = (
+	upserts => qr/ DO UPDATE /,
+	merges => qr/^MERGE /,
+	writes_by_join => qr/^(?:UPDATE r .* FROM|DELETE FROM r USING) \(/,
+	long_lists => qr/ = ANY /,
+	polls => qr/ SKIP LOCKED/,
+	children => qr/^INSERT INTO child /);
+my @COVERAGE = (qw(distrusted index_servers splits constraints batched_joins 21000 23503 55P03), sort keys %SHAPES);
+
+my ($schema, $statements, $child);
+my %seen = map { $_ => 0 } qw(statements explained routed), @COVERAGE;
 
 sub on_coordinator
 {
@@ -60,7 +74,8 @@ sub compare
 
 	$seen{statements}++;
 	die "$sql\ngives $got\nbut the twin gives $expected\n" . $twin->errors if $got ne $expected;
-	die "$sql\nis invalid\n" . $twin->errors if $got =~ /^error (?!23505)/;
+	die "$sql\nis invalid\n" . $twin->errors if $got =~ /^error/ && $got !~ $MEANT_ERROR;
+	$seen{$_}++ for $got =~ /^error (\w+)/, grep { $got =~ /^[1-9]/ && $sql =~ $SHAPES{$_} } keys %SHAPES;
 	return $got !~ /^error/;
 }
 
@@ -71,6 +86,7 @@ sub explain_query
 
 	$seen{explained}++;
 	$seen{routed}++ if $plan =~ /Partitions Skipped: [1-9]/;
+	$seen{batched_joins}++ if $plan =~ /Global Index Join/;
 	$seen{distrusted}++ if $plan =~ /Asked Directly/;
 	return;
 }
@@ -97,18 +113,15 @@ sub run_query
 	return 1;
 }
 
-# postgres_fdw cannot move a row out of a foreign partition.
-sub run_move
+sub run_change
 {
-	my $from = int rand 12;
-	my $is_local = !grep { $_->{server} } $schema->leaves;
-
-	return run($statements->move($from, $is_local));
+	return run($statements->change) if !$child;
+	return run(chance(0.25) ? $child->change : $statements->change) && (chance(0.7) || compare('TABLE child'));
 }
 
 sub run_one
 {
-	return chance(0.55) ? run_query() : chance(0.05) ? run_move() : run($statements->change);
+	return chance(0.5) ? run_query() : chance(0.05) ? run($statements->move(int rand 12)) : run_change();
 }
 
 sub run_transaction
@@ -119,7 +132,9 @@ sub run_transaction
 	for (0 .. rand 10)
 	{
 		compare('SAVEPOINT p' . ++$savepoints) if chance(0.3);
-		next if run_one() && chance(0.85);
+		my $succeeded =
+		  $child && chance(0.15) ? compare('SET CONSTRAINTS ALL ' . pick(qw(DEFERRED IMMEDIATE))) : run_one();
+		next if $succeeded && chance(0.85);
 		last if !$savepoints;
 		$savepoints = 1 + int rand $savepoints;
 		compare("ROLLBACK TO p$savepoints");
@@ -138,17 +153,33 @@ sub create_index
 {
 	my $index = $schema->random_index;
 
-	return if !compare($index->{definition});
+	return if !compare($index->{definition}, $index->{twin_definition});
 	$schema->add_index($index);
 	$seen{index_servers}++ if $index->{on_servers};
+	$seen{constraints}++ if $index->{constraint};
+	return 1;
+}
+
+sub create_child
+{
+	$child = chance(0.8) ? GlobalIndex::Random::Child->new($schema) : undef;
+	compare($_) or die "$_\nfails\n" for $child ? $child->definition : ();
+	return;
+}
+
+sub drop_child
+{
+	compare($_) for $child ? ('TABLE child', 'DROP TABLE child') : ();
+	undef $child;
 	return;
 }
 
 sub replace_index
 {
 	create_index();
-	compare('DROP INDEX ' . $schema->remove_oldest_index->{name}) if $schema->indexes > 2;
-	return;
+	drop_child();
+	compare($_->{removal}) for $schema->remove_surplus_index;
+	return create_child();
 }
 
 sub reindex
@@ -179,11 +210,23 @@ sub rows_of
 	return $ids ? "(s, id) IN ($ids)" : 'false';
 }
 
+# A command that takes these rows away has to fail until they have no children.
+sub remove_children
+{
+	my ($rows, $command) = @_;
+
+	return if !$child || !$twin->twin_sql('SELECT count(*) ' . $child->of($rows));
+	compare($command, 'DO $$ BEGIN RAISE foreign_key_violation; END $$');
+	return compare('DELETE ' . $child->of($rows));
+}
+
 sub truncate_partition
 {
 	my $leaf = pick($schema->leaves);
+	my $rows = rows_of($leaf);
 
-	$twin->twin_sql('DELETE FROM r WHERE ' . rows_of($leaf));
+	remove_children($rows, "TRUNCATE $leaf->{name}");
+	$twin->twin_sql("DELETE FROM r WHERE $rows");
 	return on_coordinator("TRUNCATE $leaf->{name}");
 }
 
@@ -191,8 +234,10 @@ sub detach_and_attach
 {
 	my $leaf = pick($schema->leaves);
 	my $rows = rows_of($leaf);
+	my $detach = "ALTER TABLE $leaf->{parent} DETACH PARTITION $leaf->{name}";
 
-	on_coordinator("ALTER TABLE $leaf->{parent} DETACH PARTITION $leaf->{name}");
+	remove_children($rows, $detach);
+	on_coordinator($detach);
 	$twin->twin_sql(
 		"CREATE TABLE aside AS WITH gone AS (DELETE FROM r WHERE $rows RETURNING *) TABLE gone");
 	run_query() for 1 .. 5;
@@ -223,6 +268,20 @@ sub write_on_shard
 	return on_coordinator('CALL wait_applied()');
 }
 
+# Polls for rows while another transaction has locked a third of them.
+sub poll_locked_rows
+{
+	my $rival = $twin->another;
+	my $lock = 'SELECT FROM r WHERE id % 3 = ' . int(rand 3) . pick(' FOR UPDATE', ' FOR SHARE');
+
+	print "-- in another session: BEGIN; $lock;\n";
+	$rival->$_("BEGIN; $lock") for qw(sql twin_sql);
+	on_coordinator("SET statement_timeout = '${PostgreSQL::Test::Utils::timeout_default}s'");
+	run($statements->poll('*', pick('SKIP LOCKED', 'SKIP LOCKED', 'NOWAIT'))) for 1 .. 8;
+	$rival->$_('ROLLBACK') for qw(sql twin_sql);
+	return on_coordinator('RESET statement_timeout');
+}
+
 # Does some damage, and goes on for a while before it may be repaired.
 sub with_repairs_held
 {
@@ -247,6 +306,7 @@ sub move_partition
 	my $old = $leaf->{table} // $leaf->{name};
 	my $action = $leaf->{table} ? 'SET' : 'ADD';
 
+	drop_child();
 	$leaf->{table} = "${old}m";
 	$twin->twin_sql('DELETE FROM r WHERE id % 5 = 0 AND ' . rows_of($leaf));
 	on_shard($leaf,
@@ -262,16 +322,16 @@ sub move_partition
 # A commit fails before the shards commit, or after, and leaves keys in doubt.
 sub fail_commit
 {
-	my $has_local = grep { !$_->{server} } $schema->leaves;
+	my $has_local = $child || grep { !$_->{server} } $schema->leaves;
 	my $point = pick('after_doubt', 'after_prepare', $has_local ? () : 'after_shard_commit');
 
-	compare('BEGIN');
+	compare($_) for 'BEGIN', 'SET CONSTRAINTS ALL IMMEDIATE';
 	on_coordinator('SET LOCAL global_index.atomic_commit = off') if $point eq 'after_shard_commit';
 	on_coordinator("SET LOCAL global_index.test_points = '$point:error'");
 	for (1 .. 6)
 	{
 		compare('SAVEPOINT p');
-		run($statements->change) or compare('ROLLBACK TO p');
+		run_change() or compare('ROLLBACK TO p');
 	}
 
 	print "COMMIT; -- may fail\n";
@@ -291,12 +351,15 @@ sub change_settings
 
 sub create_table
 {
+	my ($seed) = @_;
+
 	$twin->reconnect;
 	$_->do(<<~'SQL') for @{$twin}{qw(actual expected)}, values %shard;
 		DO $$
 		DECLARE
 			drop_it text;
 		BEGIN
+			DROP TABLE IF EXISTS child, wanted;
 			FOR drop_it IN SELECT format('DROP TABLE IF EXISTS %I', relname) FROM pg_class
 				WHERE relkind IN ('p', 'r') AND relname ~ '^r($|[0-9])' ORDER BY 1
 			LOOP
@@ -305,25 +368,28 @@ sub create_table
 		END $$
 		SQL
 
-	$schema = GlobalIndex::Random::Schema->new(shards => \@shards, index_servers => \@index_servers);
+	$schema = GlobalIndex::Random::Schema->new(shards => \@shards, index_servers => \@index_servers, number => $seed);
 	$statements = GlobalIndex::Random::Statements->new($schema);
-	on_shard($_, $schema->table($_->{name}, 1)) for grep { $_->{server} } $schema->leaves;
+	on_shard($_, $schema->table($_->{name})) for grep { $_->{server} } $schema->leaves;
 	on_coordinator($_) for $schema->partitioned_table;
-	return $twin->twin_sql($schema->table('r', 0));
+	$twin->twin_sql($schema->twin_table);
+	return compare($schema->wanted_table);
 }
 
 sub run_round
 {
+	my ($seed) = @_;
 	my $end = $seen{statements} + $ROUND_LENGTH;
 	my @events = (
 		\&replace_index, \&reindex, \&split_key, \&split_key, \&truncate_partition, \&detach_and_attach,
 		\&write_on_shard, \&move_partition, (sub { with_repairs_held(\&fail_commit) }) x 2, \&change_settings);
 
-	create_table();
+	create_table($seed);
 	compare($statements->insert(10)) if chance(0.5);
-	create_index() until $schema->indexes;
+	1 until create_index();
 	create_index() if chance(0.5);
 	compare($statements->insert(150));
+	create_child();
 	change_settings();
 
 	while ($seen{statements} < $end)
@@ -331,21 +397,29 @@ sub run_round
 		run_some(25);
 		pick(@events)->();
 	}
+	poll_locked_rows();
 	compare('SELECT * FROM r');
+	drop_child();
 	on_coordinator('CALL wait_applied()');
 	return $twin->sql('SELECT faults()');
 }
 
-for (my $seed = $first_seed; $seen{statements} < $wanted; $seed++)
+# A short run may need a few more rounds to come across everything.
+sub is_enough
+{
+	return $seen{statements} >= $wanted * ((grep { !$seen{$_} } @COVERAGE) ? 3 : 1);
+}
+
+for (my $seed = $first_seed; !is_enough(); $seed++)
 {
 	# Perl's generator starts alike from seeds that are close.
 	srand unpack 'N', md5($seed);
 	print "-- seed $seed\n";
-	is(eval { run_round() } // $@, '', "the round with seed $seed") or last;
+	is(eval { run_round($seed) } // $@, '', "the round with seed $seed") or last;
 }
 
 note join ', ', map { "$_: $seen{$_}" } sort keys %seen;
 cmp_ok($seen{routed}, '>=', 0.5 * $seen{explained}, 'most queries skip a partition');
-cmp_ok($seen{$_}, '>', 0, "the rounds included $_") for qw(distrusted index_servers splits);
+cmp_ok($seen{$_}, '>', 0, "the rounds included $_") for @COVERAGE;
 
 done_testing();

@@ -45,6 +45,13 @@ sub reconnect
 	return $self;
 }
 
+# A further pair of connections to the same databases.
+sub another
+{
+	my ($self) = @_;
+	return (bless { node => $self->{node} }, ref $self)->reconnect;
+}
+
 # The first column of a statement that has to succeed, on the coordinator.
 sub sql
 {
@@ -89,6 +96,9 @@ sub _execute
 	my ($sql, $data) = $text =~ /\A(COPY .* FROM STDIN.*)\n((?s:.*))/ ? ($1, $2) : ($text);
 	my $statement = $connection->prepare($sql, { pg_direct => 1 });
 	my $count = $statement->execute;
+
+	# Older versions of DBD::Pg do not know this command's count.
+	$count = $1 if ($statement->{pg_cmd_status} // '') =~ /^MERGE (\d+)/;
 
 	if (defined $data)
 	{

@@ -2,7 +2,9 @@
 #
 # The table is r (s, id, a, b, c, live, note), partitioned by s and perhaps again
 # by id.  The row key is (s, id).  The types of a, b and c vary, and their values
-# come from small pools, so that keys collide often.
+# come from small pools, so that keys collide often.  Some tables have a primary
+# key on id alone, which is then the row key.  The table "wanted" has values to
+# join with.
 package GlobalIndex::Random::Schema;
 
 use strict;
@@ -56,6 +58,7 @@ my @TYPES = (
 		value => \&_word,
 		others => ['varchar'],
 		expressions => ['lower(%s)'],
+		opclass => 'text_pattern_ops',
 		like => 1
 	},
 	{ name => 'varchar(20)', value => \&_word, others => ['text'], like => 1 },
@@ -91,7 +94,8 @@ sub prerequisites
 	return $domain;
 }
 
-# Parameters: shards (names of foreign servers), index_servers (likewise).
+# Parameters: shards (names of foreign servers), index_servers (likewise), number.
+# The kinds of table take turns by that number, so that a few rounds have each.
 sub new
 {
 	my ($class, %params) = @_;
@@ -99,21 +103,33 @@ sub new
 		%params,
 		types => { map { $_ => pick(@TYPES) } qw(a b c) },
 		pool => pick(12, 40, 300),
-		foreign_share => pick(0, 0.5, 0.5, 1, 1),
+		foreign_share => (1, 0.5, 0, 1, 0.5)[ $params{number} % 5 ],
+		accepts_direct_writes => $params{number} % 3 == 0,
 		leaves => [],
 		indexes => [],
 		nindexes => 0
 	}, $class;
 
+	$self->{types}{id} = { name => 'int', value => sub { 1 + int rand 250 }, others => ['bigint'] };
+	$self->{primary_key} =
+	  { name => 'r_key', keys => [ { column => 'id', expression => 'id' } ], included => [], unique => 1, constraint => 1 }
+	  if !$self->{accepts_direct_writes} && $params{number} % 2 == 0;
 	$self->_add_partitions;
 	return $self;
 }
 
-# An untyped literal for a column.
+# An untyped literal for a column, from the table's pool or one of a given size.
 sub value
 {
+	my ($self, $column, $pool) = @_;
+	return q{'} . $self->{types}{$column}{value}->(int rand($pool // $self->{pool})) . q{'};
+}
+
+# A column's type, with its collation.
+sub type
+{
 	my ($self, $column) = @_;
-	return q{'} . $self->{types}{$column}{value}->(int rand $self->{pool}) . q{'};
+	return join ' COLLATE ', $self->{types}{$column}{name}, $self->{types}{$column}{collation} // ();
 }
 
 sub _bounds
@@ -171,28 +187,50 @@ sub leaves
 	return @{ $self->{leaves} };
 }
 
+sub is_local
+{
+	my ($self) = @_;
+	return !grep { $_->{server} } $self->leaves;
+}
+
 sub _columns
 {
 	my ($self) = @_;
-	my $types = $self->{types};
-
-	return (
-		's int NOT NULL',
-		'id int NOT NULL',
-		(   map {
-				join ' COLLATE ', "$_ $types->{$_}{name}", $types->{$_}{collation} // ()
-			} qw(a b c)),
-		'live bool',
-		'note text');
+	return ('s int NOT NULL', 'id int NOT NULL', (map { "$_ " . $self->type($_) } qw(a b c)), 'live bool', 'note text');
 }
 
-# A plain table with the columns in their usual order, or in any.
+sub _primary_key
+{
+	my ($self) = @_;
+	return $self->{primary_key} ? "CONSTRAINT $self->{primary_key}{name} PRIMARY KEY (id)" : ();
+}
+
+# The table for a partition, with the columns in any order.
 sub table
 {
-	my ($self, $name, $any_order) = @_;
-	my @columns = $any_order ? shuffle($self->_columns) : $self->_columns;
+	my ($self, $name) = @_;
+	my $row_key = $self->{primary_key} ? 'id' : 's, id';
 
-	return "CREATE TABLE $name (" . join(', ', @columns, 'PRIMARY KEY (s, id)') . ')';
+	return "CREATE TABLE $name (" . join(', ', shuffle($self->_columns), "PRIMARY KEY ($row_key)") . ')';
+}
+
+sub twin_table
+{
+	my ($self) = @_;
+	return 'CREATE TABLE r (' . join(', ', $self->_columns, 'UNIQUE (s, id)', $self->_primary_key) . ')';
+}
+
+# Its rows are numbered by n.  Their values repeat, and some are null.
+sub wanted_table
+{
+	my ($self) = @_;
+	my @columns = qw(id a b c);
+	my @rows = map {
+		'(' . join(', ', $_, map { chance(0.1) ? 'NULL' : $self->value($_) } @columns) . ')'
+	} 1 .. 300;
+
+	return 'CREATE TABLE wanted (n int, ' . join(', ', map { "$_ " . $self->type($_) } @columns) . '); '
+	  . 'INSERT INTO wanted VALUES ' . join(', ', @rows) . '; ANALYZE wanted';
 }
 
 # The statements that make the partitioned table, once the shards have theirs.
@@ -200,7 +238,7 @@ sub partitioned_table
 {
 	my ($self) = @_;
 	my @statements = (
-		'CREATE TABLE r (' . join(', ', $self->_columns) . ") PARTITION BY $self->{strategy} (s)",
+		'CREATE TABLE r (' . join(', ', $self->_columns, $self->_primary_key) . ") PARTITION BY $self->{strategy} (s)",
 		@{ $self->{branches} // [] });
 
 	for my $leaf ($self->leaves)
@@ -209,7 +247,7 @@ sub partitioned_table
 		  $leaf->{server}
 		  ? "CREATE FOREIGN TABLE $leaf->{name} (" . join(', ', shuffle($self->_columns))
 		  . ") SERVER $leaf->{server} OPTIONS (batch_size '" . pick(1, 10) . q{')}
-		  : $self->table($leaf->{name}, 1),
+		  : $self->table($leaf->{name}),
 		  "ALTER TABLE $leaf->{parent} ATTACH PARTITION $leaf->{name} $leaf->{bound}";
 	}
 	return @statements;
@@ -223,6 +261,7 @@ sub _key
 	return {
 		column => $column,
 		expression => $expressions && chance(0.3) ? sprintf(pick(@$expressions), $column) : $column,
+		opclass => chance(0.25) ? $self->{types}{$column}{opclass} : undef,
 		descending => chance(0.25),
 		nulls_first => chance(0.3)
 	};
@@ -260,17 +299,40 @@ sub _placement
 	return @options;
 }
 
+sub _index_definition
+{
+	my ($self, $index, $method, @with) = @_;
+	my @keys = map { $self->ordering({ %$_, expression => join ' ', $_->{expression}, $_->{opclass} // () }, 0) }
+	  @{ $index->{keys} };
+	my @include = @{ $index->{included} } ? 'INCLUDE (' . join(', ', @{ $index->{included} }) . ')' : ();
+	my @nulls = $index->{nulls_equal} ? 'NULLS NOT DISTINCT' : ();
+
+	return join ' ', "ALTER TABLE r ADD CONSTRAINT $index->{name} UNIQUE", @nulls,
+	  '(' . join(', ', map { $_->{column} } @{ $index->{keys} }) . ')', @include, @with
+	  if $index->{constraint};
+	return join ' ', 'CREATE', $index->{unique} ? 'UNIQUE' : (), "INDEX $index->{name} ON r",
+	  $method ? "USING $method" : (), '(' . join(', ', @keys) . ')', @include, @nulls, @with,
+	  $index->{predicate} ? "WHERE $index->{predicate}" : ();
+}
+
 # A new index, which belongs to the table once it is passed to add_index().
 sub random_index
 {
 	my ($self) = @_;
 	my @columns = shuffle(qw(a b c));
+	my $unique = chance(0.6);
+	my $constraint = $unique && chance(0.5);
 	my $index = {
 		name => 'g' . $self->{nindexes}++,
-		keys => [ map { $self->_key($_) } splice @columns, 0, pick(1, 1, 2, 2, 3) ],
+		keys => [
+			map { $constraint ? { column => $_, expression => $_ } : $self->_key($_) }
+			  splice @columns, 0, pick(1, 1, 2, 2, 3)
+		],
 		included => [ grep { chance(0.25) } @columns, 'note' ],
-		unique => chance(0.45),
-		predicate => chance(0.3) ? pick('live', "note = 'x'", 'id % 3 > 0') : undef
+		unique => $unique,
+		constraint => $constraint,
+		nulls_equal => $unique && chance(0.25),
+		predicate => !$constraint && chance(0.3) ? pick('live', "note = 'x'", 'id % 3 > 0') : undef
 	};
 	my @options = $self->_placement($index);
 
@@ -278,13 +340,13 @@ sub random_index
 	push @options, 'mode = async' if $index->{async};
 	push @options, 'direct_writes = accept' if $self->accepts_direct_writes;
 
-	$index->{definition} = join ' ', 'CREATE', $index->{unique} ? 'UNIQUE' : (),
-	  "INDEX $index->{name} ON r USING global",
-	  '(' . join(', ', map { $self->ordering($_, 0) } @{ $index->{keys} }) . ')',
-	  @{ $index->{included} } ? 'INCLUDE (' . join(', ', @{ $index->{included} }) . ')' : (),
-	  $index->{unique} && chance(0.25) ? 'NULLS NOT DISTINCT' : (),
-	  @options ? 'WITH (' . join(', ', @options) . ')' : (),
-	  $index->{predicate} ? "WHERE $index->{predicate}" : ();
+	# A unique index without the partition key becomes global by itself.
+	$index->{definition} = $self->_index_definition(
+		$index,
+		$unique && chance(0.3) ? undef : 'global',
+		@options ? 'WITH (' . join(', ', @options) . ')' : ());
+	$index->{twin_definition} = $self->_index_definition($index, 'btree');
+	$index->{removal} = $constraint ? "ALTER TABLE r DROP CONSTRAINT $index->{name}" : "DROP INDEX $index->{name}";
 	return $index;
 }
 
@@ -292,13 +354,15 @@ sub random_index
 sub accepts_direct_writes
 {
 	my ($self) = @_;
-	return $self->{accepts_direct_writes} //= chance(0.5);
+	return $self->{accepts_direct_writes};
 }
 
 sub indexes
 {
 	my ($self) = @_;
-	return @{ $self->{indexes} };
+	my @indexes = (@{ $self->{indexes} }, $self->{primary_key} // ());
+
+	return @indexes;
 }
 
 sub add_index
@@ -307,10 +371,11 @@ sub add_index
 	return push @{ $self->{indexes} }, $index;
 }
 
-sub remove_oldest_index
+# Forgets the oldest index and returns it, if there are too many.
+sub remove_surplus_index
 {
 	my ($self) = @_;
-	return shift @{ $self->{indexes} };
+	return @{ $self->{indexes} } > 2 ? shift @{ $self->{indexes} } : ();
 }
 
 1;
