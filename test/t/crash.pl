@@ -1,10 +1,13 @@
 # Clients fight over a few hundred unique keys while servers are killed, frozen
 # and restarted.  No answer may be wrong, no duplicate may ever be committed,
-# and afterwards the indexes must be whole with no manual step.
+# and afterwards the indexes must be whole with no manual step.  Where the shards
+# allow prepared transactions, no transaction may commit in part, and no child
+# may be an orphan.
 #
 # GLOBAL_INDEX_SEED chooses the faults and the statements, though not their
-# timing.  GLOBAL_INDEX_FAULTS is the number of faults: half of them with the
-# entries on the coordinator, and half with the entries on index servers.
+# timing.  GLOBAL_INDEX_FAULTS is the number of faults.  They are spread over
+# four runs: with the entries on the coordinator and on index servers, each with
+# and without prepared transactions.
 use strict;
 use warnings FATAL => 'all';
 
@@ -17,19 +20,20 @@ use Test::More;
 use Time::HiRes qw(sleep time);
 
 my $seed = $ENV{GLOBAL_INDEX_SEED} // 1;
-my $faults = $ENV{GLOBAL_INDEX_FAULTS} // 14;
+my $faults = $ENV{GLOBAL_INDEX_FAULTS} // 10;
 my $cluster = GlobalIndex::Cluster->new(
 	conf => "global_index.claim_timeout = '1s'\ndeadlock_timeout = '100ms'",
 	shard_conf => "deadlock_timeout = '100ms'");
 my $coordinator = $cluster->coordinator;
 my $index_server = $cluster->add_server('ix');
 my $admin = GlobalIndex::Session->new($coordinator);
-my @others;
+my (@others, @bag, %done_in_all);
 
-# Each shard keeps its own history of who held which key, as of the commits.
-# It also delays some commits, and refuses some, which leaves others half done.
+# Each shard keeps its own history of who held which key, as of the commits,
+# and of which move between shards that was a part.  It also delays some commits,
+# and refuses some, which can leave others half done.
 my $history = <<~'SQL';
-	CREATE TABLE x.history (at timestamptz, k text, id int, change int);
+	CREATE TABLE x.history (at timestamptz, k text, id int, change int, move int);
 	CREATE FUNCTION x.at_commit(was jsonb, becomes jsonb) RETURNS void LANGUAGE plpgsql AS $$
 	BEGIN
 		IF random() < 0.05 THEN
@@ -39,7 +43,7 @@ my $history = <<~'SQL';
 			RAISE 'this commit is refused';
 		END IF;
 		INSERT INTO x.history
-		SELECT clock_timestamp(), *
+		SELECT clock_timestamp(), *, nullif(becomes->>'n', coalesce(was->>'n', '0'))::int
 		FROM (VALUES (was->>'k', (was->'id')::int, -1), (becomes->>'k', (becomes->'id')::int, 1)) AS change(k)
 		WHERE k LIKE 'key%' AND was->>'k' IS DISTINCT FROM becomes->>'k';
 	END $$;
@@ -123,46 +127,97 @@ sub wait_ready
 		"NOT EXISTS (SELECT FROM global_index.watermarks WHERE state <> 'ready')");
 }
 
-# The keys that two rows held at once, by the shards' histories.
+sub on_shards
+{
+	my ($sql) = @_;
+	return map { [ split /\|/ ] } map { split /\n/ } map { $_->sql($sql) } $cluster->shards;
+}
+
+# The keys that two rows held at once, by the shards' histories.  Shards prepare
+# side by side, so the times say nothing about the halves of a prepared move.
+# Those have to cancel out.
 sub duplicates
 {
-	my (%holders, @duplicates);
-	my @events = map { [ split /\|/ ] } map { split /\n/ }
-	  map { $_->sql('SELECT extract(epoch FROM at), k, id, change FROM x.history') } $cluster->shards;
+	my ($prepares) = @_;
+	my (%holders, %moves, @duplicates);
+	my @events = on_shards('SELECT extract(epoch FROM at), k, id, change, move FROM x.history');
 
 	for (sort { $a->[0] <=> $b->[0] || $a->[3] <=> $b->[3] } @events)
 	{
-		my ($at, $key, $id, $change) = @$_;
+		my ($at, $key, $id, $change, $move) = @$_;
+
+		if ($prepares && $move)
+		{
+			$moves{"$key, in half of move $move"} += $change;
+			next;
+		}
 		push @duplicates, "$key, for row $id at $at" if ($holders{$key} += $change) > 1;
 	}
-	return (scalar @events, @duplicates);
+	return (scalar @events, @duplicates, grep { $moves{$_} } sort keys %moves);
+}
+
+sub check_atomicity
+{
+	my ($name) = @_;
+	my %is_key = map { $_->[0] => 1 } on_shards('SELECT k FROM t');
+
+	is($cluster->sql(GlobalIndex::Load::drift_sql()), 0, "$name: the sum of the accounts has not changed");
+	is_deeply([ grep { !$is_key{$_} } split /\n/, $cluster->sql('TABLE follower UNION TABLE holder') ],
+		[], "$name: no child is an orphan");
+	return;
+}
+
+sub check_counters
+{
+	my ($name, $report) = @_;
+	my $sum = sum0 map { $_->[0] } on_shards(q{SELECT n FROM t WHERE k LIKE 'counter%'});
+	my $counted = @{ $report->{counted} };
+
+	cmp_ok($sum, '>=', $counted, "$name: no acknowledged upsert is lost");
+	cmp_ok($sum, '<=', $counted + @{ $report->{perhaps_counted} }, "$name: none counts twice");
+	return;
 }
 
 sub check_outcome
 {
-	my ($name, $report) = @_;
-	my ($changes, @duplicates) = duplicates();
-	my %rows = map { split /\|/ } map { split /\n/ }
-	  map { $_->sql('SELECT id, k FROM t') } $cluster->shards;
+	my ($name, $report, $prepares) = @_;
+
+	$_->wait_until('NOT EXISTS (SELECT FROM pg_prepared_xacts)') for @others;
+
+	my ($changes, @duplicates) = duplicates($prepares);
+	my @rows = on_shards('SELECT id, k FROM t');
+	my %rows = map {@$_} @rows;
+	my (%holders, %done);
 	my $checked = sum0 @{ $report->{checked} };
 
 	is(join("\n", @{ $report->{wrong} }), '', "$name: no client got a wrong answer");
 	is(join("\n", @duplicates), '', "$name: no duplicate was ever committed");
+	is_deeply([ grep { $holders{$_}++ } map { $_->[1] } @rows ], [], "$name: no key is on two rows");
 	is_deeply([ grep { my ($id, $key) = split /\|/; ($rows{$id} // '') ne $key } @{ $report->{live} } ],
 		[], "$name: every acknowledged row is there");
 	is_deeply([ grep { exists $rows{$_} } @{ $report->{deleted} } ], [], "$name: no deleted row is");
 	ok($changes && $checked, "$name: the clients got work done");
+	check_counters($name, $report);
+	check_atomicity($name) if $prepares;
 
 	$cluster->wait_applied;
 	is($cluster->faults, '', "$name: verify finds nothing");
-	return "$changes changes of keys committed, $checked answers checked";
+
+	$done{$_}++ for @{ $report->{done} }, ('count') x @{ $report->{counted} };
+	$done_in_all{$_} += $done{$_} for keys %done;
+	return join ', ', "$changes changes of keys committed", "$checked answers checked",
+	  map { "$_: $done{$_}" } sort keys %done;
 }
 
 sub run
 {
-	my ($name, $count, $options) = @_;
-	my (@bag, $splits);
+	my ($count, $on_servers, $prepares) = @_;
+	my $place = $on_servers ? 'on index servers' : 'on the coordinator';
+	my $name = "entries $place, " . ($prepares ? 'prepared' : 'not prepared');
+	my $options = 'index_partitions = 4' . ($on_servers ? ", servers = 'ix, shard1'" : '');
 
+	@others = ($cluster->shards, $on_servers ? $index_server : ());
+	$cluster->sql('DROP TABLE IF EXISTS bank, follower, holder');
 	$cluster->make_t('foreign');
 	$cluster->sql(GlobalIndex::Load::rows_sql());
 	$cluster->sql(<<~"SQL");
@@ -170,15 +225,16 @@ sub run
 		CREATE INDEX by_n ON t USING global (n, k) WITH ($options, hash_columns = 'n');
 		CREATE INDEX by_id ON t USING global (id) INCLUDE (k) WITH ($options, mode = 'async');
 		SQL
+	$cluster->sql(GlobalIndex::Load::children_sql()) if $prepares;
 	$_->sql($history) for $cluster->shards;
 	wait_ready();
 
-	my $load = GlobalIndex::Load->start($cluster, $seed);
+	my $load = GlobalIndex::Load->start($cluster, $seed, $prepares);
 	for my $number (1 .. $count)
 	{
 		# Mostly let trust come back, for only then can an answer be wrong.
 		wait_ready() if rand() < 0.7;
-		$splits++ if split_keys();
+		$done_in_all{"split $place"}++ if split_keys();
 		sleep 0.1 + rand 0.3;
 
 		@bag = shuffle sort keys %faults if !@bag;
@@ -189,17 +245,19 @@ sub run
 	wait_ready();
 	ok(eval { $admin->wait_until('SELECT bool_and(partitions_skipped > 0) FROM global_index.indexes') },
 		"$name: reads rely on every index again");
-	ok($splits, "$name: keys were split");
-	diag "$name: seed $seed, $count faults, " . check_outcome($name, $load->stop);
+	diag "$name: seed $seed, $count faults, " . check_outcome($name, $load->stop, $prepares);
 	return;
 }
 
 srand $seed;
-@others = $cluster->shards;
-run('entries on the coordinator', $faults - int($faults / 2), 'index_partitions = 4');
-push @others, $index_server;
-run('entries on index servers', int($faults / 2), "index_partitions = 4, servers = 'ix, shard1'");
+run(int(($faults + 3) / 4), 0, 1);
+run(int(($faults + 2) / 4), 1, 1);
+$_->configure('max_prepared_transactions = 0')->restart for @others;
+run(int(($faults + 1) / 4), 0, 0);
+run(int($faults / 4), 1, 0);
 
+ok($done_in_all{$_}, "succeeded at least once: $_")
+  for qw(move transfer count family), 'split on the coordinator', 'split on index servers';
 unlike(slurp_file($coordinator->logfile), qr/terminated by signal (?!9\b)|TRAP:|PANIC:/,
 	'the coordinator never crashed by itself');
 

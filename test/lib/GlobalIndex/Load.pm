@@ -3,7 +3,9 @@
 #
 # Writers fight over a few hundred values of k, which is unique.  Each has rows
 # of its own, so it knows what the indexes must say of them, and all of them
-# change the keys of the shared rows.  The fixed rows never change.
+# change the keys of the shared rows.  The fixed rows never change.  Further
+# clients transfer amounts between accounts, count with upserts, and race to
+# give children to parents and to delete those parents.
 package GlobalIndex::Load;
 
 use strict;
@@ -11,35 +13,61 @@ use warnings FATAL => 'all';
 
 use Carp;
 use GlobalIndex::Session;
+use List::Util qw(shuffle);
 use POSIX ();
 use PostgreSQL::Test::Utils;
-use Time::HiRes qw(sleep);
+use Time::HiRes qw(sleep time);
 
-my $WRITERS = 6;
+my $WRITERS = 5;
 my $KEYS = 200;
 my $ROWS_PER_WRITER = 15;
 my $FIXED_ROWS = 60;
 my @SHARED_IDS = (101 .. 112);
+my @ACCOUNT_IDS = (201 .. 209);
+my $OPENING_BALANCE = 1_000_000;
+my $COUNTERS = 4;
+my $PARENTS = 6;
 
 # What faults and contention may cause.  P0001 is a shard refusing to commit.
 my $EXCUSED = qr/^error (?:lost|08...|57...|40...|55...|23505|P0001)$/;
 
-# The rows that must be there before the clients start.
+# What must be there before the clients start.  The bank is an account on the
+# coordinator.
 sub rows_sql
 {
 	return <<~"SQL";
 		INSERT INTO t SELECT i % 3 + 1, i, 'fixed' || i, i
 		FROM generate_series(11, 10 + $FIXED_ROWS) i;
 		INSERT INTO t SELECT i % 3 + 1, i, 'shared' || i, -1
-		FROM generate_series($SHARED_IDS[0], $SHARED_IDS[-1]) i
+		FROM generate_series($SHARED_IDS[0], $SHARED_IDS[-1]) i;
+		INSERT INTO t SELECT i % 3 + 1, i, 'account' || i, $OPENING_BALANCE
+		FROM generate_series($ACCOUNT_IDS[0], $ACCOUNT_IDS[-1]) i;
+		CREATE TABLE bank AS SELECT 0 AS n
 		SQL
+}
+
+# For shards that allow prepared transactions, once k is unique.
+sub children_sql
+{
+	return <<~'SQL';
+		CREATE TABLE follower (k text REFERENCES t (k) ON DELETE CASCADE ON UPDATE CASCADE);
+		CREATE TABLE holder (k text REFERENCES t (k) DEFERRABLE)
+		SQL
+}
+
+# By how much the sum of the accounts has changed.
+sub drift_sql
+{
+	return "SELECT sum(n - $OPENING_BALANCE) + (TABLE bank) FROM t WHERE k LIKE 'account%'";
 }
 
 sub start
 {
-	my ($class, $cluster, $seed) = @_;
+	my ($class, $cluster, $seed, $has_children) = @_;
 	my $self = bless { cluster => $cluster, folder => PostgreSQL::Test::Utils::tempdir() }, $class;
-	my @roles = ((\&_write) x $WRITERS, \&_read, \&_read, \&_write_directly);
+	my @trades = (\&_transfer, \&_count, $has_children ? (\&_write_family) x 3 : ());
+	my $trade = sub { _any(@trades)->(@_) };
+	my @roles = ((\&_write) x $WRITERS, ($trade) x 3, \&_read, \&_read, \&_write_directly);
 
 	for my $number (1 .. @roles)
 	{
@@ -61,7 +89,7 @@ sub start
 sub stop
 {
 	my ($self) = @_;
-	my %report = map { $_ => [] } qw(wrong live deleted checked);
+	my %report = map { $_ => [] } qw(wrong live deleted checked counted perhaps_counted done);
 
 	append_to_file("$self->{folder}/stop", '');
 	for my $pid (@{ $self->{clients} })
@@ -113,7 +141,7 @@ sub _ask
 
 	$self->{error} = $answer =~ /^error / ? $answer : '';
 	return $answer if !$self->{error};
-	$self->_report(wrong => "$answer from $sql") if $answer !~ $EXCUSED;
+	$self->_report(wrong => "$answer from $sql") if $answer !~ $EXCUSED && $answer ne ($self->{also_excused} // '');
 	sleep 0.05 if $answer =~ /lost|08...|57.../;
 	return undef;    ## no critic (ProhibitExplicitReturnUndef)
 }
@@ -125,7 +153,7 @@ sub _compare
 	return if !defined $answer;
 	$self->{checked}++;
 	$self->_report(wrong => sprintf "at %s, '%s' instead of '%s' from %s",
-		Time::HiRes::time(), $answer, $expected, $sql)
+		time, $answer, $expected, $sql)
 	  if $answer ne $expected;
 	return;
 }
@@ -175,12 +203,33 @@ sub _check_row
 	return;
 }
 
-# Runs a transaction that gives rows new keys, '' meaning that they are gone.
+# A commit that warns may have left a shard's share prepared.  That has to show
+# in the end.
+sub _await
+{
+	my ($self, $row, $key) = @_;
+	my $sql = 'SELECT k FROM t ' . _where($row);
+	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
+
+	until (($self->_ask($sql) // '?') eq $key)
+	{
+		croak "row $row->{id} never got the key '$key'" if time > $deadline;
+		sleep 0.05;
+	}
+	return;
+}
+
+# Runs a transaction that gives rows new keys, '' meaning that they are gone.  It
+# answers "taken" if it has done nothing, because another row has the key.
+# Returns whether it is known to have made the changes.
 sub _change
 {
 	my ($self, $sql, @changes) = @_;
-	my $acknowledged = defined $self->_ask($sql);
-	my $refused = $self->{error} eq 'error 23505';
+	my $answer = $self->_ask("SET client_min_messages = warning; $sql; SET client_min_messages = error");
+	my $refused = defined $answer ? $answer =~ /^taken$/m : $self->{error} eq 'error 23505';
+	my $acknowledged = defined $answer && !$refused;
+
+	$self->_await(@$_) for $acknowledged && $answer =~ /^WARNING/m ? grep { $_->[0]{certain} } @changes : ();
 
 	# A session sees its own writes in an asynchronous index.
 	$self->_expect("SELECT k FROM t WHERE id = $changes[0][0]{id}", $changes[0][1])
@@ -198,24 +247,68 @@ sub _change
 		$row->{gone} = $row->{k} eq '' && ($acknowledged || $refused);
 	}
 	@{ $self->{rows} } = grep { !$_->{gone} } @{ $self->{rows} };
-	return;
+	return $acknowledged;
 }
 
-# No transaction both frees a key and claims one on another shard: if only half
-# of it committed, the duplicate would be within the stated limits.
+# One of this client's rows, which is yet to be inserted on one of these shards.
+sub _new_row
+{
+	my ($self, @shards) = @_;
+
+	push @{ $self->{rows} }, { s => _any(@shards), id => $self->{next_id}++, k => '', certain => 1 };
+	return $self->{rows}[-1];
+}
+
 sub _insert
 {
 	my ($self) = @_;
-	my @changes = map { [ { s => _any(1 .. 3), id => $self->{next_id}++, k => '', certain => 1 }, _key() ] }
-	  1 .. _any(1, 1, 2, 3);
+	my @changes = map { [ $self->_new_row(1 .. 3), _key() ] } 1 .. _any(1, 1, 2, 3);
 	my @inserts = map { "INSERT INTO t VALUES ($_->[0]{s}, $_->[0]{id}, '$_->[1]', 0)" } @changes;
 
 	push @inserts, sprintf "SAVEPOINT p; INSERT INTO t VALUES (%d, %d, 'undone%2\$d'); ROLLBACK TO p",
 	  _any(1 .. 3), $self->{next_id}++
 	  if rand() < 0.2;
-	push @{ $self->{rows} }, map { $_->[0] } @changes;
 	return $self->_change(
 		@inserts == 1 ? $inserts[0] : join('; ', 'BEGIN', @inserts, 'COMMIT'), @changes);
+}
+
+sub _upsert
+{
+	my ($self) = @_;
+	my ($row, $key) = ($self->_new_row(1 .. 3), _key());
+	my $action = _any('NOTHING', 'UPDATE SET live = true');
+
+	return $self->_change(
+		"WITH w AS (INSERT INTO t VALUES ($row->{s}, $row->{id}, '$key', 0) ON CONFLICT (k) DO $action RETURNING id)
+		 SELECT 'taken' WHERE $row->{id} NOT IN (TABLE w)", [ $row, $key ]);
+}
+
+# Gives a row's key to a new row on another shard, or swaps it with that of an
+# old one.  Both rows get a number in n, by which the histories know the move.
+sub _move_key
+{
+	my ($self, $row) = @_;
+	my $other = _any(grep { $_->{certain} && $_->{s} != $row->{s} } @{ $self->{rows} });
+	my $move = $self->{next_id}++;
+	my $key = $row->{k};
+	my $moved;
+
+	if ($other && rand() < 0.3)
+	{
+		$moved = $self->_change(
+			"UPDATE t SET k = CASE k WHEN '$key' THEN '$other->{k}' ELSE '$key' END, n = $move
+			 WHERE k IN ('$key', '$other->{k}')", [ $row, $other->{k} ], [ $other, $key ]);
+	}
+	else
+	{
+		my $heir = $self->_new_row(grep { $_ != $row->{s} } 1 .. 3);
+
+		$moved = $self->_change(
+			"BEGIN; UPDATE t SET k = 'gave$move', n = $move WHERE k = '$key';
+			 INSERT INTO t VALUES ($heir->{s}, $heir->{id}, '$key', $move); COMMIT",
+			[ $row, "gave$move" ], [ $heir, $key ]);
+	}
+	return $moved && $self->_report(done => 'move');
 }
 
 sub _write
@@ -235,11 +328,66 @@ sub _write
 		my $id = _any(@SHARED_IDS);
 		return $self->_ask("UPDATE t SET k = '$key' " . _where({ s => $id % 3 + 1, id => $id }));
 	}
-	return $self->_insert if !$row || ($dice < 0.55 && @{ $self->{rows} } < $ROWS_PER_WRITER);
+	my $has_room = @{ $self->{rows} } < $ROWS_PER_WRITER;
+	return rand() < 0.3 ? $self->_upsert : $self->_insert if !$row || ($dice < 0.5 && $has_room);
+	return $self->_move_key($row) if $dice > 0.5 && $dice < 0.65;
 
 	my $where = _any(_where($row), "WHERE k = '$row->{k}'");
 	return $self->_change("UPDATE t SET k = '$key' $where", [ $row, $key ]) if $dice < 0.8;
 	return $self->_change("DELETE FROM t $where", [ $row, '' ]);
+}
+
+# Accounts are locked in order, since no server sees a deadlock between shards.
+sub _transfer
+{
+	my ($self) = @_;
+	my $amount = 1 + int rand 100;
+	my ($low, $high) = sort { $a <=> $b } (shuffle @ACCOUNT_IDS)[ 0, 1 ];
+	my $credit = _any(
+		"UPDATE t SET n = n + $amount WHERE k = 'account$high'",
+		"INSERT INTO t VALUES (1, $high, 'account$high', $amount) ON CONFLICT (k) DO UPDATE SET n = t.n + excluded.n",
+		"UPDATE bank SET n = n + $amount");
+
+	$self->_ask("BEGIN; UPDATE t SET n = n - $amount WHERE k = 'account$low'; $credit; COMMIT") // return;
+	return $self->_report(done => 'transfer');
+}
+
+# The counter's row may be on any shard, and is sometimes moved to another.
+sub _count
+{
+	my ($self) = @_;
+	my $sql = sprintf "INSERT INTO t VALUES (%d, %d, 'counter%d', 1) ON CONFLICT (k) DO UPDATE SET n = t.n + 1%s",
+	  _any(1 .. 3), $self->{next_id}++, rand $COUNTERS, _any('', '', ', s = excluded.s');
+
+	return $self->_report(defined $self->_ask($sql) ? 'counted' : 'perhaps_counted', 1);
+}
+
+# A parent's key is never used again, and children go only along with their
+# parent.  So an orphan stays one.
+sub _write_family
+{
+	my ($self) = @_;
+	my @parents = split /\n/, $self->_ask('SELECT k FROM t WHERE n = -2') // return;
+	my ($s, $id) = (_any(1 .. 3), $self->{next_id}++);
+	my $child = _any(qw(follower follower holder));
+	my $old = _any(@parents);
+
+	my $sql = @parents < $PARENTS
+	  ? _any(
+		"BEGIN; INSERT INTO t VALUES ($s, $id, 'parent$id', -2); INSERT INTO $child VALUES ('parent$id'); COMMIT",
+		"BEGIN; SET CONSTRAINTS ALL DEFERRED; INSERT INTO holder VALUES ('parent$id');
+		 INSERT INTO t VALUES ($s, $id, 'parent$id', -2); COMMIT")
+	  : _any(
+		("INSERT INTO $child VALUES ('$old')") x 3,
+		"UPDATE t SET k = 'parent$id' WHERE k = '$old'",
+		"INSERT INTO t SELECT $s, $id, k, n FROM t WHERE k = '$old' FOR UPDATE ON CONFLICT (k) DO UPDATE SET s = excluded.s",
+		"DELETE FROM t WHERE k = '$old'",
+		"WITH gone AS (DELETE FROM t WHERE k = '$old' RETURNING k) DELETE FROM holder WHERE k IN (TABLE gone)");
+
+	# Only an old parent can be gone, or be held.
+	local $self->{also_excused} = @parents < $PARENTS ? '' : 'error 23503';
+	$self->_ask($sql) // return;
+	return $self->_report(done => 'family');
 }
 
 sub _read
