@@ -12,7 +12,7 @@ use Time::HiRes qw(time);
 sub new
 {
 	my ($class, %params) = @_;
-	my $self = bless {%params}, $class;
+	my $self = bless { %params, timeout => 0 }, $class;
 
 	$self->reconnect;
 	return $self;
@@ -28,8 +28,53 @@ sub reconnect
 	my ($self) = @_;
 
 	$self->{handle} = DBI->connect('dbi:Pg:', undef, undef, { RaiseError => 1, PrintError => 0 });
-	$self->run('SET client_min_messages = warning');
+	$self->run('SET client_min_messages = warning', "SET statement_timeout = '$self->{timeout}s'");
 	return;
+}
+
+# Starts a new session, whose statements fail after that many seconds unless it is 0.
+sub limit_statements
+{
+	my ($self, $seconds) = @_;
+
+	$self->{timeout} = int $seconds;
+	$self->reconnect;
+	return;
+}
+
+# Calls a function unless that name has been made since the tables were dropped.
+sub once
+{
+	my ($self, $name, $make) = @_;
+	$make->() unless $self->{made}{$name}++;
+	return;
+}
+
+# The first of 25 million ids that no listing has had.
+sub unused_ids
+{
+	my ($self) = @_;
+	return 1_100_000_000 + 25_000_000 * $self->{id_ranges}++;
+}
+
+# Runs lists of statements side by side, each in a session of its own.
+sub run_together
+{
+	my ($self, @lists) = @_;
+	local $ENV{PGOPTIONS} = "-c client_min_messages=warning -c statement_timeout=$self->{timeout}s";
+	my @sessions = map { _start_psql(@$_) } @lists;
+
+	die "could not load the tables\n" if grep { !close $_ } @sessions;
+	return;
+}
+
+sub _start_psql
+{
+	my (@statements) = @_;
+
+	open my $psql, '|-', qw(psql -Xq -v ON_ERROR_STOP=1 -o /dev/null), map { ('-c', $_) } @statements
+	  or die "cannot run psql: $!\n";
+	return $psql;
 }
 
 sub run
@@ -68,14 +113,22 @@ sub listings
 	return $self->value("SELECT listings($low, $high)");
 }
 
-# Makes a table of listings over shards.  Parameters: rows, shards (32), and
-# prefix (of the shards' names; each prefix has databases of its own).
+# Makes a table of listings over shards, unless it exists.  Parameters: rows,
+# shards (32), and prefix (of the shards' names; each prefix has databases of its own).
 sub make_sharded
 {
 	my ($self, $name, %params) = @_;
+	my ($rows, $shards, $prefix) = ($params{rows} // $self->rows, $params{shards} // 32, $params{prefix} // 'shard');
+	my @halves;
 
-	$self->run(sprintf "CALL make_listings('%s', %d, %d, '%s')",
-		$name, $params{rows} // $self->rows, $params{shards} // 32, $params{prefix} // 'shard');
+	return if $self->{made}{$name}++;
+	push @{ $halves[ $_ % 2 ] },
+	  sprintf("CALL load_shard('%s', '%s', listings(0, %d, %d, %d))",
+		"$prefix$_", $name, $rows, ($_ - 1) * 1024 / $shards, $_ * 1024 / $shards)
+	  for 1 .. $shards;
+	$self->run("CALL need_shards($shards, '$prefix')");
+	$self->run_together(@halves);
+	$self->run("CALL link_listings('$name', '$name', $shards, '$prefix')");
 	return;
 }
 
@@ -103,13 +156,17 @@ sub make_lookup_table
 	return;
 }
 
-# How many connections from the coordinator the other servers hold.
+# How many connections from the coordinator the other servers hold; of those made
+# since a time, if one is given.
 sub connections
 {
-	my ($self) = @_;
-	return $self->value(<<~'SQL');
+	my ($self, $since) = @_;
+
+	$since //= '-infinity';
+	return $self->value(<<~"SQL");
 		SELECT sum(count::int)
-		FROM on_fleet('SELECT count(*) FROM pg_stat_activity WHERE client_addr IS NOT NULL') count
+		FROM on_fleet(\$\$SELECT count(*) FROM pg_stat_activity
+						 WHERE client_addr IS NOT NULL AND backend_start > '$since'\$\$) count
 		SQL
 }
 
@@ -125,7 +182,7 @@ sub _set_fsync
 }
 
 # Finishes what loading has left to do, so that no measurement pays for it, and
-# turns fsync on until the end of the section.
+# turns fsync on until the tables are dropped.
 sub settle
 {
 	my ($self) = @_;
@@ -139,12 +196,13 @@ sub settle
 	return;
 }
 
-# Drops what a section has made, here and on the shards.
+# Drops what the sections have made, here and on the shards.
 sub drop_tables
 {
 	my ($self) = @_;
 	my $reset = 'DROP SCHEMA public CASCADE; CREATE SCHEMA public';
 
+	delete @$self{qw(made id_ranges)};
 	$self->_set_fsync('off');
 	$self->run($reset);
 	$self->run(
@@ -166,8 +224,15 @@ sub describe
 
 	return sprintf 'PostgreSQL %s, %s rows, on %d cores (%s) with %.0f GiB of memory.',
 	  $self->value(q{SELECT split_part(current_setting('server_version'), ' ', 1)}),
-	  $self->value("SELECT to_char($self->{rows}, 'FM999,999,999')"),
+	  with_commas($self->rows),
 	  $cores, $models[0] // 'unknown model', $memory / 1024**2;
+}
+
+# A number with commas between its thousands.
+sub with_commas
+{
+	my ($number) = @_;
+	return int($number) =~ s/(?<=\d)(?=(?:\d{3})+$)/,/gr;
 }
 
 sub lines_of

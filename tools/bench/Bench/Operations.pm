@@ -108,7 +108,7 @@ sub worker
 	my ($db, $report) = @_;
 
 	$db->make_sharded('listing');
-	$db->run('CREATE UNIQUE INDEX ON listing USING global (vin)',
+	$db->run('CREATE UNIQUE INDEX IF NOT EXISTS listing_vin ON listing USING global (vin)',
 		"CREATE INDEX ON listing USING global (make, model, price) WITH (mode = 'async')");
 	$db->settle;
 

@@ -11,16 +11,18 @@ use Time::HiRes qw(sleep time);
 
 my $serial = 0;
 
-# Parameters: script, clients (1), unprepared, and rows (the database's).
+# Parameters: script, clients (1), unprepared, setting (as name=value), and rows (the database's).
 #
 # A script can use :id, :dealer and :vin of a random listing, and :new_id,
 # :new_dealer and :new_vin, which no listing has had.  It writes text as ':vin'.
+# Each line "\next" gives the last three new values.
 sub start
 {
 	my ($class, $db, %params) = @_;
 	my $prefix = $db->folder . '/pgbench' . ++$serial;
 	my $clients = $params{clients} // 1;
-	my $script = _variables($params{script}, $params{rows} // $db->rows) . $params{script};
+	my $script = _with_variables($params{script}, $params{rows} // $db->rows);
+	my $first_id = $script =~ /:new_/ ? $db->unused_ids : 0;
 
 	# A parameter takes no quotes.
 	$script =~ s/'(:\w+)'/$1/g unless $params{unprepared};
@@ -31,18 +33,19 @@ sub start
 	my $pid = fork // die "cannot fork: $!\n";
 	if ($pid == 0)
 	{
+		$ENV{PGOPTIONS} = "-c $params{setting}" if $params{setting};
 		open STDOUT, '>', "$prefix.out" or _exit(1);
 		open STDERR, '>&', \*STDOUT or _exit(1);
 		exec('pgbench', '--no-vacuum', '--time=86400', "--client=$clients", "--file=$prefix.sql",
 			'--protocol=' . ($params{unprepared} ? 'simple' : 'prepared'),
 			'--max-tries=20', '--log', "--log-prefix=$prefix", '--define=count=0',
-			'--define=first=' . (1_100_000_000 + $serial * 25_000_000)) or _exit(1);
+			"--define=first=$first_id") or _exit(1);
 	}
 	return bless { pid => $pid, prefix => $prefix, windows => [] }, $class;
 }
 
 # These follow marketplace.sql.  Only what a script uses is computed.
-sub _variables
+sub _with_variables
 {
 	my ($script, $rows) = @_;
 	my $vin = sub { my ($id) = @_; "10000000000000000 + $id * 2654435761 % 9999999967" };
@@ -51,14 +54,14 @@ sub _variables
 		\\set dealer :id % 1024
 		\\set vin ${\ $vin->(':id')}
 		SCRIPT
-
-	return $variables if $script !~ /:new_/;
-	return $variables . <<~"SCRIPT";
+	my $next = <<~"SCRIPT";
 		\\set count :count + 1
 		\\set new_id :first + :count * 8 + :client_id
 		\\set new_dealer random(0, 1023)
 		\\set new_vin ${\ $vin->(':new_id')}
 		SCRIPT
+
+	return $variables . ($script =~ /:new_/ ? $next : '') . $script =~ s/^\\next\n/$next/gmr;
 }
 
 sub pause

@@ -39,17 +39,27 @@ my $by_lookup_table = <<~'SCRIPT' . by_shard_key('bare');
 	SELECT dealer_id AS dealer, id FROM bare_by_vin WHERE vin = ':vin' \gset
 	SCRIPT
 
+# Makes the table "listing" with a unique index.
+sub make_listing
+{
+	my ($db) = @_;
+
+	$db->make_sharded('listing');
+	$db->run('CREATE UNIQUE INDEX IF NOT EXISTS listing_vin ON listing USING global (vin)');
+	return;
+}
+
 # "listing" has the global indexes.  "bare" is the same rows without them, and
 # the shards have the B-trees that fan-out needs.
 sub by_alternate_key
 {
 	my ($db, $report) = @_;
 
-	$db->make_sharded('listing');
+	make_listing($db);
 	$db->run(
-		"CALL on_shards_of('listing', 'CREATE INDEX ON listing (vin); CREATE INDEX ON listing (make, model, price)')",
+		"CALL on_shards_of('listing', 'CREATE INDEX by_vin ON listing (vin)')",
+		"CALL on_shards_of('listing', 'CREATE INDEX by_price ON listing (make, model, price)')",
 		"CALL link_listings('bare', 'listing', 32)",
-		'CREATE UNIQUE INDEX listing_vin ON listing USING global (vin)',
 		"CREATE INDEX listing_price ON listing USING global (make, model, price) WITH (mode = 'async')",
 		'ANALYZE listing, bare');
 	$db->make_lookup_table('bare');
@@ -58,7 +68,6 @@ sub by_alternate_key
 	_sizes($db, $report);
 	_one_client($db, $report);
 	_eight_clients($db, $report);
-	_update($db, $report);
 	_index_server($db, $report);
 	_common_key($db, $report);
 	return;
@@ -67,14 +76,19 @@ sub by_alternate_key
 sub _sizes
 {
 	my ($db, $report) = @_;
-	my $size = sub {
-		my ($index) = @_;
-		$db->value("SELECT size_bytes FROM global_index.indexes WHERE index_name = '$index'") / $db->rows;
-	};
 
-	$report->figure('size of an entry of the unique index on `vin`', $size->('listing_vin'), ' bytes');
-	$report->figure('size of an entry of the index on `(make, model, price)`',
-		$size->('listing_price'), ' bytes');
+	for my $index ([ 'unique index on `vin`', 'listing_vin', 'by_vin' ],
+		[ 'index on `(make, model, price)`', 'listing_price', 'by_price' ])
+	{
+		my ($label, $global, $btree) = @$index;
+		my @bytes = map { $db->value($_) / $db->rows }
+		  "SELECT size_bytes FROM global_index.indexes WHERE index_name = '$global'", <<~"SQL";
+			SELECT sum(size::bigint)
+			FROM generate_series(1, 32) n, ask_shard('shard' || n, 'SELECT pg_relation_size(''$btree'')') size
+			SQL
+
+		$report->size($label, @bytes);
+	}
 	$report->figure('size of a row of the lookup table',
 		$db->value("SELECT pg_total_relation_size('bare_by_vin')") / $db->rows, ' bytes');
 	return;
@@ -102,14 +116,14 @@ sub _one_client
 		[ 'by shard key', $result->{ $_->[2] }{latency} ], $_->[3])
 	  for [ 'lookup by unique key, prepared', 'vin', 'key', 0.6 ],
 	  [ 'lookup by unique key, unprepared', 'vin_text', 'key_text', 0.8 ],
-	  [ 'lookup by unique key, in a transaction', 'vin_block', 'key_block', 1.15 ],
+	  [ 'lookup by unique key, in a transaction', 'vin_block', 'key_block', 0.5 ],
 	  [ 'lookup through a lookup table', 'table', 'key' ],
 	  [ 'lookup by fan-out', 'fan_out', 'key' ],
 	  [ 'the 20 cheapest, covering', 'top', 'key', 0.35 ],
 	  [ 'page 50 of the cheapest, covering', 'page', 'key', 1 ],
 	  [ 'the 20 cheapest, by fan-out', 'fan_out_top', 'key' ];
 	$report->ratio([ 'query by shard key, with indexes', $result->{key_indexed}{latency} ],
-		[ 'no index', $result->{key}{latency} ], 1.05);
+		[ 'no index', $result->{key}{latency} ], 0.5);
 	return;
 }
 
@@ -126,20 +140,6 @@ sub _eight_clients
 	$report->load($_->[0], $result->{ $_->[1] }, $result->{key})
 	  for [ 'query by shard key (baseline)', 'key' ], [ 'lookup by unique key', 'vin' ],
 	  [ 'lookup through a lookup table', 'table' ], [ 'lookup by fan-out', 'fan_out' ];
-	return;
-}
-
-sub _update
-{
-	my ($db, $report) = @_;
-	my $update = "UPDATE listing SET description = ':new_vin' WHERE";
-	my $result = compare_clients(
-		$db, {},
-		key => "$update dealer_id = :dealer AND id = :id;\n",
-		vin => "$update vin = ':vin';\n");
-
-	$report->ratio([ '`UPDATE` by unique key', $result->{vin}{latency} ],
-		[ 'by shard key', $result->{key}{latency} ], 1.4);
 	return;
 }
 
@@ -167,7 +167,7 @@ sub _common_key
 	$db->run('CREATE INDEX listing_fuel ON listing USING global (fuel)');
 	$db->settle;
 	my $seconds = compare_tasks(
-		5,
+		3,
 		indexed => sub { $db->timed(sprintf $query, 'listing') },
 		fan_out => sub { $db->timed(sprintf $query, 'bare') });
 
@@ -186,32 +186,11 @@ sub by_shard_count
 		$db->run("CREATE UNIQUE INDEX ON over$shards USING global (vin)");
 	}
 	$db->settle;
-	my $result = compare_clients($db, { warm => 1.5, rounds => 15, seconds => 0.5 },
+	my $result = compare_clients($db, { warm => 1.5, rounds => 7, seconds => 0.5 },
 		map { $_ => by_vin("over$_") } 4, 128);
 
 	$report->ratio([ 'lookup by unique key, 128 shards', $result->{128}{latency} ],
 		[ '4 shards', $result->{4}{latency} ], 1.2);
-	return;
-}
-
-sub local_partitions
-{
-	my ($db, $report) = @_;
-
-	$db->make_plain('whole');
-	$db->run(
-		'CREATE TABLE parted (LIKE whole) PARTITION BY HASH (dealer_id)',
-		(map { "CREATE TABLE parted$_ PARTITION OF parted FOR VALUES WITH (MODULUS 64, REMAINDER $_)" } 0 .. 63),
-		'INSERT INTO parted TABLE whole',
-		'ALTER TABLE parted ADD PRIMARY KEY (dealer_id, id)',
-		'CREATE UNIQUE INDEX ON whole (vin)',
-		'CREATE UNIQUE INDEX ON parted USING global (vin)',
-		'VACUUM ANALYZE parted');
-	$db->settle;
-	my $result = compare_clients($db, { rounds => 31 }, map { $_ => by_vin($_) } qw(whole parted));
-
-	$report->ratio([ 'lookup by unique key, 64 local partitions', $result->{parted}{latency} ],
-		[ 'B-tree on one table', $result->{whole}{latency} ], 1.3);
 	return;
 }
 

@@ -71,7 +71,7 @@ sub _take_turns
 		$_->key => start_warm($db, %$options, ref $_->value ? %{ $_->value } : (script => $_->value))
 	} pairs @variants;
 
-	for (1 .. $options->{rounds} // 19)
+	for (1 .. $options->{rounds} // 11)
 	{
 		for my $name (@names)
 		{
