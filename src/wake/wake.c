@@ -17,7 +17,6 @@
 #include "utils/timestamp.h"
 
 #include "util/util.h"
-#include "util/util.h"
 #include "wake/wake.h"
 
 #define LOCK_TRANCHE "GlobalIndexSeats"
