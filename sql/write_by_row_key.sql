@@ -189,3 +189,12 @@ UPDATE t SET id = -5 WHERE k = 'k5';
 FETCH ALL c;
 ROLLBACK;
 SELECT faults();
+
+-- FOR KEY SHARE holds the key of a shard's row still
+CALL make_t('foreign');
+CREATE UNIQUE INDEX g ON t USING global (k) WITH (direct_writes = refuse);
+CALL wait_ready();
+BEGIN;
+SELECT note FROM t WHERE k = 'bee' FOR KEY SHARE;
+SELECT (outcome($$SELECT on_shard('shard2', 'SELECT FROM t FOR NO KEY UPDATE NOWAIT')$$)).result;
+COMMIT;

@@ -212,8 +212,9 @@ gi_append_row_query(StringInfo sql, GiConn *conn, const GiMember *member,
 					const Bitmapset *attnums, GiEntry *const *entries, int n,
 					LockClauseStrength strength, LockWaitPolicy wait)
 {
+	/* A shard does not know that the columns of a global key are keys. */
 	static const char *const locks[] = {[LCS_NONE] = "",
-										[LCS_FORKEYSHARE] = " FOR KEY SHARE",
+										[LCS_FORKEYSHARE] = " FOR SHARE",
 										[LCS_FORSHARE] = " FOR SHARE",
 										[LCS_FORNOKEYUPDATE] =
 											" FOR NO KEY UPDATE",
