@@ -16,6 +16,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
+#include "utils/syscache.h"
 
 #include "write/order.h"
 #include "xact/internal.h"
@@ -62,16 +63,23 @@ note_targets(List *infos)
 	ListCell *cell;
 
 	foreach (cell, infos)
-		gi_xact.has_local_target |=
-			((ResultRelInfo *) lfirst(cell))
-				->ri_RelationDesc->rd_rel->relkind == RELKIND_RELATION;
+	{
+		Relation rel = ((ResultRelInfo *) lfirst(cell))->ri_RelationDesc;
+
+		gi_xact.has_local_target |= rel->rd_rel->relkind == RELKIND_RELATION;
+		if (!gi_xact.has_indexed_target)
+			gi_xact.has_indexed_target =
+				gi_table_of(RelationGetRelid(rel)) != NULL;
+	}
 }
 
+/* The last list has the partitions in which an upsert has found its rows */
 void
 gi_xact_note_executor(const QueryDesc *query)
 {
 	note_targets(query->estate->es_opened_result_relations);
 	note_targets(query->estate->es_tuple_routing_result_relations);
+	note_targets(query->estate->es_trig_target_relations);
 }
 
 /* The executor sees to what these run, and each truncated table is noted */
@@ -105,7 +113,8 @@ standing_writes(void)
 
 		if (write->level == 0 || list_member_ptr(conns, write->conn))
 			continue;
-		if (get_rel_relkind(write->relid) == RELKIND_FOREIGN_TABLE)
+		if (write->conn->pg == NULL &&
+			get_rel_relkind(write->relid) == RELKIND_FOREIGN_TABLE)
 			(void) gi_borrow(write->relid, write->roleid);
 		if (write->conn->pg == NULL)
 			continue;
@@ -162,6 +171,13 @@ obstacle_to_preparing(List *participants)
 		if (!participant->can_prepare)
 			return psprintf(
 				_("Set max_prepared_transactions above zero on server \"%s\"."),
+				participant->conn->server_name);
+
+		/* postgres_fdw will close the connection, and no other can be made. */
+		if (!SearchSysCacheExists1(
+				USERMAPPINGOID, ObjectIdGetDatum(participant->conn->mapping)))
+			return psprintf(
+				_("Drop server \"%s\" or its user mapping in a later transaction."),
 				participant->conn->server_name);
 	}
 	if (atomic_commit == ATOMIC_OFF)
@@ -265,7 +281,8 @@ gi_commit_plan(void)
 	MemoryContext caller;
 	List *servers;
 
-	if (gi_xact.written == NIL && gi_xact.doubts == NIL)
+	if (!gi_xact.has_indexed_target && gi_xact.written == NIL &&
+		gi_xact.doubts == NIL)
 		return NULL;
 	if (nlocal + list_length(gi_xact.foreign_writes) < 2)
 		return NULL;
