@@ -10,7 +10,9 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "replication/walsender_private.h"
 #include "storage/lock.h"
+#include "storage/lwlock.h"
 #include "utils/builtins.h"
 #include "utils/fmgrprotos.h"
 #include "utils/xid8.h"
@@ -81,6 +83,17 @@ is_being_finished(FullTransactionId xid)
 		return true;
 	LockRelease(&tag, ShareLock, false);
 	return false;
+}
+
+bool
+gi_standby_has(XLogRecPtr lsn)
+{
+	bool confirmed;
+
+	LWLockAcquire(SyncRepLock, LW_SHARED);
+	confirmed = WalSndCtl->lsn[SYNC_REP_WAIT_WRITE] >= lsn;
+	LWLockRelease(SyncRepLock);
+	return confirmed;
 }
 
 /*

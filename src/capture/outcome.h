@@ -5,6 +5,8 @@
 #ifndef GI_OUTCOME_H
 #define GI_OUTCOME_H
 
+#include "access/xlogdefs.h"
+
 #include "catalog/decision.h"
 
 typedef enum GiOutcome
@@ -20,6 +22,9 @@ extern GiOutcome gi_xid_outcome(FullTransactionId xid);
 
 /* "has_won" says that no other coordinator has a lease on the shards */
 extern GiOutcome gi_outcome_of(const GiDecision *decision, bool has_won);
+
+/* Has a synchronous standby confirmed our WAL up to here? */
+extern bool gi_standby_has(XLogRecPtr lsn);
 
 /* The name for this transaction's n'th prepared one, counted from 1 */
 extern char *gi_gid_make(int n, int total);

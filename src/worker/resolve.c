@@ -8,8 +8,11 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "miscadmin.h"
+#include "replication/syncrep.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/syscache.h"
 
 #include "capture/outcome.h"
@@ -23,9 +26,11 @@
 
 /*
  * For each transaction that is open there: its ID, and its name if it is
- * prepared.  It holds the lock on its ID before and after it prepares.
+ * prepared.  It holds the lock on its ID before and after it prepares.  A
+ * standby shows none until it is promoted, so the first query fails there.
  */
 static const char open_transactions_sql[] =
+	"SELECT pg_current_wal_lsn(); "
 	"SELECT transactionid, gid FROM pg_locks LEFT JOIN pg_prepared_xacts ON transaction = transactionid "
 	"WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND granted";
 
@@ -34,6 +39,7 @@ typedef struct Caseload
 {
 	List *decisions;
 	bool has_won; /* no other coordinator has a lease on the shards */
+	bool awaits_standby;
 	List *to_commit;
 	List *to_roll_back;
 } Caseload;
@@ -136,6 +142,7 @@ examine(void *arg)
 		else if (prepared && outcome == GI_OUTCOME_COMMIT)
 		{
 			caseload->to_commit = lappend(caseload->to_commit, decision->gid);
+			caseload->awaits_standby |= decision->sync_timeline != 0;
 			entries_in_doubt |= decision->has_remote_entries &&
 								gi_gid_is_of_this_boot(decision->gid);
 		}
@@ -166,12 +173,29 @@ finish_all(const Caseload *caseload, List *gids, const char *command)
 	}
 }
 
+/* A standby that is promoted without one of these commits would roll it back */
+static void
+await_standby(void)
+{
+	int level = NewGUCNestLevel();
+
+	set_config_option("synchronous_commit", "remote_write", PGC_USERSET,
+					  PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	HOLD_INTERRUPTS();
+	SyncRepWaitForLSN(GetFlushRecPtr(NULL), false);
+	RESUME_INTERRUPTS();
+	CHECK_FOR_INTERRUPTS();
+	AtEOXact_GUC(true, level);
+}
+
 static void
 finish(void *arg)
 {
 	const Caseload *caseload = arg;
 
 	gi_test_point("before_resolution");
+	if (caseload->awaits_standby)
+		await_standby();
 	finish_all(caseload, caseload->to_commit, "COMMIT PREPARED");
 	finish_all(caseload, caseload->to_roll_back, "ROLLBACK PREPARED");
 	gi_worker_wake_at_end();

@@ -137,13 +137,17 @@ gi_prepare_decision(GiCommitPlan *plan)
 /*
  * Index servers go first.  Once a shard has committed, the worker takes the
  * stamps of its records to mean that their entries are in place.
+ *
+ * A cancel or a shutdown ends the wait for the standby.  If that is promoted
+ * without the commit, it will roll back, so no server may commit yet.
  */
 bool
 gi_finish_prepared(const GiCommitPlan *plan, bool committed)
 {
 	if (!committed)
 		return gi_remote_finish(plan->rollbacks);
-	if (gi_remote_finish(plan->index_commits) &&
+	if ((!commit_awaits_standby() || gi_standby_has(XactLastCommitEnd)) &&
+		gi_remote_finish(plan->index_commits) &&
 		gi_remote_finish(plan->commits))
 		return true;
 

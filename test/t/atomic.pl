@@ -171,6 +171,19 @@ subtest 'a row that is committed, but still prepared' => sub {
 	is($stage->find('fox'), 21, 'and can be found');
 };
 
+subtest 'a shard comes back as a standby, and is promoted' => sub {
+	my $shard = $stage->shard(3);
+
+	strand($transfer);
+	$stage->wait_until('SELECT count(*) = 1 FROM global_index.decision');
+	$shard->set_standby_mode;
+	$shard->start;
+	$stage->wait_until("EXISTS (SELECT FROM pg_stat_activity WHERE query ~ 'pg_prepared_xacts'
+						AND state = 'idle' AND pid <> pg_backend_pid())", 3);
+	$shard->promote;
+	transfers_ok(1, 'its share is not forgotten meanwhile');
+};
+
 subtest "other people's prepared transactions" => sub {
 	$stage->on(3)->sql("BEGIN; INSERT INTO x.audit VALUES (7); PREPARE TRANSACTION 'mine'");
 	strand($transfer);
@@ -238,8 +251,21 @@ subtest 'a promoted standby that was synchronous' => sub {
 	$primary->configure("synchronous_standby_names = '*'")->reload;
 	$stage->wait_until("EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync')");
 
+	# The standby has the decisions, but is cut off before the commit.
 	my $writer = $stage->stop_at('after_shard_commit', $transfer);
+	my $waiter = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+
+	$standby->stop;
+	$stage->release('after_shard_commit');
+	$primary->wait_until("EXISTS (SELECT $waiter AND backend_type = 'client backend')");
+	$primary->sql("SELECT pg_cancel_backend(pid) $waiter AND backend_type = 'client backend'");
+	$writer->finish;
+	is(count_prepared(), '1,1', 'no shard commits before the standby has');
+	$primary->wait_until("EXISTS (SELECT $waiter AND backend_type ~ 'global_index')");
+	is(count_prepared(), '1,1', 'nor does the worker have one commit');
+
 	$primary->crash;
+	$standby->start;
 	$standby->promote;
 	$stage->set_coordinator($standby);
 	transfers_ok(0, 'knows that a commit which it lacks never happened');
