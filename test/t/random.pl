@@ -295,8 +295,15 @@ sub with_repairs_held
 	on_coordinator('SET global_index.max_staleness = 0');
 	run_some(20);
 	on_coordinator('SELECT pg_advisory_unlock_all()');
+	$statements->expect_repairs(1);
 	on_coordinator('CALL wait_applied()') if grep { $_->{async} } $schema->indexes;
 	return on_coordinator('RESET global_index.max_staleness');
+}
+
+sub finish_repairs
+{
+	return if !$statements->expect_repairs(0);
+	return on_coordinator('CALL wait_applied()');
 }
 
 # Points a partition at a copy of its table that lacks some rows.
@@ -395,8 +402,10 @@ sub run_round
 	while ($seen{statements} < $end)
 	{
 		run_some(25);
+		finish_repairs();
 		pick(@events)->();
 	}
+	finish_repairs();
 	poll_locked_rows();
 	compare('SELECT * FROM r');
 	drop_child();

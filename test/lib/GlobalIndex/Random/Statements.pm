@@ -206,7 +206,18 @@ sub _join
 		"SELECT v.*, (SELECT max(id) FROM r WHERE $on) FROM $from");
 }
 
-# A query that locks rows as a job queue does, and waits for none.
+# A repair locks rows for a moment, and a poll would rightly skip them.  So polls
+# wait for locks while one may be under way.
+sub expect_repairs
+{
+	my ($self, $expected) = @_;
+	my $before = $self->{repairs};
+
+	$self->{repairs} = $expected;
+	return $before;
+}
+
+# A query that locks rows as a job queue does.
 sub poll
 {
 	my ($self, $columns, $policy) = @_;
@@ -214,7 +225,7 @@ sub poll
 	my $where = chance(0.3) ? $index->{predicate} // 'true' : $self->_condition($index, 0.8);
 
 	return $self->_ordered($index, 'SELECT ' . ($columns // '*') . " FROM r WHERE $where")
-	  . pick(' FOR UPDATE ', ' FOR SHARE ') . ($policy // 'SKIP LOCKED');
+	  . pick(' FOR UPDATE ', ' FOR SHARE ') . ($self->{repairs} ? '' : $policy // 'SKIP LOCKED');
 }
 
 sub query
