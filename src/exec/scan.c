@@ -14,6 +14,7 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
+#include "exec/missed.h"
 #include "exec/scan.h"
 
 /* The executor goes through an array value by value, unless it is a constant */
@@ -257,6 +258,23 @@ evaluate_limit(GiScan *scan, ExprState *expr)
 	return isnull ? -1 : Min(DatumGetInt64(value), PG_INT64_MAX / 4);
 }
 
+/* SKIP LOCKED may pass over any row that another transaction has touched */
+static bool
+has_to_lock_all(const GiScan *scan)
+{
+	ListCell *cell;
+
+	foreach (cell, scan->base.ss.ps.state->es_plannedstmt->rowMarks)
+	{
+		const PlanRowMark *mark = lfirst(cell);
+
+		if (mark->rti == ((Scan *) scan->base.ss.ps.plan)->scanrelid)
+			return mark->strength != LCS_NONE &&
+				   mark->waitPolicy != LockWaitSkip;
+	}
+	return false;
+}
+
 static void
 start_probe(GiScan *scan)
 {
@@ -280,6 +298,8 @@ start_probe(GiScan *scan)
 												 scan->plan.backward) :
 						  gi_route_begin(scan->index, ranges, snapshot);
 		scan->probe = gi_probe_begin(scan);
+		if (has_to_lock_all(scan))
+			gi_refuse_missed_rows(scan->route, scan->search, scan->roleid);
 	}
 }
 

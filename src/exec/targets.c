@@ -16,6 +16,7 @@
 #include "utils/memutils.h"
 
 #include "exec/exec.h"
+#include "exec/missed.h"
 #include "route/route.h"
 
 /* Reading this many entries takes about as long as asking a shard in vain */
@@ -256,6 +257,7 @@ follow_arm(Finder *finder, List *arm, ExprContext *econtext)
 	if (targets->nwhole < targets->table->npartitions)
 		read_entries(finder, route, search);
 	take_distrusted(targets, route);
+	gi_refuse_missed_rows(route, search, finder->roleid);
 	if (targets->table->nforeign > 0)
 		take_denied(finder, index, list_nth(arm, GI_ARM_ATTNUMS));
 	gi_route_end(route, targets->nasked);

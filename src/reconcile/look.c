@@ -295,6 +295,25 @@ shows_key(GiLook *look, const GiEntry *entry)
 						   entry) == 0;
 }
 
+List *
+gi_rows_without_key(const GiMember *member, GiConn *conn, List *entries)
+{
+	GiLook *look = gi_look_begin(member, conn, entries);
+	List *without = NIL;
+	ListCell *cell;
+
+	gi_look_at_base(look, GI_LOOK_READ);
+	foreach (cell, entries)
+	{
+		const GiEntry *seen = gi_look_find(look, lfirst(cell))->expected;
+
+		if (seen == NULL ||
+			gi_compare_keys(member->index, seen, lfirst(cell)) != 0)
+			without = lappend(without, lfirst(cell));
+	}
+	return without;
+}
+
 /* Most entries are right, and one query proves that */
 bool
 gi_row_has_key(const GiMember *member, GiConn *conn, GiEntry *entry)

@@ -63,6 +63,9 @@ extern GiConn *gi_member_connect(const GiMember *member);
  */
 extern bool gi_row_has_key(const GiMember *member, GiConn *conn,
 						   GiEntry *entry);
+/* Those of the entries whose rows, as conn sees them, do not have their keys */
+extern List *gi_rows_without_key(const GiMember *member, GiConn *conn,
+								 List *entries);
 
 /*
  * Read all partitions, whatever the state of their members, and warn of the
