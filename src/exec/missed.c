@@ -4,8 +4,8 @@
  *
  * Once a transaction has written on a shard, its snapshot there stays, even in
  * READ COMMITTED.  "Insert, or else update" would then meet a duplicate,
- *update no row, and commit.  A key that is newer than that snapshot is in
- *doubt, so only then is there anything to look for.
+ * update no row, and commit.  A key that is newer than that snapshot is in
+ * doubt, so only then is there anything to look for.
  */
 #include "postgres.h"
 
