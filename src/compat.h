@@ -203,9 +203,11 @@
 #if PG_VERSION_NUM >= 160000
 #define gi_insert_index_tuples ExecInsertIndexTuples
 #define gi_map_from_root(info) ((void) (info))
+#define gi_root_to_child_map ExecGetRootToChildMap
 #else
 typedef bool TU_UpdateIndexes;
 #define TU_None false
+#define gi_root_to_child_map(info, estate) ((info)->ri_RootToPartitionMap)
 #define gi_insert_index_tuples(info, row, estate, update, no_error, conflict, \
 							   arbiters, summarizing)                         \
 	ExecInsertIndexTuples(info, row, estate, update, no_error, conflict,      \

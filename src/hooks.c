@@ -10,6 +10,7 @@
 #include "executor/executor.h"
 #include "fmgr.h"
 #include "miscadmin.h"
+#include "optimizer/cost.h"
 #include "optimizer/paths.h"
 #include "optimizer/plancat.h"
 #include "optimizer/planner.h"
@@ -77,12 +78,17 @@ plan_reads(Query *query, const char *text, int options, ParamListInfo params)
 static PlannedStmt *
 on_planner(Query *query, const char *text, int options, ParamListInfo params)
 {
-	PlannedStmt *lookup =
+	bool needs_values = params == NULL && gi_moves_by_parameter(query);
+	PlannedStmt *stmt =
 		gi_plan_fk_lookup(query, text, options, params, next_planner);
 
-	return lookup != NULL ?
-			   lookup :
-			   gi_plan_writes(query, text, options, params, plan_reads);
+	if (stmt == NULL)
+		stmt = gi_plan_writes(query, text, options, params, plan_reads);
+
+	/* Planning each execution costs less than going row by row on a shard */
+	if (needs_values)
+		stmt->planTree->total_cost += disable_cost;
+	return stmt;
 }
 
 static void
@@ -122,7 +128,10 @@ on_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
 			   RelOptInfo *output, void *extra)
 {
 	if (stage == UPPERREL_FINAL)
+	{
 		gi_add_lock_paths(root, output);
+		gi_plan_moves(root);
+	}
 	if (next_upper_paths != NULL)
 		next_upper_paths(root, stage, input, output, extra);
 }

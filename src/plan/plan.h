@@ -28,6 +28,10 @@ extern void gi_add_write_joins(PlannerInfo *root, RelOptInfo *join,
 							   JoinType type, JoinPathExtraData *extra);
 /* For the paths of a whole query */
 extern void gi_add_lock_paths(PlannerInfo *root, RelOptInfo *rel);
+extern void gi_plan_moves(PlannerInfo *root);
+
+/* Do parameters decide whether an UPDATE can be left to the shards? */
+extern bool gi_moves_by_parameter(const Query *query);
 
 /* Start the executor, on the true plan if the statement has only a stand-in */
 extern void gi_start_writes(QueryDesc *query, int eflags,

@@ -24,6 +24,7 @@
 #include "parser/parsetree.h"
 #include "utils/memutils.h"
 
+#include "exec/move.h"
 #include "plan/arbiter.h"
 #include "plan/plan.h"
 #include "plan/write.h"
@@ -310,6 +311,13 @@ plan_for_targets(const QueryDesc *query, List *stored, List *found,
 }
 
 static void
+start_node(ModifyTableState *modify)
+{
+	gi_move_start(modify);
+	gi_modify_start(modify);
+}
+
+static void
 start_modifying(QueryDesc *query)
 {
 	MemoryContext caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
@@ -317,9 +325,9 @@ start_modifying(QueryDesc *query)
 
 	if (IsA(query->planstate, ModifyTableState) &&
 		((ModifyTableState *) query->planstate)->canSetTag)
-		gi_modify_start((ModifyTableState *) query->planstate);
+		start_node((ModifyTableState *) query->planstate);
 	foreach (cell, query->estate->es_auxmodifytables)
-		gi_modify_start(lfirst(cell));
+		start_node(lfirst(cell));
 	MemoryContextSwitchTo(caller);
 
 	if (query->operation == CMD_INSERT || query->plannedstmt->hasModifyingCTE)

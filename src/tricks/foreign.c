@@ -4,19 +4,29 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
+#include "commands/defrem.h"
 #include "common/string.h"
+#include "executor/execPartition.h"
 #include "foreign/fdwapi.h"
+#include "foreign/foreign.h"
 #include "nodes/makefuncs.h"
 #include "optimizer/restrictinfo.h"
+#include "parser/parsetree.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
 
 #include "tricks/tricks.h"
 
 /* No statement has this text by accident */
 #define BLANK "global_index blank 2718281828"
 #define BLANK_SQL "'" BLANK "'::text IS NOT NULL"
+
+/* How postgres_fdw names the row that it changes */
+#define BY_TID " WHERE ctid = $1"
 
 /* What a result relation has for its FdwRoutine while it is idle */
 typedef struct Idle
@@ -170,4 +180,109 @@ gi_modify_start(ModifyTableState *modify)
 		((Idle *) info->ri_FdwRoutine)->modify = modify;
 		((Idle *) info->ri_FdwRoutine)->private = private;
 	}
+}
+
+static char *
+remote_name(Relation relation)
+{
+	const char *schema = get_namespace_name(RelationGetNamespace(relation));
+	const char *name = RelationGetRelationName(relation);
+	ListCell *cell;
+
+	foreach (cell, GetForeignTable(RelationGetRelid(relation))->options)
+	{
+		DefElem *option = lfirst(cell);
+
+		if (strcmp(option->defname, "schema_name") == 0)
+			schema = defGetString(option);
+		else if (strcmp(option->defname, "table_name") == 0)
+			name = defGetString(option);
+	}
+	return quote_qualified_identifier(schema, name);
+}
+
+/* The subquery fails if several partitions of the shard's table have the TID */
+static char *
+where_only_row(Relation relation)
+{
+	return psprintf(" WHERE ctid = (SELECT ctid FROM %s" BY_TID ")",
+					remote_name(relation));
+}
+
+static List *
+plan_row_by_row(PlannerInfo *root, ModifyTable *plan, Index rti, int n)
+{
+	Relation relation = table_open(planner_rt_fetch(rti, root)->relid, NoLock);
+	List *private = GetFdwRoutineForRelation(relation, false)
+						->PlanForeignModify(root, plan, rti, n);
+	const char *sql = strVal(linitial(private));
+	const char *where = strstr(sql, BY_TID);
+
+	if (where == NULL)
+		elog(ERROR, "cannot add a condition to the query of postgres_fdw");
+	linitial(private) =
+		makeString(psprintf("%.*s%s%s", (int) (where - sql), sql,
+							where_only_row(relation), where + strlen(BY_TID)));
+	table_close(relation, NoLock);
+	return private;
+}
+
+void
+gi_foreign_row_by_row(RelOptInfo *rel)
+{
+	rel->fdwroutine->PlanDirectModify = NULL;
+	rel->fdwroutine->PlanForeignModify = plan_row_by_row;
+}
+
+ResultRelInfo *
+gi_result_begin_deleting(ModifyTableState *modify, const ResultRelInfo *info)
+{
+	ResultRelInfo *deleter = palloc(sizeof(ResultRelInfo));
+	ModifyTableState deletion = *modify;
+	Relation relation = info->ri_RelationDesc;
+	char *sql;
+
+	Assert(!gi_result_is_idle(info));
+	sql = psprintf("DELETE FROM %s%s", remote_name(relation),
+				   where_only_row(relation));
+
+	*deleter = *info;
+	deleter->ri_FdwState = NULL;
+	deleter->ri_TrigDesc = NULL;
+	deletion.operation = CMD_DELETE;
+	deleter->ri_FdwRoutine->BeginForeignModify(
+		&deletion, deleter,
+		list_make5(makeString(sql), NIL, makeInteger(-1), makeBoolean(false),
+				   NIL),
+		(int) (info - modify->resultRelInfo), 0);
+	return deleter;
+}
+
+ResultRelInfo *
+gi_result_begin_inserting(ModifyTableState *modify, const ResultRelInfo *info)
+{
+	ResultRelInfo *inserter = palloc(sizeof(ResultRelInfo));
+
+	Assert(info->ri_RangeTableIndex == 0);
+	*inserter = *info;
+	inserter->ri_FdwState = NULL;
+	inserter->ri_returningList =
+		list_make1(makeVar(modify->resultRelInfo->ri_RangeTableIndex, 0,
+						   RECORDOID, -1, InvalidOid, 0));
+	inserter->ri_FdwRoutine->BeginForeignInsert(modify, inserter);
+	return inserter;
+}
+
+ModifyTableState *
+gi_modify_router(ModifyTableState *modify)
+{
+	ModifyTableState *router = palloc(sizeof(ModifyTableState));
+
+	if (modify->mt_partition_tuple_routing == NULL)
+		modify->mt_partition_tuple_routing = ExecSetupPartitionTupleRouting(
+			modify->ps.state, modify->rootResultRelInfo->ri_RelationDesc);
+	*router = *modify;
+	router->mt_nrels = 0;
+	router->mt_resultOidHash = NULL;
+	return router;
 }

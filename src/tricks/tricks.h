@@ -3,8 +3,8 @@
  *	  Where PostgreSQL has no hook: what is done to its private structures.
  *
  * Each comment says what the trick relies on.  Check them all against a new
- * major version, exec/conflict/ against its nodeModifyTable.c, and
- * remote/borrow.c against its postgres_fdw.
+ * major version, exec/conflict/ and exec/move.c against its nodeModifyTable.c,
+ * and remote/borrow.c against its postgres_fdw.
  */
 #ifndef GI_TRICKS_H
 #define GI_TRICKS_H
@@ -86,6 +86,34 @@ extern bool gi_result_is_idle(const ResultRelInfo *info);
 /* For the scan that does modify it directly */
 extern void gi_result_set_idle(ResultRelInfo *info);
 extern void gi_result_wake(ResultRelInfo *info);
+
+/*
+ * Keep postgres_fdw from sending an UPDATE of this relation whole.  It then
+ * goes by TID, so the statement is made to fail where a TID names several
+ * rows. Relies on each RelOptInfo having its own copy of the routines.
+ */
+extern void gi_foreign_row_by_row(RelOptInfo *rel);
+/*
+ * A twin of an UPDATE's foreign result relation, for ExecForeignDelete() and
+ * EndForeignModify().  Relies on the form of postgres_fdw's private list.
+ */
+extern ResultRelInfo *gi_result_begin_deleting(ModifyTableState *modify,
+											   const ResultRelInfo *info);
+/*
+ * A twin of a foreign partition that an UPDATE routes rows to, whose
+ * ExecForeignInsert() returns all columns.  Relies on postgres_fdw taking it
+ * for the first result relation, and only collecting the Vars of its RETURNING
+ * list.
+ */
+extern ResultRelInfo *gi_result_begin_inserting(ModifyTableState *modify,
+												const ResultRelInfo *info);
+/*
+ * A stand-in for an UPDATE that has read all its rows, by which
+ * ExecFindPartition() reaches also the foreign tables that it has updated.
+ * Relies on a partition being opened anew if it is not among mt_nrels, and on
+ * the true node closing it.
+ */
+extern ModifyTableState *gi_modify_router(ModifyTableState *modify);
 
 /*
  * WHERE CURRENT OF over a scan of the root table; see position.c.  Relies on
