@@ -107,9 +107,8 @@ def work():
     Order.objects.update_or_create(ref="a", defaults={"total": 12})
     print("locked and changed:", Order.objects.get(id=a.id).total)
 
-    if LAYOUT != "shards":
-        b.day = JANUARY
-        b.save()
+    b.day = JANUARY
+    b.save()
     counted = Order.objects.annotate(n=models.Count("item")).filter(n__gt=0).order_by("ref")
     print("grouped:", *(f"{order.ref}={order.n}" for order in counted))
     b.delete()

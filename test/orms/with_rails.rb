@@ -84,7 +84,7 @@ def work
   a.with_lock { a.update!(total: 12) }
   puts "locked and changed: #{a.reload.total}"
 
-  b.update!(day: JANUARY) unless LAYOUT == "shards"
+  b.update!(day: JANUARY)
   counted = Order.joins(:items).group(:id).order(:ref).select("orders.*, count(*) AS n")
   puts "grouped: #{counted.map { |order| "#{order.ref}=#{order.n}" }.join(" ")}"
   b.destroy!

@@ -102,9 +102,8 @@ def work():
     session.commit()
     print("locked and changed:", a.total)
 
-    if LAYOUT != "shards":
-        b.day = JANUARY
-        session.commit()
+    b.day = JANUARY
+    session.commit()
     counted = session.query(Order, sa.func.count()).join(Item).group_by(Order.id).order_by(Order.ref)
     print("grouped:", *(f"{order.ref}={n}" for order, n in counted))
     session.delete(b)
