@@ -455,7 +455,8 @@ gi_move_start(ModifyTableState *modify)
 	MemoryContextRegisterResetCallback(modify->ps.state->es_query_cxt,
 									   &mover->on_end);
 
-	/* Each has its own copy of the routines.  An idle one is updated directly.
+	/*
+	 * Each has its own copy of the routines.  An idle one is updated directly.
 	 */
 	for (int i = 0; i < modify->mt_nrels; i++)
 	{
