@@ -14,7 +14,7 @@ my $RECORDS = 3000;
 # its statistics when it ends, at the latest.
 sub entries_read
 {
-	my $polls = "FROM pg_stat_activity WHERE query ~ '[.]poll[(]' AND pid <> pg_backend_pid()";
+	my $polls = "FROM pg_stat_activity WHERE application_name = 'global_index worker'";
 
 	$stage->on(2)->sql("SELECT pg_terminate_backend(pid, 60000) $polls");
 	return $stage->on(2)->sql("SELECT idx_tup_read FROM pg_stat_all_indexes WHERE indexrelname = 'log_pkey'");
@@ -32,8 +32,8 @@ sub open_writer
 }
 
 subtest 'the records of an open transaction' => sub {
-	my $writer = open_writer(10000, $RECORDS);
 	my $before = entries_read();
+	my $writer = open_writer(10000, $RECORDS);
 
 	$stage->worker_rounds(2) for 1 .. 15;
 	my $times = (entries_read() - $before) / $RECORDS;
