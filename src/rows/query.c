@@ -20,6 +20,9 @@ typedef struct Comparison
 
 static const char *const column_type_sql =
 #include "rows/column_type.sql.inc"
+
+/* The length that the planner assumes for an array that it cannot see */
+#define SHORT_ARRAY 10
 	;
 
 static const char *
@@ -108,10 +111,16 @@ append_comparisons(StringInfo sql, const Comparison *columns, int ncolumns,
 /*
  * A semi-join with the parameter arrays, side by side.  The condition before
  * it only gives the parameters their types; the shard's planner folds it away.
+ *
+ * Short arrays are hidden in subqueries.  If the shard saw their lengths, it
+ * would never settle on a generic plan, and planning takes most of its time.
  */
 static void
-append_join(StringInfo sql, const Comparison *columns, int ncolumns, int first)
+append_join(StringInfo sql, const Comparison *columns, int ncolumns, int first,
+			int nrows)
 {
+	const char *hide = nrows <= SHORT_ARRAY ? "SELECT " : "";
+
 	appendStringInfoString(sql, "(true");
 	for (int i = 0; i < ncolumns; i++)
 		if (columns[i].cast == NULL)
@@ -120,8 +129,8 @@ append_join(StringInfo sql, const Comparison *columns, int ncolumns, int first)
 
 	appendStringInfoString(sql, ") AND EXISTS (SELECT FROM ROWS FROM (");
 	for (int i = 0; i < ncolumns; i++)
-		appendStringInfo(sql, "%spg_catalog.unnest($%d%s)", i > 0 ? ", " : "",
-						 first + i,
+		appendStringInfo(sql, "%spg_catalog.unnest((%s$%d%s))",
+						 i > 0 ? ", " : "", hide, first + i,
 						 columns[i].cast ? "::pg_catalog.text[]" : "");
 
 	appendStringInfoString(sql, ") AS \"?rows?\" (");
@@ -192,7 +201,7 @@ gi_append_row_filter_at(StringInfo sql, GiConn *conn, const GiMember *member,
 	else if (ncolumns == 1 && !travels_as_text(columns))
 		append_comparisons(sql, comparisons, 1, "ANY ($", first, ")");
 	else
-		append_join(sql, comparisons, ncolumns, first);
+		append_join(sql, comparisons, ncolumns, first, n);
 
 	for (int i = 0; i < ncolumns; i++)
 		parameters[i] = column_parameter(
