@@ -86,7 +86,7 @@ remove_capture(GiConn *conn, const char *id, Oid relid, const char *source,
 
 /* Returns whether the capture was removed */
 static bool
-sweep_capture(GiConn *conn, const PGresult *captures, int row)
+sweep_capture(GiConn *conn, Oid roleid, const PGresult *captures, int row)
 {
 	Oid relid = atooid(PQgetvalue(captures, row, CAPTURE_PARTITION));
 	const char *source = PQgetvalue(captures, row, CAPTURE_SOURCE);
@@ -97,9 +97,12 @@ sweep_capture(GiConn *conn, const PGresult *captures, int row)
 		(!guards || gi_capture_is_taken(partition->table)))
 		return false;
 
-	/* A build that is under way has a leftover of its own, in case it fails. */
+	/* A build, a TRUNCATE or the worker is at it.  Come back later. */
 	if (!gi_capture_try_lock(relid))
+	{
+		gi_leftover_add(conn->serverid, roleid);
 		return false;
+	}
 
 	/* One may have committed just before we got the lock. */
 	AcceptInvalidationMessages();
@@ -122,7 +125,7 @@ gi_sweep_server(Oid serverid, Oid roleid)
 	PGresult *captures = gi_query(conn, captures_sql, 1, &owner);
 
 	for (int i = 0; i < PQntuples(captures); i++)
-		nremoved += sweep_capture(conn, captures, i);
+		nremoved += sweep_capture(conn, roleid, captures, i);
 	gi_clear(captures);
 	gi_command(conn, remove_schema_sql);
 	return nremoved;

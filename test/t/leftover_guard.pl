@@ -1,0 +1,32 @@
+# A shard guards its table against direct writes for a moment longer than the
+# index that asked for it lives.  It must not refuse the coordinator meanwhile.
+use strict;
+use warnings FATAL => 'all';
+
+use GlobalIndex::Stage;
+use Test::More;
+
+my $stage = GlobalIndex::Stage->new(
+	indexes => 'CREATE INDEX by_k ON t USING global (k) WITH (mode = async);
+				CREATE INDEX by_n ON t USING global (n) WITH (mode = async);
+				CREATE INDEX guard ON t USING global (note)');
+my $NOTES = 'SELECT ctid FROM global_index.leftover';
+
+$stage->wait_until("NOT EXISTS ($NOTES)");
+$stage->pause_worker;
+$stage->sql('DROP INDEX guard');
+my $notes = $stage->sql("SELECT ARRAY($NOTES)");
+isnt($notes, '{}', 'the servers are noted for a sweep');
+
+# This keeps both the worker and the janitor from lifting the guard of shard 1.
+my $writer = $stage->session;
+$writer->sql('BEGIN; TRUNCATE t1');
+$stage->resume_worker;
+$stage->wait_until("NOT ARRAY($NOTES) && '$notes'");
+
+is($writer->ask("INSERT INTO t1 VALUES (1, 1, 'new', 1); COMMIT"), '', 'a write commits after a sweep that had to skip its shard');
+$stage->wait_until("NOT EXISTS ($NOTES)");
+is($stage->on(1)->ask('DELETE FROM t RETURNING k'), 'new', 'and a later sweep lifts the guard');
+
+$stage->recovers_ok('the index is whole');
+done_testing();
