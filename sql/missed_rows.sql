@@ -1,10 +1,11 @@
 --
--- A write or a lock by unique key does not pass over a row that is newer than
--- the snapshot which its transaction has to keep on the shard
+-- A routed write or lock does not pass over a row that is newer than the
+-- snapshot which its transaction has to keep on the shard
 --
 SET client_min_messages = warning;
 CALL make_t('foreign');
 CREATE UNIQUE INDEX g ON t USING global (k);
+CREATE INDEX by_n ON t USING global (n);
 CALL wait_ready();
 
 CREATE PROCEDURE elsewhere(statement text) LANGUAGE sql AS $$
@@ -31,4 +32,56 @@ COMMIT;
 
 UPDATE t SET n = 1 WHERE k = 'eel' RETURNING k;
 
+-- Any key or range counts, if the new row meets the other conditions too
+PREPARE by_note(int, text) AS UPDATE t SET live = false WHERE n = $1 AND note = $2 RETURNING id;
+BEGIN;
+INSERT INTO t VALUES (2, 9, 'hen');
+CALL elsewhere($$INSERT INTO t VALUES (2, 10, 'ibis', 25, 'new')$$);
+SET LOCAL plan_cache_mode = force_generic_plan;
+SELECT statement, (outcome(statement)).result FROM (VALUES
+	($$UPDATE t SET live = false WHERE n = 25$$),
+	($$DELETE FROM t WHERE n BETWEEN 20 AND 29$$),
+	($$DELETE FROM t WHERE k = 'nobody' OR n = 25$$),
+	($$DELETE FROM t USING (VALUES (25), (26)) v (n) WHERE t.n = v.n$$),
+	($$EXECUTE by_note(25, 'new')$$),
+	($$SELECT id FROM t WHERE n = 25 FOR SHARE$$),
+	($$EXECUTE by_note(25, 'old')$$),
+	($$UPDATE t SET live = false WHERE k = 'ibis' AND s = 3$$),
+	($$SELECT id FROM t WHERE n = 25 AND NOT live FOR UPDATE$$),
+	($$SELECT id FROM t WHERE n >= 20 ORDER BY n LIMIT 1 FOR UPDATE$$)) v (statement);
+SELECT id FROM t WHERE n >= 20 ORDER BY n LIMIT 1 FOR UPDATE;
+SELECT id FROM t WHERE n BETWEEN 21 AND 29 ORDER BY n LIMIT 1 FOR UPDATE;
+ROLLBACK;
+
+-- The error tells of no row that a policy hides
+CREATE ROLE regress_gi_tenant;
+GRANT ALL ON t TO regress_gi_tenant;
+CREATE USER MAPPING FOR PUBLIC SERVER shard1 OPTIONS (user :'USER', password_required 'false');
+CREATE USER MAPPING FOR PUBLIC SERVER shard2 OPTIONS (user :'USER', password_required 'false');
+CREATE USER MAPPING FOR PUBLIC SERVER shard3 OPTIONS (user :'USER', password_required 'false');
+ALTER TABLE t ENABLE ROW LEVEL SECURITY;
+CREATE POLICY own ON t USING (note = 'mine');
+SET ROLE regress_gi_tenant;
+SELECT count(*) FROM t WHERE n = 40;
+RESET ROLE;
+CALL wait_applied();
+
+BEGIN;
+SET ROLE regress_gi_tenant;
+INSERT INTO t VALUES (2, 11, 'jay', 0, 'mine');
+RESET ROLE;
+CALL elsewhere($$INSERT INTO t VALUES (2, 12, 'kea', 40, 'mine'), (2, 13, 'lark', 41, 'theirs')$$);
+SET ROLE regress_gi_tenant;
+SELECT statement, (outcome(statement)).result FROM (VALUES
+	($$DELETE FROM t WHERE n = 40$$),
+	($$SELECT id FROM t WHERE k = 'kea' FOR UPDATE$$),
+	($$DELETE FROM t WHERE n = 41$$),
+	($$SELECT id FROM t WHERE k = 'lark' FOR UPDATE$$)) v (statement);
+ROLLBACK;
+
+DROP USER MAPPING FOR PUBLIC SERVER shard1;
+DROP USER MAPPING FOR PUBLIC SERVER shard2;
+DROP USER MAPPING FOR PUBLIC SERVER shard3;
+DROP OWNED BY regress_gi_tenant;
+DROP ROLE regress_gi_tenant;
 DROP PROCEDURE elsewhere;

@@ -8,12 +8,22 @@
 #include "exec/ranges.h"
 #include "route/route.h"
 
-/*
- * For a search by whole unique keys in READ COMMITTED, raise 40001 if a row
- * has one of them that is newer than the snapshot which the role keeps on its
- * shard.
- */
-extern void gi_refuse_missed_rows(const GiRoute *route, const GiSearch *search,
-								  Oid roleid);
+/* The rows that a statement is about to write or lock */
+typedef struct GiWanted
+{
+	const GiRoute *route;
+	const GiSearch *search;
+	Oid roleid;
+
+	/* Its conditions, which read these columns of a row of the root table */
+	ExprState *qual;
+	const Bitmapset *attnums;
+	ExprContext *econtext;
+} GiWanted;
+
+/* Does the role keep a snapshot of a shard that may lack some of the keys? */
+extern bool gi_may_miss_rows(const GiRoute *route, Oid roleid);
+/* If so, raise 40001 if a wanted row has got its key since that snapshot */
+extern void gi_refuse_missed_rows(const GiWanted *wanted);
 
 #endif /* GI_MISSED_H */

@@ -298,8 +298,8 @@ start_probe(GiScan *scan)
 												 scan->plan.backward) :
 						  gi_route_begin(scan->index, ranges, snapshot);
 		scan->probe = gi_probe_begin(scan);
-		if (has_to_lock_all(scan))
-			gi_refuse_missed_rows(scan->route, scan->search, scan->roleid);
+		scan->may_miss_rows = has_to_lock_all(scan) &&
+							  gi_may_miss_rows(scan->route, scan->roleid);
 	}
 }
 
@@ -357,7 +357,7 @@ gi_scan_finish(GiScan *scan)
 	if (scan->route != NULL)
 		gi_route_end(scan->route, nasked);
 
-	scan->started = false;
+	scan->started = scan->may_miss_rows = false;
 	scan->may_use_own_connection = false;
 	scan->merge = NULL;
 	scan->probe = NULL;
@@ -390,6 +390,12 @@ next_row(GiScan *scan)
 		row = gi_merge_next(scan->merge);
 	else if (scan->probe == NULL || !gi_probe_next(scan->probe, row))
 		row = NULL;
+
+	/* A scan that a LIMIT stops has found all that was wanted. */
+	if (row == NULL && scan->may_miss_rows)
+		gi_refuse_missed_rows(&(GiWanted){scan->route, scan->search,
+										  scan->roleid, scan->base.ss.ps.qual,
+										  scan->attnums, scan->rows_context});
 	MemoryContextSwitchTo(caller);
 	return row;
 }

@@ -73,8 +73,9 @@ typedef struct GiScan
 	/* One execution.  It lives in this context, and a rescan ends it. */
 	MemoryContext context;
 	bool started;
-	int64 offset; /* rows that the Limit above will throw away */
-	int64 count;  /* rows that it wants after those, or -1 */
+	bool may_miss_rows; /* see missed.c */
+	int64 offset;		/* rows that the Limit above will throw away */
+	int64 count;		/* rows that it wants after those, or -1 */
 	GiSearch *search;
 	GiRoute *route;
 	GiProbe *probe;

@@ -10,6 +10,7 @@
 #include "executor/executor.h"
 #include "lib/qunique.h"
 #include "miscadmin.h"
+#include "optimizer/optimizer.h"
 #include "utils/array.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
@@ -162,6 +163,20 @@ take_denied(const Finder *finder, const GiIndex *index, List *used)
 			take_whole(targets, i, NULL);
 }
 
+static void
+refuse_missed_rows(const GiRoute *route, const GiSearch *search, Oid roleid,
+				   Expr *filter, ExprContext *econtext)
+{
+	Bitmapset *attnums = NULL;
+	ListCell *cell;
+
+	foreach (cell, pull_var_clause((Node *) filter, 0))
+		attnums = bms_add_member(attnums, lfirst_node(Var, cell)->varattno);
+	gi_refuse_missed_rows(&(GiWanted){route, search, roleid,
+									  ExecInitQual(list_make1(filter), NULL),
+									  attnums, econtext});
+}
+
 static GiIndex *
 usable_index(const GiTable *table, List *arm)
 {
@@ -257,7 +272,10 @@ follow_arm(Finder *finder, List *arm, ExprContext *econtext)
 	if (targets->nwhole < targets->table->npartitions)
 		read_entries(finder, route, search);
 	take_distrusted(targets, route);
-	gi_refuse_missed_rows(route, search, finder->roleid);
+	if (list_nth(arm, GI_ARM_FILTER) != NULL &&
+		gi_may_miss_rows(route, finder->roleid))
+		refuse_missed_rows(route, search, finder->roleid,
+						   list_nth(arm, GI_ARM_FILTER), econtext);
 	if (targets->table->nforeign > 0)
 		take_denied(finder, index, list_nth(arm, GI_ARM_ATTNUMS));
 	gi_route_end(route, targets->nasked);

@@ -35,7 +35,8 @@ typedef enum GiArmField
 	GI_ARM_INDEX, /* an OID list of one */
 	GI_ARM_PROGRAM,
 	GI_ARM_VALUES,
-	GI_ARM_ATTNUMS /* an integer list: the columns that the conditions use */
+	GI_ARM_ATTNUMS, /* an integer list: the columns that the conditions use */
+	GI_ARM_FILTER	/* what makes a row wanted, for missed.c; or NULL */
 } GiArmField;
 
 /* targets.c */

@@ -10,6 +10,7 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
+#include "optimizer/prep.h"
 #include "optimizer/restrictinfo.h"
 
 #include "plan/match.h"
@@ -213,6 +214,55 @@ best_index(const GiMarkedTable *use, List *conditions, List *needed)
 	return best;
 }
 
+static bool
+reads_only_columns(Node *condition, int varno)
+{
+	Bitmapset *used = NULL;
+
+	if (needs_plan(condition, &varno) || contain_volatile_functions(condition))
+		return false;
+	pull_varattnos(condition, varno, &used);
+	return used == NULL ||
+		   bms_next_member(used, -1) > -FirstLowInvalidHeapAttributeNumber;
+}
+
+/* May the query lock just some of the rows that meet its conditions? */
+static bool
+takes_any_rows(const GiMarkedTable *use, const GiIndex *index,
+			   const GiMatch *match)
+{
+	const PlanRowMark *mark =
+		get_plan_rowmark(use->root->rowMarks, use->rel->relid);
+
+	return (mark != NULL && mark->waitPolicy == LockWaitSkip) ||
+		   (use->root->parse->limitCount != NULL &&
+			rank_match(index, match) != GI_RANK_UNIQUE);
+}
+
+/* Then, or with a policy that cannot be tested, no row is known to be wanted */
+static Expr *
+make_filter(const GiMarkedTable *use, const GiIndex *index,
+			const GiMatch *match, List *conditions)
+{
+	int varno = (int) use->rel->relid;
+	List *tests = NIL;
+	ListCell *cell;
+
+	if (use->table->nforeign == 0 || takes_any_rows(use, index, match))
+		return NULL;
+	foreach (cell, use->root->simple_rte_array[varno]->securityQuals)
+		tests = list_concat(tests, lfirst(cell));
+	if (!reads_only_columns((Node *) tests, varno))
+		return NULL;
+
+	foreach (cell, conditions)
+		if (reads_only_columns(lfirst(cell), varno))
+			tests = lappend(tests, lfirst(cell));
+	tests = copyObject(tests);
+	fix_opfuncids((Node *) tests);
+	return make_ands_explicit(tests);
+}
+
 static List *
 make_arm(const GiMarkedTable *use, const GiIndex *index, const GiMatch *match,
 		 List *conditions)
@@ -226,8 +276,9 @@ make_arm(const GiMarkedTable *use, const GiIndex *index, const GiMatch *match,
 	for (int i = -1; (i = bms_next_member(index->attnums, i)) >= 0;)
 		if (bms_is_member(i - FirstLowInvalidHeapAttributeNumber, used))
 			attnums = lappend_int(attnums, i);
-	return list_make4(list_make1_oid(index->oid), copyObject(match->program),
-					  values, attnums);
+	return list_make5(list_make1_oid(index->oid), copyObject(match->program),
+					  values, attnums,
+					  make_filter(use, index, match, conditions));
 }
 
 static bool
