@@ -21,11 +21,25 @@ UPDATE t SET note = 'x' WHERE s = 1;
 INSERT INTO audit VALUES (1);
 COMMIT;
 
+-- or writes no WAL
+CREATE UNLOGGED TABLE scratch (n int);
+BEGIN;
+UPDATE t SET note = 'x' WHERE s = 2;
+INSERT INTO scratch VALUES (1);
+COMMIT;
+BEGIN;
+UPDATE t SET note = 'x' WHERE s = 2;
+COPY scratch FROM STDIN;
+1
+\.
+COMMIT;
+DROP TABLE scratch;
+
 RESET global_index.test_points;
 SELECT s, id, k, note FROM t ORDER BY k;
 TABLE audit;
 
--- A server that is dropped could not be told to finish
+-- A server that is altered or dropped could not be told to finish
 DO $$
 BEGIN
 	EXECUTE format('CREATE SERVER old FOREIGN DATA WRAPPER postgres_fdw OPTIONS (%s)',
@@ -34,6 +48,21 @@ BEGIN
 END $$;
 CREATE USER MAPPING FOR CURRENT_USER SERVER old;
 CREATE FOREIGN TABLE old_audit (n int) SERVER old OPTIONS (schema_name 'x', table_name 'audit');
+-- Its table may be dropped, though
+BEGIN;
+SET LOCAL global_index.test_points = 'before_prepare:error';
+UPDATE t SET note = 'x' WHERE s = 1;
+INSERT INTO old_audit VALUES (2);
+DROP FOREIGN TABLE old_audit;
+COMMIT;
+
+BEGIN;
+SET LOCAL global_index.atomic_commit = required;
+UPDATE t SET note = 'x' WHERE s = 1;
+INSERT INTO old_audit VALUES (2);
+ALTER SERVER old OPTIONS (SET dbname 'regress_shard_shard1');
+COMMIT;
+
 CREATE PROCEDURE retire() LANGUAGE sql AS $$
 	INSERT INTO old_audit VALUES (2);
 	UPDATE t SET note = 'y' WHERE s = 2;

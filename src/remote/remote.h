@@ -156,7 +156,7 @@ extern void gi_restart_outdated(Oid serverid);
 /* A foreign table that this transaction has written as some role */
 typedef struct GiWrite
 {
-	GiConn *conn; /* open only once it has been borrowed */
+	GiConn *conn;
 	Oid relid;
 	Oid roleid;
 	int level; /* the outermost that wrote; 0 once all was rolled back */

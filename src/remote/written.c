@@ -33,10 +33,7 @@ gi_note_write(Oid relid, Oid roleid)
 		if (!gi_uses_postgres_fdw(server))
 			return NULL;
 
-		/* The first borrow lets our commit get ahead of postgres_fdw's. */
-		conn = gi_borrow_hook != NULL ? gi_borrow(relid, roleid) :
-										gi_connection(server->serverid, roleid,
-													  GI_CHANNEL_BORROWED);
+		conn = gi_connection(server->serverid, roleid, GI_CHANNEL_BORROWED);
 		caller = MemoryContextSwitchTo(TopTransactionContext);
 
 		write = palloc(sizeof(GiWrite));
@@ -48,6 +45,10 @@ gi_note_write(Oid relid, Oid roleid)
 		write->level = GetCurrentTransactionNestLevel();
 	write->heard = 0;
 	gi_xact_note(write->conn, GI_USE_WRITE);
+
+	/* The commit needs the session, and by then the table may be dropped. */
+	if (write->conn->pg == NULL)
+		(void) gi_borrow(relid, roleid);
 	return write;
 }
 

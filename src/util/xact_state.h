@@ -32,6 +32,7 @@ typedef struct GiXact
 	GiCommitPhase phase;	   /* the last that has begun */
 	struct GiCommitPlan *plan; /* NULL unless several servers have changed */
 	bool has_local_target;	   /* a statement may have changed a table here */
+	bool has_unlogged_target;  /* one whose changes write no WAL */
 	bool has_indexed_target;   /* or a table that has an index */
 	bool has_moved_row; /* between servers: half of that would lose it */
 

@@ -146,6 +146,9 @@ add_to_balance(List *balances, Oid serverid, int count)
 		balance = lfirst(cell);
 		if (balance->serverid == serverid)
 		{
+			/* One server may be written over several connections. */
+			if (balance->count * count < 0)
+				add_precedence(serverid, serverid);
 			balance->count += count;
 			return balances;
 		}

@@ -9,7 +9,10 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
+#include "access/xact.h"
 #include "access/xlog.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "tcop/utility.h"
 #include "utils/guc.h"
@@ -51,10 +54,19 @@ gi_commit_plan_init(void)
 		NULL, NULL, NULL);
 }
 
+static void
+note_target(char relkind, char persistence)
+{
+	if (relkind != RELKIND_RELATION)
+		return;
+	gi_xact.has_local_target = true;
+	gi_xact.has_unlogged_target |= persistence == RELPERSISTENCE_UNLOGGED;
+}
+
 void
 gi_xact_note_target(Oid relid)
 {
-	gi_xact.has_local_target |= get_rel_relkind(relid) == RELKIND_RELATION;
+	note_target(get_rel_relkind(relid), get_rel_persistence(relid));
 }
 
 static void
@@ -66,7 +78,7 @@ note_targets(List *infos)
 	{
 		Relation rel = ((ResultRelInfo *) lfirst(cell))->ri_RelationDesc;
 
-		gi_xact.has_local_target |= rel->rd_rel->relkind == RELKIND_RELATION;
+		note_target(rel->rd_rel->relkind, rel->rd_rel->relpersistence);
 		if (!gi_xact.has_indexed_target)
 			gi_xact.has_indexed_target =
 				gi_table_of(RelationGetRelid(rel)) != NULL;
@@ -86,6 +98,9 @@ gi_xact_note_executor(const QueryDesc *query)
 void
 gi_xact_note_utility(Node *statement)
 {
+	if (IsA(statement, CopyStmt) && ((CopyStmt *) statement)->is_from)
+		gi_xact_note_target(RangeVarGetRelid(
+			((CopyStmt *) statement)->relation, NoLock, true));
 	if (!IsA(statement, ExecuteStmt) && !IsA(statement, PrepareStmt) &&
 		!IsA(statement, TruncateStmt))
 		gi_xact.has_local_target |=
@@ -96,7 +111,8 @@ gi_xact_note_utility(Node *statement)
 static bool
 changes_coordinator(void)
 {
-	return gi_xact.has_local_target && XactLastRecEnd != gi_xact.entries_end;
+	return gi_xact.has_unlogged_target ||
+		   (gi_xact.has_local_target && XactLastRecEnd != gi_xact.entries_end);
 }
 
 /* One write for each connection that has any which stands */
@@ -111,12 +127,8 @@ standing_writes(void)
 	{
 		GiWrite *write = lfirst(cell);
 
-		if (write->level == 0 || list_member_ptr(conns, write->conn))
-			continue;
-		if (write->conn->pg == NULL &&
-			get_rel_relkind(write->relid) == RELKIND_FOREIGN_TABLE)
-			(void) gi_borrow(write->relid, write->roleid);
-		if (write->conn->pg == NULL)
+		if (write->level == 0 || write->conn->pg == NULL ||
+			list_member_ptr(conns, write->conn))
 			continue;
 		conns = lappend(conns, write->conn);
 		writes = lappend(writes, write);
@@ -158,6 +170,22 @@ find_participants(List *writes)
 	return participants;
 }
 
+/* Has this transaction dropped or altered it? */
+static bool
+is_changed(int cache, Oid oid)
+{
+	HeapTuple tuple = SearchSysCache1(cache, ObjectIdGetDatum(oid));
+	bool changed;
+
+	if (!HeapTupleIsValid(tuple))
+		return true;
+	changed = TransactionIdIsCurrentTransactionId(
+				  HeapTupleHeaderGetXmin(tuple->t_data)) &&
+			  (tuple->t_data->t_infomask & HEAP_UPDATED) != 0;
+	ReleaseSysCache(tuple);
+	return changed;
+}
+
 /* What to do so that these can be prepared, or NULL if they can */
 static const char *
 obstacle_to_preparing(List *participants)
@@ -173,11 +201,14 @@ obstacle_to_preparing(List *participants)
 				_("Set max_prepared_transactions above zero on server \"%s\"."),
 				participant->conn->server_name);
 
-		/* postgres_fdw will close the connection, and no other can be made. */
-		if (!SearchSysCacheExists1(
-				USERMAPPINGOID, ObjectIdGetDatum(participant->conn->mapping)))
+		/*
+		 * postgres_fdw will close the connection, and the next may lead
+		 * elsewhere.
+		 */
+		if (is_changed(USERMAPPINGOID, participant->conn->mapping) ||
+			is_changed(FOREIGNSERVEROID, participant->conn->serverid))
 			return psprintf(
-				_("Drop server \"%s\" or its user mapping in a later transaction."),
+				_("Alter or drop server \"%s\" or its user mapping in another transaction."),
 				participant->conn->server_name);
 	}
 	if (atomic_commit == ATOMIC_OFF)
@@ -187,9 +218,10 @@ obstacle_to_preparing(List *participants)
 	return NULL;
 }
 
-/* Does a server have to wait for the coordinator, or for one of these? */
+/* Does it have to wait for the coordinator, or for another of these? */
 static bool
-has_to_wait(Oid serverid, List *precedences, List *uncommitted)
+has_to_wait(const GiParticipant *participant, List *precedences,
+			List *uncommitted)
 {
 	ListCell *cell;
 	ListCell *other;
@@ -198,13 +230,14 @@ has_to_wait(Oid serverid, List *precedences, List *uncommitted)
 	{
 		const GiPrecedence *precedence = lfirst(cell);
 
-		if (precedence->later != serverid)
+		if (precedence->later != participant->conn->serverid)
 			continue;
 		if (!OidIsValid(precedence->earlier))
 			return true;
 		foreach (other, uncommitted)
-			if (((GiParticipant *) lfirst(other))->conn->serverid ==
-				precedence->earlier)
+			if (lfirst(other) != participant &&
+				((GiParticipant *) lfirst(other))->conn->serverid ==
+					precedence->earlier)
 				return true;
 	}
 	return false;
@@ -228,8 +261,7 @@ plan_order(GiCommitPlan *plan, List *participants)
 		{
 			GiParticipant *participant = lfirst(cell);
 
-			if (has_to_wait(participant->conn->serverid, precedences,
-							plan->prepared))
+			if (has_to_wait(participant, precedences, plan->prepared))
 				continue;
 			plan->in_order = lappend(plan->in_order, participant);
 			plan->prepared = foreach_delete_current(plan->prepared, cell);

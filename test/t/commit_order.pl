@@ -73,6 +73,12 @@ subtest 'where there is no safe order' => sub {
 	is($stage->outcome("INSERT INTO t VALUES (3, 1, 'b') ON CONFLICT (k) DO UPDATE SET s = 3, id = 2") . ', ' . holders('b'),
 		'error 55000, 2', 'a row that moves could be lost in any order');
 
+	$stage->sql("INSERT INTO t VALUES (3, 1003, 'shared'); CREATE ROLE deputy SUPERUSER;
+				 CREATE USER MAPPING FOR deputy SERVER shard3 OPTIONS (user '@{[ $stage->sql('SELECT user') ]}')");
+	is($stage->outcome("BEGIN; DELETE FROM t WHERE k = 'shared'; SET LOCAL ROLE deputy;
+						INSERT INTO t VALUES (3, 4, 'shared'); COMMIT"),
+		'error 55000', 'nor is there an order between two user mappings of one server');
+
 	$stage->shard(2)->configure('max_prepared_transactions = 5')->restart;
 	is($stage->outcome($outward) . holders('out'), 2, 'the hint helps');
 	is($stage->outcome("SET global_index.atomic_commit = off; BEGIN;" . move('off', 1, 2) . 'COMMIT'),
