@@ -115,6 +115,43 @@ WHERE oid IN (SELECT indexrelid FROM store);
 DROP VIEW old_option;
 
 --
+-- Duplicates and fallbacks
+--
+
+-- A key of a unique index that has been seen on several rows.  Null stands for
+-- every key: 1.0 kept no note of them, so its indexes are searched once.
+CREATE TABLE duplicate (
+    store integer NOT NULL,
+    key bytea
+);
+ALTER TABLE duplicate REPLICA IDENTITY FULL;
+
+INSERT INTO duplicate
+SELECT id FROM store JOIN pg_catalog.pg_index USING (indexrelid)
+WHERE indisunique
+  AND indexrelid IN (SELECT indexrelid FROM member JOIN pg_catalog.pg_foreign_table ON ftrelid = partition);
+
+-- Stable, so that it is not called unless its column is wanted
+CREATE FUNCTION count_duplicates(index regclass) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'gi_sql_count_duplicates' LANGUAGE c STRICT STABLE;
+
+CREATE OR REPLACE VIEW indexes AS
+    SELECT schema_name, table_name, index_name, indexrelid, mode, is_unique, state,
+           index_size(indexrelid) AS size_bytes,
+           routed_reads, partitions_skipped, fallbacks, direct_writes, duplicates, repairs,
+           count_duplicates(indexrelid) AS duplicates_now
+    FROM list_indexes();
+
+CREATE FUNCTION list_fallbacks()
+    RETURNS TABLE (schema_name text, table_name text, index_name text, indexrelid oid,
+                   partition_name text, partition_relid oid, server_name text,
+                   reason text, fallbacks bigint)
+    AS 'MODULE_PATHNAME', 'gi_sql_list_fallbacks' LANGUAGE c ROWS 10;
+CREATE VIEW fallbacks AS SELECT * FROM list_fallbacks();
+COMMENT ON VIEW fallbacks IS 'how often reads had to ask each partition directly, and why';
+GRANT SELECT ON fallbacks TO PUBLIC;
+
+--
 -- Privileges
 --
 
@@ -123,7 +160,7 @@ DROP VIEW old_option;
 -- session look up the installed version again, so every update has to make one.
 UPDATE pg_catalog.pg_class SET relrowsecurity = true
 WHERE relnamespace = 'global_index'::regnamespace AND relkind = 'r'
-  AND relname ~ '^(coordinator|store|member|progress|leftover|split|decision|entries_[0-9]+_[0-9]+)$';
+  AND relname ~ '^(coordinator|store|member|progress|leftover|split|decision|duplicate|entries_[0-9]+_[0-9]+)$';
 
 -- Take back what ALTER DEFAULT PRIVILEGES has given away
 DO $$

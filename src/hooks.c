@@ -27,6 +27,7 @@
 #include "plan/plan.h"
 #include "plan/read_join.h"
 #include "route/fresh.h"
+#include "tally/tally.h"
 #include "trust/trust.h"
 #include "wake/wake.h"
 #include "write/write.h"
@@ -54,6 +55,7 @@ on_shmem_request(void)
 	gi_wake_request_memory();
 	gi_trust_request_memory();
 	gi_store_request_memory();
+	gi_tally_request_memory();
 }
 
 static void
@@ -65,6 +67,7 @@ on_shmem_startup(void)
 	gi_wake_attach_memory();
 	gi_trust_attach_memory();
 	gi_store_attach_memory();
+	gi_tally_attach_memory();
 	LWLockRelease(AddinShmemInitLock);
 }
 

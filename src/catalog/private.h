@@ -25,6 +25,7 @@ typedef enum GiRelation
 	GI_REL_LEFTOVER,
 	GI_REL_SPLIT, /* from 1.1 on */
 	GI_REL_DECISION,
+	GI_REL_DUPLICATE,
 	GI_NUM_RELATIONS
 } GiRelation;
 

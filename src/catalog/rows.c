@@ -39,6 +39,7 @@ static const struct
 	[GI_REL_LEFTOVER] = {"leftover", GI_VERSION_1_0},
 	[GI_REL_SPLIT] = {"split", GI_VERSION_1_1},
 	[GI_REL_DECISION] = {"decision", GI_VERSION_1_1},
+	[GI_REL_DUPLICATE] = {"duplicate", GI_VERSION_1_1},
 };
 
 static const char *const version_names[] = {

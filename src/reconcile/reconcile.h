@@ -73,6 +73,11 @@ extern List *gi_rows_without_key(const GiMember *member, GiConn *conn,
  */
 extern void gi_warn_of_duplicates(GiIndex *index);
 
+/* How many keys of a unique index have several entries now */
+extern int64 gi_count_duplicates(GiIndex *index);
+/* Leave one note for each of those, and none for any other key */
+extern void gi_forget_ended_duplicates(GiIndex *index);
+
 /* The access method's ambuildphasename */
 extern char *gi_phase_name(int64 phase);
 

@@ -24,6 +24,7 @@
 #include "miscadmin.h"
 
 #include "capture/capture.h"
+#include "catalog/duplicate.h"
 #include "reconcile/internal.h"
 #include "trust/trust.h"
 
@@ -120,6 +121,7 @@ report_duplicates(const Repair *repair, const GiLook *look, List *conflicts)
 	GiIndex *index = repair->member->index;
 	const GiMember *example = NULL;
 	const GiRowState *counted = NULL;
+	const GiRowState *noted = NULL;
 	int count = 0;
 	ListCell *cell;
 
@@ -131,6 +133,12 @@ report_duplicates(const Repair *repair, const GiLook *look, List *conflicts)
 		bool known = state->entries != NIL &&
 					 gi_compare_keys(index, linitial(state->entries),
 									 conflict->ours) == 0;
+
+		/* Also if it is known: index servers may have committed without us */
+		if (state != noted)
+			gi_duplicate_note(index, conflict->ours->values,
+							  conflict->ours->isnull);
+		noted = state;
 
 		if (other == NULL || known || state == counted ||
 			!is_real_duplicate(repair, other, conflict->theirs))

@@ -11,6 +11,7 @@
 
 #include "remote/remote.h"
 #include "route/internal.h"
+#include "trust/fallbacks.h"
 #include "wake/wake.h"
 #include "write/write.h"
 
@@ -266,7 +267,8 @@ gi_route_end(GiRoute *route, int nasked)
 	gi_count(index, GI_COUNT_ROUTED_READS, 1);
 	gi_count(index, GI_COUNT_PARTITIONS_SKIPPED,
 			 index->table->npartitions - nasked);
-	gi_count(index, GI_COUNT_FALLBACKS, route->ndistrusted);
+	if (route->ndistrusted > 0)
+		gi_count_fallbacks(index, route->distrust);
 	if (route->own_snapshot)
 		UnregisterSnapshot(route->snapshot);
 	route->own_snapshot = false;

@@ -14,6 +14,7 @@
 #include "utils/timestamp.h"
 
 #include "catalog/decision.h"
+#include "catalog/duplicate.h"
 #include "worker/internal.h"
 
 /* Bounds, in milliseconds, of the pause before a janitor tries the same again */
@@ -140,6 +141,8 @@ gi_chores_end(void)
 	foreach (cell, gi_catalog_exists() ? gi_leftovers() : NIL)
 		note_untidy(((GiLeftover *) lfirst(cell))->serverid,
 					((GiLeftover *) lfirst(cell))->roleid);
+	if (gi_duplicate_notes_exist())
+		note_untidy(0, 0);
 	findings.any_decision = gi_decisions_exist();
 	if (findings.untidy == 0)
 		last_assigned = 0;

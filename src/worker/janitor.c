@@ -12,6 +12,7 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
+#include "catalog/duplicate.h"
 #include "reconcile/reconcile.h"
 #include "worker/internal.h"
 
@@ -39,6 +40,7 @@ typedef struct Agenda
 	List *sweeps;
 	List *watches;
 	List *leftovers;
+	List *duplicated; /* OIDs of the indexes that have notes of duplicates */
 } Agenda;
 
 static GiAssignment assignment;
@@ -167,6 +169,21 @@ sweep_server(void *arg)
 }
 
 static void
+sweep_notes(void *arg)
+{
+	((Agenda *) arg)->duplicated = gi_duplicate_notes_sweep();
+}
+
+static void
+recount_duplicates(void *arg)
+{
+	GiIndex *index = gi_index_get(*(Oid *) arg, true);
+
+	if (index != NULL)
+		gi_forget_ended_duplicates(index);
+}
+
+static void
 tidy(Agenda *agenda)
 {
 	MemoryContext scratch = AllocSetContextCreate(
@@ -192,6 +209,10 @@ tidy(Agenda *agenda)
 	foreach (cell, agenda->leftovers)
 		report(gi_transact(sweep_server, lfirst(cell)),
 			   "remove unused objects from a server");
+	report(gi_transact(sweep_notes, agenda), "read its catalog");
+	foreach (cell, agenda->duplicated)
+		report(gi_transact(recount_duplicates, &lfirst_oid(cell)),
+			   "count duplicate keys");
 
 	foreach (cell, agenda->sweeps)
 	{

@@ -1,0 +1,143 @@
+/*
+ * duplicate.c
+ *	  The rows about keys that have been seen on several rows.
+ *
+ * A key is kept in binary, and belongs to a store, whose types never change.
+ */
+#include "postgres.h"
+
+#include "utils/datum.h"
+#include "utils/memutils.h"
+
+#include "catalog/duplicate.h"
+#include "catalog/private.h"
+
+enum
+{
+	DUPLICATE_STORE,
+	DUPLICATE_KEY
+};
+
+static bytea *
+pack_key(const GiIndex *index, const Datum *values, const bool *isnull)
+{
+	const GiColumn *columns = index->columns;
+	Size size = VARHDRSZ;
+	bytea *key;
+	char *next;
+
+	for (int i = 0; i < index->nkeys; i++)
+		size += datumEstimateSpace(values[i], isnull[i], columns[i].typbyval,
+								   columns[i].typlen);
+	key = palloc(size);
+	SET_VARSIZE(key, size);
+	next = VARDATA(key);
+	for (int i = 0; i < index->nkeys; i++)
+		datumSerialize(values[i], isnull[i], columns[i].typbyval,
+					   columns[i].typlen, &next);
+	return key;
+}
+
+void
+gi_duplicate_note(const GiIndex *index, const Datum *values,
+				  const bool *isnull)
+{
+	GiRows rows;
+
+	if (!gi_catalog_has(GI_VERSION_1_1))
+		return;
+	gi_rows_begin(&rows, GI_REL_DUPLICATE, InvalidOid, RowExclusiveLock);
+	rows.values[DUPLICATE_STORE] = Int32GetDatum(index->store);
+	rows.values[DUPLICATE_KEY] =
+		PointerGetDatum(pack_key(index, values, isnull));
+	rows.isnull[DUPLICATE_STORE] = rows.isnull[DUPLICATE_KEY] = false;
+	gi_rows_insert(&rows);
+	gi_rows_end(&rows);
+}
+
+static void
+visit_key(const GiIndex *index, Datum key, GiNoteVisitor visit, void *arg)
+{
+	bytea *packed = DatumGetByteaPP(key);
+	char *next = VARDATA_ANY(packed);
+	Datum values[INDEX_MAX_KEYS];
+	bool isnull[INDEX_MAX_KEYS];
+
+	for (int i = 0; i < index->nkeys; i++)
+		values[i] = datumRestore(&next, &isnull[i]);
+	visit(values, isnull, arg);
+}
+
+void
+gi_duplicate_notes(const GiIndex *index, bool remove, GiNoteVisitor visit,
+				   void *arg)
+{
+	MemoryContext scratch = AllocSetContextCreate(
+		CurrentMemoryContext, "global_index note", ALLOCSET_DEFAULT_SIZES);
+	GiRows rows;
+
+	gi_rows_begin(&rows, GI_REL_DUPLICATE, InvalidOid,
+				  remove ? RowExclusiveLock : AccessShareLock);
+	while (gi_rows_next(&rows))
+	{
+		MemoryContext caller;
+
+		if (DatumGetInt32(rows.values[DUPLICATE_STORE]) != index->store)
+			continue;
+		caller = MemoryContextSwitchTo(scratch);
+		if (rows.isnull[DUPLICATE_KEY])
+			visit(NULL, NULL, arg);
+		else
+			visit_key(index, rows.values[DUPLICATE_KEY], visit, arg);
+		if (remove)
+			gi_rows_delete(&rows);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(scratch);
+	}
+	gi_rows_end(&rows);
+	MemoryContextDelete(scratch);
+}
+
+bool
+gi_duplicate_notes_exist(void)
+{
+	GiRows rows;
+	bool found;
+
+	if (!gi_catalog_has(GI_VERSION_1_1))
+		return false;
+	gi_rows_begin(&rows, GI_REL_DUPLICATE, InvalidOid, AccessShareLock);
+	found = gi_rows_next(&rows);
+	gi_rows_end(&rows);
+	return found;
+}
+
+List *
+gi_duplicate_notes_sweep(void)
+{
+	List *noted = NIL;
+	List *indexes;
+	GiRows rows;
+	ListCell *cell;
+
+	if (!gi_catalog_has(GI_VERSION_1_1))
+		return NIL;
+
+	/* The notes' snapshot comes first, so that none is newer than the list */
+	gi_rows_begin(&rows, GI_REL_DUPLICATE, InvalidOid, RowExclusiveLock);
+	indexes = gi_index_rows(InvalidOid);
+	while (gi_rows_next(&rows))
+	{
+		foreach (cell, indexes)
+			if (((GiIndexRow *) lfirst(cell))->store ==
+				DatumGetInt32(rows.values[DUPLICATE_STORE]))
+				break;
+		if (cell == NULL)
+			gi_rows_delete(&rows);
+		else
+			noted = list_append_unique_oid(
+				noted, ((GiIndexRow *) lfirst(cell))->indexoid);
+	}
+	gi_rows_end(&rows);
+	return noted;
+}
