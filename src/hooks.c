@@ -28,6 +28,7 @@
 #include "plan/read_join.h"
 #include "route/fresh.h"
 #include "tally/tally.h"
+#include "tricks/wrapper.h"
 #include "trust/trust.h"
 #include "wake/wake.h"
 #include "write/write.h"
@@ -210,15 +211,24 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objectid, int subid,
 static bool
 on_needs_fmgr(Oid function)
 {
-	return gi_is_disconnect(function) ||
+	return gi_is_disconnect(function) || gi_is_fdw_handler(function) ||
 		   (next_needs_fmgr != NULL && next_needs_fmgr(function));
+}
+
+static void
+on_fdw_routine(FdwRoutine *routine)
+{
+	gi_write_amend_wrapper(routine);
 }
 
 static void
 on_fmgr(FmgrHookEventType event, FmgrInfo *info, Datum *arg)
 {
 	if (event == FHET_START)
+	{
 		gi_wrap_disconnect(info);
+		gi_wrap_fdw_handler(info, on_fdw_routine);
+	}
 	if (next_fmgr != NULL)
 		next_fmgr(event, info, arg);
 }

@@ -107,8 +107,8 @@ borrow(const RowsState *state)
 	Oid roleid =
 		list_nth_oid(linitial(state->targets->lookup), GI_LOOKUP_ROLE);
 
-	return gi_borrow(state->member->partition->relid,
-					 OidIsValid(roleid) ? roleid : GetUserId());
+	return gi_borrow_late(state->member->partition->relid,
+						  OidIsValid(roleid) ? roleid : GetUserId());
 }
 
 static GiEntry **

@@ -58,8 +58,11 @@ run(const GiBatch *batch, List *conns)
 	ListCell *cell;
 
 	foreach (cell, conns)
+	{
+		gi_late_settle(lfirst(cell), list_length(conns) == 1);
 		if (!gi_conn_ensure(lfirst(cell)))
 			dialing = lappend(dialing, lfirst(cell));
+	}
 	await_all(dialing);
 	foreach (cell, conns)
 		gi_send_pipeline(lfirst(cell), batch);
@@ -94,7 +97,9 @@ clean_up(List *conns)
 void
 gi_batch_run(GiBatch *batch)
 {
+	MemoryContext context = CurrentMemoryContext;
 	List *volatile conns = NIL;
+	GiConn *volatile closed = NULL;
 	ListCell *cell;
 
 	foreach (cell, batch->calls)
@@ -115,10 +120,24 @@ gi_batch_run(GiBatch *batch)
 	}
 	PG_CATCH();
 	{
-		clean_up(conns);
-		PG_RE_THROW();
+		if (geterrcode() != ERRCODE_CONNECTION_FAILURE ||
+			!gi_late_was_in_vain(linitial(conns)))
+		{
+			clean_up(conns);
+			PG_RE_THROW();
+		}
+		MemoryContextSwitchTo(context);
+		FlushErrorState();
+		closed = linitial(conns);
 	}
 	PG_END_TRY();
+
+	/* postgres_fdw connects again, as it would have before the first attempt. */
+	if (closed != NULL)
+	{
+		(void) gi_borrow(closed->xact.via, closed->roleid);
+		gi_batch_run(batch);
+	}
 }
 
 int
@@ -160,6 +179,7 @@ gi_remote_try(void (*function)(void *), void *arg)
 static void
 send_script(GiConn *conn, GiUse use, const char *sql)
 {
+	gi_late_settle(conn, false);
 	if (!gi_conn_ensure(conn))
 		(void) gi_await_any(list_make1(conn));
 	gi_send_script(conn, use, sql);

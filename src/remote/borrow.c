@@ -37,11 +37,12 @@ typedef struct ScanStatePrefix
 	char *query;
 	List *retrieved_attrs;
 	PGconn *conn;
+	void *conn_state;
 } ScanStatePrefix;
 
 void (*gi_borrow_hook)(void);
 
-static PGconn *
+static const ScanStatePrefix *
 begin_scan(Relation rel, Oid roleid)
 {
 	RangeTblEntry rte = {.type = T_RangeTblEntry, .rtekind = RTE_RELATION};
@@ -77,7 +78,7 @@ begin_scan(Relation rel, Oid roleid)
 					RelationGetRelationName(rel)),
 			 errdetail(
 				 "Its foreign-data wrapper is not a version of postgres_fdw that global_index knows.")));
-	return state->conn;
+	return state;
 }
 
 /*
@@ -94,8 +95,10 @@ on_event(PGEventId event, void *info, void *arg)
 	{
 		const char *tag = PQcmdStatus(((PGEventResultCreate *) info)->result);
 
+		conn->nresults++;
 		if (strcmp(tag, "SAVEPOINT") != 0)
 			conn->is_unused = strcmp(tag, "START TRANSACTION") == 0;
+		conn->xact.awaits_start &= !conn->is_unused;
 		if (strcmp(tag, "DEALLOCATE ALL") == 0)
 			gi_statements_forget(conn);
 	}
@@ -137,10 +140,13 @@ gi_borrow(Oid relid, Oid roleid)
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	GiConn *conn = gi_connection(GetForeignServerIdByRelId(relid), roleid,
 								 GI_CHANNEL_BORROWED);
-	PGconn *pg = begin_scan(rel, roleid);
+	const ScanStatePrefix *scan = begin_scan(rel, roleid);
 
-	if (conn->pg != pg)
-		adopt(conn, pg);
+	if (conn->pg != scan->conn)
+		adopt(conn, scan->conn);
+	if (conn->fdw_entry == NULL)
+		gi_late_adopt(conn, scan->conn_state);
+	conn->xact.begins_late = false;
 	conn->xact.via = relid;
 	gi_xact_note(conn, GI_USE_READ);
 	gi_snapshots_note_server(conn->serverid);

@@ -63,6 +63,17 @@ extern void gi_look_up_host(const char *host, char *addresses);
 /* The same in the background: returns a pipe for the answer, or -1 */
 extern int gi_look_up_host_later(const char *host);
 
+/* late.c */
+
+/* After a borrow; takes postgres_fdw's PgFdwConnState */
+extern void gi_late_adopt(GiConn *conn, void *fdw_conn_state);
+/* Before sending: have postgres_fdw begin after all, unless a batch can */
+extern void gi_late_settle(GiConn *conn, bool is_alone);
+/* The commands that are owed, which from now on count as sent */
+extern List *gi_late_commands(GiConn *conn);
+/* Was the connection found closed by those?  Then they count as not sent. */
+extern bool gi_late_was_in_vain(GiConn *conn);
+
 /* settings.c: a query that makes them, and returns the session's process ID */
 extern char *gi_settings_sql(const GiConn *conn);
 

@@ -43,6 +43,9 @@ typedef struct GiRemoteXact
 	Oid via;		 /* the foreign table through which it was last borrowed */
 	bool is_outdated; /* the next borrow is to restart it, if it may */
 
+	bool begins_late;  /* the next batch sends what postgres_fdw has yet to */
+	bool awaits_start; /* that was START TRANSACTION, which has had no answer */
+
 	/* The rest is for own connections: postgres_fdw keeps its savepoints */
 	List *levels;  /* our nesting level for its BEGIN and for each savepoint */
 	int nreleases; /* savepoints that are still to be released */
@@ -84,6 +87,8 @@ typedef struct GiConn
 	struct GiDial *dial; /* while it is being made */
 	bool is_unused; /* postgres_fdw has begun a transaction, and run nothing in
 					   it */
+	struct GiFdwEntry *fdw_entry; /* postgres_fdw's record of it, if known */
+	uint64 nresults; /* that a borrowed one has received, for whomever */
 	GiPath path;
 	List *statements; /* those that are prepared there */
 	List *notes; /* what is known of the server: keys and values by turns */
@@ -142,6 +147,20 @@ extern bool gi_uses_postgres_fdw(const ForeignServer *server);
 /* Called after each borrow, so once postgres_fdw has registered its callbacks */
 extern void (*gi_borrow_hook)(void);
 
+/* late.c */
+
+/*
+ * As gi_borrow(), but the transaction and savepoints are begun by the next
+ * batch, which saves round trips if that is for no other connection.
+ */
+extern GiConn *gi_borrow_late(Oid relid, Oid roleid);
+/*
+ * Call a function in which postgres_fdw only asks for the connection, through
+ * that table.  It may then have begun nothing, and must not use what it got.
+ */
+extern void gi_without_beginning(GiConn *conn, Oid relid,
+								 void (*function)(void *), void *arg);
+
 /* restart.c: for a connection that has just been borrowed */
 
 /* Is this READ COMMITTED, with no write, lock or cursor there?  It may ask. */
@@ -194,6 +213,8 @@ typedef struct GiCall
 	bool once;	 /* a check, which a session need pass only once; it has no
 					result */
 	PGresult *result;
+	bool is_users;			 /* its error is to read as postgres_fdw's would */
+	void (*explain)(void *); /* an error context callback for its failure */
 } GiCall;
 
 /* Statements for any number of connections, which take one round trip */

@@ -12,6 +12,9 @@
 /* The results that were handed out in this transaction and not yet freed */
 static List *results;
 
+static void raise_error(GiConn *conn, const PGresult *result,
+						const GiCall *call);
+
 static bool
 is_failure(const PGresult *result)
 {
@@ -75,6 +78,8 @@ gi_collect(GiConn *conn)
 		{
 			PQclear(result);
 			(void) PQexitPipelineMode(conn->pg);
+			if (conn->channel == GI_CHANNEL_BORROWED)
+				(void) PQsetnonblocking(conn->pg, false);
 		}
 		else if (result == NULL)
 		{
@@ -138,12 +143,24 @@ PGresult *
 gi_deliver(GiConn *conn, bool returns_error)
 {
 	PGresult *result = NULL;
+	const GiCall *culprit = NULL;
 	bool failed = conn->steps == NIL || PQstatus(conn->pg) != CONNECTION_OK;
 	ListCell *cell;
 
 	foreach (cell, conn->steps)
-		if (result == NULL && is_failure(((GiStep *) lfirst(cell))->result))
-			result = hand_out(lfirst(cell));
+	{
+		GiStep *step = lfirst(cell);
+
+		if (!is_failure(step->result))
+			continue;
+		result = hand_out(step);
+
+		/* A statement is run right after it is prepared */
+		if (step->prepares != NULL && lnext(conn->steps, cell) != NULL)
+			step = lfirst(lnext(conn->steps, cell));
+		culprit = step->call;
+		break;
+	}
 	failed |= result != NULL;
 
 	foreach (cell, failed ? NIL : conn->steps)
@@ -165,7 +182,7 @@ gi_deliver(GiConn *conn, bool returns_error)
 
 	PG_TRY();
 	{
-		gi_remote_error(conn, result);
+		raise_error(conn, result, culprit);
 	}
 	PG_FINALLY();
 	{
@@ -202,6 +219,26 @@ gi_clear_all(void)
 void
 gi_remote_error(GiConn *conn, const PGresult *result)
 {
+	raise_error(conn, result, NULL);
+}
+
+static int
+errcontext_of(const GiConn *conn, const PGresult *result, const GiCall *call)
+{
+	const char *context = PQresultErrorField(result, PG_DIAG_CONTEXT);
+
+	if (call == NULL || !call->is_users)
+		return errcontext("command of a global index on server \"%s\"",
+						  conn->server_name);
+	if (context != NULL)
+		errcontext("%s", context);
+	return errcontext("remote SQL command: %s", call->sql);
+}
+
+static void
+raise_error(GiConn *conn, const PGresult *result, const GiCall *call)
+{
+	ErrorContextCallback callback = {error_context_stack};
 	const char *code = PQresultErrorField(result, PG_DIAG_SQLSTATE);
 	const char *message = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
 	const char *detail = PQresultErrorField(result, PG_DIAG_MESSAGE_DETAIL);
@@ -234,11 +271,12 @@ gi_remote_error(GiConn *conn, const PGresult *result)
 					 "%s", message[0] ? message :
 										PQresStatus(PQresultStatus(result)))));
 
-	ereport(ERROR, (errcode(MAKE_SQLSTATE(code[0], code[1], code[2], code[3],
-										  code[4])),
-					errmsg_internal("%s", message),
-					detail ? errdetail_internal("%s", detail) : 0,
-					hint ? errhint("%s", hint) : 0,
-					errcontext("command of a global index on server \"%s\"",
-							   conn->server_name)));
+	if (call != NULL && (callback.callback = call->explain) != NULL)
+		error_context_stack = &callback;
+	ereport(
+		ERROR,
+		(errcode(MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4])),
+		 errmsg_internal("%s", message),
+		 detail ? errdetail_internal("%s", detail) : 0,
+		 hint ? errhint("%s", hint) : 0, errcontext_of(conn, result, call)));
 }

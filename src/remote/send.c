@@ -149,6 +149,7 @@ void
 gi_send_pipeline(GiConn *conn, const GiBatch *batch)
 {
 	bool begins = begin_sending(conn, batch->may_wait);
+	List *owed = gi_late_commands(conn);
 	List *calls = NIL;
 	ListCell *cell;
 
@@ -161,8 +162,12 @@ gi_send_pipeline(GiConn *conn, const GiBatch *batch)
 			calls = lappend(calls, call);
 	}
 
-	if (!PQenterPipelineMode(conn->pg))
+	/* A server that waits for a lock reads no further, and we must not block. */
+	if (PQsetnonblocking(conn->pg, true) != 0 ||
+		!PQenterPipelineMode(conn->pg))
 		gi_remote_error(conn, NULL);
+	foreach (cell, owed)
+		queue_text(conn, lfirst(cell));
 	if (list_length(conn->statements) >= MAX_STATEMENTS &&
 		conn->channel != GI_CHANNEL_BORROWED)
 	{

@@ -308,6 +308,7 @@ abort_level(GiConn *conn, int level)
 
 	if (conn->channel == GI_CHANNEL_BORROWED)
 	{
+		xact->begins_late = xact->awaits_start = false;
 		if (interrupted)
 			gi_steps_forget(conn);
 	}

@@ -37,10 +37,11 @@ typedef struct GiXact
 	bool has_moved_row; /* between servers: half of that would lose it */
 
 	/* write */
-	bool has_written;		/* if not, the rest of these are empty */
-	List *statements;		/* those that are writing, outermost first */
-	List *local_changes;	/* row images that wait for a flush */
-	List *pending_takes;	/* foreign partitions that may have records */
+	bool has_written;	 /* if not, the rest of these are empty */
+	List *statements;	 /* those that are writing, outermost first */
+	List *local_changes; /* row images that wait for a flush */
+	List *pending_takes; /* foreign partitions that may have records */
+	List *early_takes;	 /* results that came with a write, before its flush */
 	List *cascaded_roots;	/* OIDs of tables that a shard changed by itself */
 	List *written;			/* the partitions that have been flushed */
 	List *flushing;			/* those of them that the present flush concerns */

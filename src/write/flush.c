@@ -188,6 +188,7 @@ gi_write_end_subtransaction(int level, bool committed)
 {
 	gi_statement_end_level(level, committed);
 	gi_foreign_end_level(level, committed);
+	gi_early_end_level(level, committed);
 	gi_local_changes_end_level(level, committed);
 }
 

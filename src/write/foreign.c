@@ -39,9 +39,17 @@ typedef struct Take
 {
 	const Pending *pending;
 	const GiPartition *partition;
-	bool unsure; /* of having all the records */
-	const GiCall *call;
+	bool unsure;			/* of having all the records */
+	const PGresult *result; /* the latest */
 } Take;
+
+/* What the takes of one flush share */
+typedef struct Taker
+{
+	const GiTable *table;
+	List *deltas;
+	GiLogReader *reader; /* made for the first record */
+} Taker;
 
 bool
 gi_foreign_note(const GiTable *table, Oid relid, Oid via, Oid roleid,
@@ -255,17 +263,25 @@ add_record(const Take *take, const GiRecord *record, List *deltas)
 }
 
 static void
-add_records(const Take *take, GiLogReader *reader, List *deltas)
+add_records(const Take *take, Taker *taker)
 {
-	MemoryContext scratch = AllocSetContextCreate(
-		CurrentMemoryContext, "global_index record", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	MemoryContext scratch;
+	MemoryContext caller;
 
-	gi_note_shard_btrees(take->partition, gi_take_btrees(take->call->result));
-	for (int i = 0; i < PQntuples(take->call->result) - 1; i++)
+	if (PQntuples(take->result) <= 1)
+		return;
+	if (taker->reader == NULL)
+		taker->reader =
+			gi_log_reader_create(taker->table, taker->table->attnums);
+	scratch = AllocSetContextCreate(
+		CurrentMemoryContext, "global_index record", ALLOCSET_DEFAULT_SIZES);
+	caller = MemoryContextSwitchTo(scratch);
+
+	gi_note_shard_btrees(take->partition, gi_take_btrees(take->result));
+	for (int i = 0; i < PQntuples(take->result) - 1; i++)
 	{
-		add_record(take, gi_log_read(reader, take->call->result, i, true),
-				   deltas);
+		add_record(take, gi_log_read(taker->reader, take->result, i, true),
+				   taker->deltas);
 		MemoryContextReset(scratch);
 		CHECK_FOR_INTERRUPTS();
 	}
@@ -280,7 +296,7 @@ add_records(const Take *take, GiLogReader *reader, List *deltas)
 static bool
 conclude_take(const Take *take)
 {
-	GiTakeStatus status = gi_take_status(take->call->result);
+	GiTakeStatus status = gi_take_status(take->result);
 
 	if (status == GI_TAKE_MORE)
 		return true;
@@ -289,8 +305,7 @@ conclude_take(const Take *take)
 	else if ((take->unsure || status == GI_TAKE_UNSURE) &&
 			 !gi_log_is_intact(take->partition))
 		go_without_records(take, refuse_unrecorded);
-	gi_cascade_follow(take->pending->via, take->pending->roleid,
-					  take->call->result);
+	gi_cascade_follow(take->pending->via, take->pending->roleid, take->result);
 	return false;
 }
 
@@ -306,48 +321,63 @@ explain_missing_capture(void *arg)
 	errhint(NOT_READY_HINT);
 }
 
-static void
-run_takes(GiBatch *batch, List *takes)
+GiCall *
+gi_foreign_add_take(GiBatch *batch, GiConn *conn, const GiPartition *partition)
 {
-	ErrorContextCallback callback = {error_context_stack,
-									 explain_missing_capture};
-	ListCell *cell;
+	GiCall *call = gi_take_add(batch, conn, partition);
 
-	foreach (cell, takes)
+	call->explain = explain_missing_capture;
+	return call;
+}
+
+/* Leaves a result in the take only if the shard need not be asked again */
+static void
+add_early_records(Take *take, Taker *taker)
+{
+	const Pending *pending = take->pending;
+	const PGresult *current = NULL;
+	bool is_current;
+
+	while ((take->result = gi_early_next(pending->relid, pending->roleid,
+										 &is_current)) != NULL)
 	{
-		Take *take = lfirst(cell);
-
-		take->call = gi_take_add(
-			batch, gi_borrow(take->pending->via, take->pending->roleid),
-			take->partition);
+		add_records(take, taker);
+		current =
+			is_current && pending->via == pending->relid ? take->result : NULL;
 	}
-	error_context_stack = &callback;
-	gi_batch_run(batch);
-	error_context_stack = callback.previous;
+	take->result = current;
 }
 
 static void
-take_all(const GiTable *table, List *takes, List *deltas)
+take_all(Taker *taker, List *takes)
 {
-	GiLogReader *reader = NULL;
 	ListCell *cell;
 
 	gi_test_point("before_take");
+	foreach (cell, takes)
+		if (((Take *) lfirst(cell))->result != NULL &&
+			!conclude_take(lfirst(cell)))
+			takes = foreach_delete_current(takes, cell);
 	while (takes != NIL)
 	{
 		GiBatch batch = {0};
+		int n = 0;
 
-		run_takes(&batch, takes);
+		foreach (cell, takes)
+		{
+			const Take *take = lfirst(cell);
+
+			gi_foreign_add_take(
+				&batch, gi_borrow(take->pending->via, take->pending->roleid),
+				take->partition);
+		}
+		gi_batch_run(&batch);
 		foreach (cell, takes)
 		{
 			Take *take = lfirst(cell);
 
-			if (PQntuples(take->call->result) > 1)
-			{
-				if (reader == NULL)
-					reader = gi_log_reader_create(table, table->attnums);
-				add_records(take, reader, deltas);
-			}
+			take->result = ((GiCall *) list_nth(batch.calls, n++))->result;
+			add_records(take, taker);
 			if (!conclude_take(take))
 				takes = foreach_delete_current(takes, cell);
 		}
@@ -396,7 +426,7 @@ throttle_of(const GiPartition *partition)
 
 /* The takes for the table's pending partitions, from a position in the list */
 static List *
-begin_takes(GiTable *table, int position, long *delay)
+begin_takes(GiTable *table, Taker *taker, int position, long *delay)
 {
 	List *takes = NIL;
 	ListCell *cell;
@@ -413,6 +443,7 @@ begin_takes(GiTable *table, int position, long *delay)
 		take->unsure = !gi_log_is_known(take->partition);
 		gi_note_partition(take->partition->relid);
 		*delay = Max(*delay, throttle_of(take->partition));
+		add_early_records(take, taker);
 		if (needs_taking(take))
 			takes = lappend(takes, take);
 	}
@@ -422,12 +453,14 @@ begin_takes(GiTable *table, int position, long *delay)
 void
 gi_foreign_collect(Oid root, GiTable *table, List *deltas, bool final)
 {
+	Taker taker = {table, deltas};
+
 	/* A take can show that the shard has changed further partitions. */
 	for (int ndone = 0;
 		 table != NULL && ndone < list_length(gi_xact.pending_takes);)
 	{
 		long delay = 0;
-		List *takes = begin_takes(table, ndone, &delay);
+		List *takes = begin_takes(table, &taker, ndone, &delay);
 
 		ndone = list_length(gi_xact.pending_takes);
 		if (delay > 0 && final)
@@ -436,10 +469,13 @@ gi_foreign_collect(Oid root, GiTable *table, List *deltas, bool final)
 			gi_sleep(delay);
 		}
 		if (takes != NIL)
-			take_all(table, takes, deltas);
+			take_all(&taker, takes);
 	}
 
 	/* A rollback to a savepoint would put an outer level's records back. */
 	if (final)
+	{
 		forget(root, GetCurrentTransactionNestLevel());
+		gi_early_forget(root);
+	}
 }

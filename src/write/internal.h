@@ -53,6 +53,23 @@ extern void gi_foreign_end_level(int level, bool committed);
 /* Before a write, try to give a log to the partitions that lack one */
 extern void gi_foreign_prepare(const GiTable *table);
 
+/* Add a take to a batch, with an error that explains a missing capture */
+extern GiCall *gi_foreign_add_take(GiBatch *batch, GiConn *conn,
+								   const GiPartition *partition);
+
+/* early.c: takes that travel with a write */
+
+/* Run a batch that writes to a partition, and if possible take its records */
+extern void gi_run_with_take(GiBatch *batch, Oid relid, Oid roleid);
+/*
+ * The result of such a take, which the caller has to apply; NULL if none is
+ * left.  *is_current tells whether another take as this role would add nothing.
+ */
+extern PGresult *gi_early_next(Oid relid, Oid roleid, bool *is_current);
+/* After the table's final flush at this level */
+extern void gi_early_forget(Oid root);
+extern void gi_early_end_level(int level, bool committed);
+
 /* cascade.c: indexed tables that a shard changes when another is written */
 
 /*

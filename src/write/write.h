@@ -34,6 +34,10 @@ extern void gi_write_executor_started(QueryDesc *query, int eflags);
 extern void gi_write_executor_finishing(QueryDesc *query);
 extern void gi_write_executor_finished(QueryDesc *query);
 
+/* Put our callbacks into a new routine of postgres_fdw */
+struct FdwRoutine;
+extern void gi_write_amend_wrapper(struct FdwRoutine *routine);
+
 /* COPY FROM bypasses the executor's hooks, so it is bracketed with these */
 extern void gi_write_begin_copy(Oid relid);
 extern void gi_write_end_copy(Oid relid);

@@ -78,6 +78,24 @@ is(run(0, $insert, 1, 21, 'user1', undef), 'error 23505', 'a duplicate on anothe
 is(run(1, 'UPDATE account SET email = ? WHERE email = ?', 'moved', 'user1'), 'changed 1', 'a key is changed');
 is(run(2, $insert, 1, 21, 'user1', '2025-01-01'), 'changed 1', 'and is free again');
 
+# COMMIT PREPARED is likely to reach another session than PREPARE TRANSACTION did.
+for my $id (31 .. 34)
+{
+	$clients[0]->begin_work;
+	run(0, 'SET LOCAL global_index.atomic_commit = required');
+	run(0, $insert, $_, $id, "pair$id-$_", undef) for 1, 2;
+	$clients[0]->commit;
+}
+is(run(1, 'SELECT count(*) FROM account WHERE id BETWEEN 31 AND 34'), 8, 'two shards commit in two phases');
+is($cluster->sql('SELECT count(*) FROM pg_prepared_xacts'), 0, 'and nothing stays prepared');
+
+$clients[0]->begin_work;
+run(0, 'SAVEPOINT s');
+is(run(0, $insert, 1, 35, 'user2', undef), 'error 23505', 'a write fails under a savepoint');
+run(0, 'ROLLBACK TO s');
+is(run(0, "$insert RETURNING id", 1, 35, 'again', undef), 35, 'and the transaction goes on');
+$clients[0]->commit;
+
 # A token carries "my own writes" from one session to another.
 is(run(0, "SELECT global_index.wait_for('account_joined', ?, '60s')", run(2, 'SELECT global_index.token()')),
 	'1', 'another session waits for a token');

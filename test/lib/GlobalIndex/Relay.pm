@@ -1,4 +1,5 @@
 # A way to a server that can fail as a network does: with one side not knowing.
+# It also counts round trips.
 package GlobalIndex::Relay;
 
 use strict;
@@ -42,11 +43,21 @@ sub sever
 	return sysread $self->{control}, my $done, 1;
 }
 
+# How often the clients that logged in as this role have sent after an answer.
+sub trips
+{
+	my ($self, $role) = @_;
+
+	syswrite $self->{control}, "t$role";
+	sysread $self->{control}, my $count, 20;
+	return $count;
+}
+
 sub _relay
 {
 	my ($listener, $orders, $path) = @_;
 	my $sockets = IO::Select->new($listener, $orders);
-	my (%peer, @server_ends);
+	my (%peer, @server_ends, %role, %was_answered, %trips);
 	my $hang_up = sub {
 		for my $socket (grep { defined && $_->opened } @_)
 		{
@@ -66,18 +77,25 @@ sub _relay
 			my $server = IO::Socket::UNIX->new(Peer => $path) or next;
 
 			@peer{ $client, $server } = ($server, $client);
+			delete @role{ $client, $server };
 			push @server_ends, $server;
 			$sockets->add($client, $server);
 		}
 		elsif ($socket == $orders)
 		{
-			last if !sysread $orders, $bytes, 1;
-			$hang_up->(splice @server_ends);
-			syswrite $orders, $bytes;
+			last if !sysread $orders, $bytes, 100;
+			$hang_up->(splice @server_ends) if $bytes eq 's';
+			syswrite $orders, $bytes eq 's' ? $bytes : $trips{ substr $bytes, 1 } // 0;
 		}
 		elsif (!(sysread($socket, $bytes, 65536) && $peer{$socket}->opened && $peer{$socket}->print($bytes)))
 		{
 			$hang_up->($socket, $peer{$socket});
+		}
+		else
+		{
+			$role{$socket} //= $bytes =~ /^.{8}user\0([^\0]+)/s ? $1 : '';
+			$trips{ $role{$socket} }++ if delete $was_answered{$socket};
+			$was_answered{ $peer{$socket} } = 1;
 		}
 	}
 	return 1;

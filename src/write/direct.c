@@ -1,0 +1,154 @@
+/*
+ * direct.c
+ *	  Sending an UPDATE or a DELETE that a shard can run by itself.
+ *
+ * postgres_fdw's plan has all that is needed.  One that joins tables on the
+ * shard is left to it.
+ */
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+
+#include "write/wrapper.h"
+
+/* postgres_fdw's private list */
+enum
+{
+	PRIVATE_SQL,
+	PRIVATE_HAS_RETURNING,
+	PRIVATE_RETURNED,
+	PRIVATE_COUNTS
+};
+
+typedef struct Direct
+{
+	GiSender sender;
+	List *private;
+	List *params; /* of ExprState */
+	bool has_run;
+	PGresult *result;
+	int nrows;
+	int next;
+} Direct;
+
+/* One of them can be a subquery, which can use the connection */
+static const char **
+evaluate_params(const Direct *direct, ExprContext *econtext)
+{
+	int n = list_length(direct->params);
+	NullableDatum *values = palloc(n * sizeof(NullableDatum));
+	const char **texts = palloc0(n * sizeof(char *));
+	int level;
+
+	if (n == 0)
+		return texts;
+	for (int i = 0; i < n; i++)
+		values[i].value = ExecEvalExpr(list_nth(direct->params, i), econtext,
+									   &values[i].isnull);
+
+	level = gi_formats_pin();
+	for (int i = 0; i < n; i++)
+	{
+		const ExprState *param = list_nth(direct->params, i);
+		Oid function;
+		bool is_varlena;
+
+		if (values[i].isnull)
+			continue;
+		getTypeOutputInfo(exprType((Node *) param->expr), &function,
+						  &is_varlena);
+		texts[i] = OidOutputFunctionCall(function, values[i].value);
+	}
+	gi_formats_unpin(level);
+	return texts;
+}
+
+static void
+run(Direct *direct, ExprContext *econtext)
+{
+	const char **params = evaluate_params(direct, econtext);
+	GiBatch batch = {0};
+	const GiCall *call =
+		gi_sender_add(&batch, gi_sender_connect(&direct->sender),
+					  strVal(list_nth(direct->private, PRIVATE_SQL)),
+					  list_length(direct->params), params);
+
+	gi_sender_run(&direct->sender, &batch, true);
+	direct->has_run = true;
+	direct->result = call->result;
+	direct->nrows = direct->sender.decoder != NULL ?
+						PQntuples(call->result) :
+						(int) strtol(PQcmdTuples(call->result), NULL, 10);
+}
+
+/* Core calls this in the memory of one row */
+static TupleTableSlot *
+iterate(ForeignScanState *node)
+{
+	Direct *direct = (Direct *) node->fdwroutine;
+	ProjectionInfo *returning = node->resultRelInfo->ri_projectReturning;
+	TupleTableSlot *slot = node->ss.ss_ScanTupleSlot;
+	int ndone;
+
+	if (!direct->has_run)
+		run(direct, node->ss.ps.ps_ExprContext);
+	if (direct->next == direct->nrows)
+	{
+		gi_clear(direct->result);
+		direct->result = NULL;
+		return ExecClearTuple(slot);
+	}
+
+	ndone = returning != NULL ? 1 : direct->nrows;
+	direct->next += ndone;
+	if (boolVal(list_nth(direct->private, PRIVATE_COUNTS)))
+		node->ss.ps.state->es_processed += ndone;
+	if (returning == NULL)
+	{
+		if (node->ss.ps.instrument != NULL)
+			node->ss.ps.instrument->tuplecount += ndone;
+		return iterate(node);
+	}
+
+	if (direct->sender.decoder != NULL)
+		gi_sender_store(&direct->sender, direct->result, direct->next - 1,
+						slot);
+	else
+		ExecStoreAllNullTuple(slot);
+	return returning->pi_exprContext->ecxt_scantuple = slot;
+}
+
+/* A write is never repeated */
+static void
+rescan(ForeignScanState *node)
+{
+}
+
+void
+gi_begin_direct_modify(ForeignScanState *node, int eflags)
+{
+	const ForeignScan *plan = (ForeignScan *) node->ss.ps.plan;
+	Direct *direct;
+
+	if ((eflags & EXEC_FLAG_EXPLAIN_ONLY) != 0 || plan->scan.scanrelid == 0 ||
+		gi_table_of(RelationGetRelid(node->ss.ss_currentRelation)) == NULL)
+	{
+		gi_postgres_fdw.BeginDirectModify(node, eflags);
+		return;
+	}
+
+	direct = palloc0(sizeof(Direct));
+	gi_sender_init(&direct->sender, node->ss.ps.state, node->resultRelInfo);
+	direct->private = plan->fdw_private;
+	direct->params = ExecInitExprList(plan->fdw_exprs, &node->ss.ps);
+	gi_sender_expect(&direct->sender,
+					 list_nth(plan->fdw_private, PRIVATE_RETURNED));
+
+	direct->sender.routine = *node->fdwroutine;
+	direct->sender.routine.IterateDirectModify = iterate;
+	direct->sender.routine.ReScanForeignScan = rescan;
+	node->fdwroutine = &direct->sender.routine;
+}
