@@ -21,6 +21,7 @@
 #include "constraint/foreign_key.h"
 #include "constraint/key.h"
 #include "ddl/ddl.h"
+#include "exec/fast_read.h"
 #include "hooks.h"
 #include "remote/remote.h"
 #include "remote/snapshots.h"
@@ -147,7 +148,8 @@ on_executor_start(QueryDesc *query, int eflags)
 	gi_horizon_note(query->snapshot);
 	gi_fresh_begin(query, eflags);
 	gi_start_writes(query, eflags, next_executor_start);
-	gi_snapshots_note_start(query, eflags);
+	if (!gi_fast_read_start(query, eflags))
+		gi_snapshots_note_start(query, eflags);
 	gi_fresh_note(query, eflags);
 	gi_write_executor_started(query, eflags);
 }
@@ -206,6 +208,12 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objectid, int subid,
 	if (access == OAT_TRUNCATE)
 		gi_xact_note_target(objectid);
 	gi_ddl_observe(access, classid, objectid, subid, arg);
+}
+
+static void
+on_fdw_routine(FdwRoutine *routine)
+{
+	routine->BeginForeignScan = gi_begin_foreign_scan;
 }
 
 static bool

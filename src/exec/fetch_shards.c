@@ -7,13 +7,11 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 
-#include "capture/capture.h"
+#include "exec/fast_read.h"
 #include "exec/scan.h"
-#include "remote/snapshots.h"
 #include "rows/rows.h"
 
 typedef struct Reading
@@ -47,58 +45,12 @@ add_query(GiBatch *batch, GiConn *conn, const GiFetch *fetch)
 				 params, conn->channel == GI_CHANNEL_READ);
 }
 
-/* Is the type read and written the same way under any settings? */
-static bool
-is_plain_type(Oid type)
-{
-	switch (type)
-	{
-		case BOOLOID:
-		case BPCHAROID:
-		case INT2OID:
-		case INT4OID:
-		case INT8OID:
-		case JSONBOID:
-		case JSONOID:
-		case NUMERICOID:
-		case TEXTOID:
-		case UUIDOID:
-		case VARCHAROID:
-			return true;
-		default:
-			return false;
-	}
-}
-
-/* Could the answer depend on the settings that postgres_fdw makes? */
-static bool
-depends_on_settings(const GiScan *scan, List *fetches)
-{
-	const GiIndex *index = scan->index;
-	int attnum = -1;
-	ListCell *cell;
-
-	while ((attnum = bms_next_member(scan->attnums, attnum)) >= 0)
-		if (!is_plain_type(
-				TupleDescAttr(scan->table->desc, attnum - 1)->atttypid))
-			return true;
-	for (int i = index->row_key; i < index->ncolumns; i++)
-		if (!is_plain_type(index->columns[i].type))
-			return true;
-	foreach (cell, fetches)
-		if (gi_capture_row_security(((GiFetch *) lfirst(cell))->member))
-			return true;
-	return false;
-}
-
 static void
 read_fast(void *arg)
 {
 	Reading *reading = arg;
 	ListCell *cell;
 
-	reading->batch.pins_formats =
-		depends_on_settings(reading->scan, reading->fetches);
 	foreach (cell, reading->fetches)
 	{
 		const GiFetch *fetch = lfirst(cell);
@@ -119,7 +71,6 @@ read_borrowed(Reading *reading)
 	ListCell *cell;
 
 	gi_batch_clear(&reading->batch);
-	reading->batch.pins_formats = false;
 	foreach (cell, reading->fetches)
 	{
 		const GiFetch *fetch = lfirst(cell);
@@ -141,12 +92,12 @@ gi_shards_fetch(GiScan *scan, List *fetches, bool *own_connection)
 	ListCell *fetch;
 	ListCell *call;
 
-	/* Its transaction may have changed the rows, or be stuck with older ones. */
 	foreach (fetch, fetches)
-		*own_connection &=
-			gi_shard_snapshot_since(
-				((GiFetch *) lfirst(fetch))->member->partition->serverid) ==
-			DT_NOEND;
+		*own_connection =
+			*own_connection &&
+			gi_fast_read_reaches(
+				((GiFetch *) lfirst(fetch))->member->partition->serverid,
+				scan->roleid);
 
 	/* Whatever goes wrong with a fast read, postgres_fdw gets to try next */
 	*own_connection = *own_connection && gi_remote_try(read_fast, &reading);

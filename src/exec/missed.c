@@ -65,7 +65,7 @@ read_afresh(const GiWanted *wanted, const GiMember *member, List *entries,
 	GiConn *conn = gi_connection(member->partition->serverid, wanted->roleid,
 								 GI_CHANNEL_READ);
 	GiEntry **array = palloc(list_length(entries) * sizeof(GiEntry *));
-	GiBatch batch = {.pins_formats = true};
+	GiBatch batch = {0};
 	const GiCall *call;
 	const char **params;
 	StringInfoData sql;

@@ -14,6 +14,7 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
+#include "exec/fast_read.h"
 #include "exec/missed.h"
 #include "exec/scan.h"
 

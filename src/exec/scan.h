@@ -58,6 +58,7 @@ typedef struct GiScan
 	TupleTableSlot *fetched_slot;
 	ExprContext *values_context;
 	ExprContext *rows_context; /* for rows that are not being returned yet */
+	bool is_only_reader; /* of shards, in a statement that allows fast reads */
 	bool may_use_own_connection;
 	GiScanReport *report; /* NULL unless instrumented, and the role may know */
 
@@ -208,9 +209,7 @@ extern void gi_shards_fetch(GiScan *scan, List *fetches, bool *own_connection);
 /* Make postgres_fdw take its snapshots of these partitions now */
 extern void gi_shards_pin(GiScan *scan, const Bitmapset *positions);
 
-/* fast_read.c: the one-round-trip read */
-extern void gi_fast_read_init(void);
-/* Is this scan the only thing in its transaction that could ask a shard? */
+/* fast_read.c: is this scan the only open thing that could ask a shard? */
 extern bool gi_fast_read_allowed(const GiScan *scan);
 
 /* direct.c: the qualifying rows of one partition, in the scan's order */

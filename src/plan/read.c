@@ -14,6 +14,8 @@
 
 #include "access/sysattr.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
@@ -23,11 +25,13 @@
 #include "optimizer/planner.h"
 #include "optimizer/prep.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 
 #include "route/route.h"
 #include "plan/read.h"
 #include "plan/lock.h"
 #include "plan/plan.h"
+#include "tricks/foreign_scan.h"
 
 /* A call of the planner that can be made again */
 typedef struct Attempt
@@ -546,6 +550,36 @@ reads_indexed_table(Node *node, void *context)
 							 QTW_IGNORE_RT_SUBQUERIES);
 }
 
+/* The queries of a STABLE function run under their caller's snapshot */
+static bool
+may_query_with_caller(Oid function, void *context)
+{
+	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+	Form_pg_proc form;
+	bool result;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for function %u", function);
+	form = (Form_pg_proc) GETSTRUCT(tuple);
+	result = function >= FirstNormalObjectId &&
+			 form->provolatile == PROVOLATILE_STABLE &&
+			 form->prolang != INTERNALlanguageId &&
+			 form->prolang != ClanguageId;
+	ReleaseSysCache(tuple);
+	return result;
+}
+
+static bool
+lends_snapshot(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, lends_snapshot, context, 0);
+	return check_functions_in_node(node, may_query_with_caller, context) ||
+		   expression_tree_walker(node, lends_snapshot, context);
+}
+
 PlannedStmt *
 gi_plan_reads(Query *query, const char *text, int options,
 			  ParamListInfo params, planner_hook_type next_planner)
@@ -582,6 +616,9 @@ gi_plan_reads(Query *query, const char *text, int options,
 	}
 	PG_END_TRY();
 
+	if (!gi_plan_is_self_contained(stmt) &&
+		!lends_snapshot((Node *) query, NULL))
+		gi_plan_set_self_contained(stmt);
 	if ((options & CURSOR_OPT_FAST_PLAN) != 0)
 		stmt->planTree = gi_position_attach(stmt->planTree, stmt->rtable,
 											gi_plan_position_param);

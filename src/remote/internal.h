@@ -76,6 +76,8 @@ extern bool gi_late_was_in_vain(GiConn *conn);
 
 /* settings.c: a query that makes them, and returns the session's process ID */
 extern char *gi_settings_sql(const GiConn *conn);
+/* One that makes postgres_fdw's for a whole session */
+extern const char gi_session_settings_sql[];
 
 /* send.c */
 
@@ -90,7 +92,9 @@ typedef struct GiStep
 {
 	GiStatement *prepares; /* until that is known to have worked */
 	bool makes_settings;
-	GiCall *call; /* that gets its result, if any does */
+	GiCall *call;	 /* that gets its result, if any does */
+	Size most_bytes; /* the call's, which an abort may have freed */
+	bool is_gathering;
 	PGresult *result;
 } GiStep;
 
@@ -100,6 +104,13 @@ extern void gi_send_script(GiConn *conn, GiUse use, const char *sql);
 /* With no settings or other commands before it */
 extern void gi_send_bare(GiConn *conn, const char *sql);
 extern void gi_statements_forget(GiConn *conn);
+
+/* gather.c */
+
+/* Call before libpq looks at the next command's answer */
+extern void gi_gather_begin(GiConn *conn);
+/* Returns true if it has added a result to the step's, and freed it */
+extern bool gi_gather(GiConn *conn, GiStep *step, PGresult *result);
 
 /* results.c */
 

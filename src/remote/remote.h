@@ -23,7 +23,7 @@ typedef enum GiChannel
 	GI_CHANNEL_SHARD, /* as the table's owner: READ COMMITTED, no row security */
 	GI_CHANNEL_ENTRIES, /* the same, for an index server */
 	GI_CHANNEL_POLL,	/* the same, for the worker: it waits for no disk */
-	GI_CHANNEL_READ,	/* as a querying role, under the server's settings */
+	GI_CHANNEL_READ,	/* as a querying role, with postgres_fdw's settings */
 	GI_CHANNEL_BORROWED /* postgres_fdw's */
 } GiChannel;
 
@@ -99,6 +99,7 @@ typedef struct GiConn
 	int busy_level; /* the nesting level whose abort interrupts them, or 0 */
 	bool may_wait;	/* as in a batch */
 	bool wants_write;
+	bool has_overflowed; /* a result is larger than its call allows */
 	TimestampTz heard_at;
 } GiConn;
 
@@ -209,9 +210,11 @@ typedef struct GiCall
 	const char *sql;
 	int nparams;
 	const char *const *params;
-	bool recurs; /* it is worth preparing */
-	bool once;	 /* a check, which a session need pass only once; it has no
-					result */
+	bool recurs;	 /* it is worth preparing */
+	bool once;		 /* a check, which a session need pass only once; it has no
+						result */
+	Size most_bytes; /* unless 0, a larger result is an error; for
+						GI_CHANNEL_READ */
 	PGresult *result;
 	bool is_users;			 /* its error is to read as postgres_fdw's would */
 	void (*explain)(void *); /* an error context callback for its failure */
@@ -221,8 +224,7 @@ typedef struct GiCall
 typedef struct GiBatch
 {
 	GiUse use;
-	bool may_wait;	   /* for locks, as long as our lock_timeout allows */
-	bool pins_formats; /* also where the channel would not */
+	bool may_wait; /* for locks, as long as our lock_timeout allows */
 	List *calls;
 } GiBatch;
 

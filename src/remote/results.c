@@ -42,6 +42,8 @@ keep(GiConn *conn, GiStep *step, PGresult *result)
 		PQclear(result);
 		return;
 	}
+	if (gi_gather(conn, step, result))
+		return;
 	PQclear(step->result);
 	step->result = result;
 	if (PQresultStatus(result) == PGRES_COMMAND_OK)
@@ -71,7 +73,8 @@ gi_collect(GiConn *conn)
 	{
 		PGresult *result;
 
-		if (PQisBusy(conn->pg))
+		gi_gather_begin(conn);
+		if (conn->has_overflowed || PQisBusy(conn->pg))
 			return false;
 		result = PQgetResult(conn->pg);
 		if (PQresultStatus(result) == PGRES_PIPELINE_SYNC)
@@ -120,6 +123,7 @@ gi_steps_forget(GiConn *conn)
 	list_free_deep(conn->steps);
 	conn->steps = NIL;
 	conn->nanswered = conn->busy_level = 0;
+	conn->has_overflowed = false;
 }
 
 /* Take a result out of its step, and see that it is freed some day */

@@ -30,6 +30,10 @@
 #define READ_COMMITTED "SET transaction_isolation = 'read committed'"
 #define REPEATABLE_READ "SET transaction_isolation = 'repeatable read'"
 
+/* A read connection that has a session to itself makes its settings once */
+static GiCall session_settings = {.sql = gi_session_settings_sql,
+								  .once = true};
+
 void
 gi_statements_forget(GiConn *conn)
 {
@@ -101,12 +105,15 @@ queue(GiConn *conn, const GiCall *call)
 	const char *name =
 		call->recurs ? prepare(conn, call->sql, call->nparams) : NULL;
 
-	return expect(conn,
-				  name != NULL ?
-					  PQsendQueryPrepared(conn->pg, name, call->nparams,
-										  call->params, NULL, NULL, 0) :
-					  PQsendQueryParams(conn->pg, call->sql, call->nparams,
-										NULL, call->params, NULL, NULL, 0));
+	GiStep *step =
+		expect(conn, name != NULL ?
+						 PQsendQueryPrepared(conn->pg, name, call->nparams,
+											 call->params, NULL, NULL, 0) :
+						 PQsendQueryParams(conn->pg, call->sql, call->nparams,
+										   NULL, call->params, NULL, NULL, 0));
+
+	step->most_bytes = call->most_bytes;
+	return step;
 }
 
 static void
@@ -179,9 +186,12 @@ gi_send_pipeline(GiConn *conn, const GiBatch *batch)
 		queue_text(conn, READ_COMMITTED);
 	else if (conn->channel == GI_CHANNEL_READ && list_length(calls) > 1)
 		queue_text(conn, REPEATABLE_READ);
-	if (begins || batch->pins_formats || may_lack_formats(conn))
+	if (begins || may_lack_formats(conn))
 		queue(conn, &(GiCall){.sql = gi_settings_sql(conn), .recurs = true})
 			->makes_settings = true;
+	else if (conn->channel == GI_CHANNEL_READ &&
+			 gi_note_get(conn, session_settings.sql) == NULL)
+		queue(conn, &session_settings)->call = &session_settings;
 	foreach (cell, gi_xact_prologue(conn, batch->use))
 		queue_text(conn, lfirst(cell));
 

@@ -11,9 +11,13 @@
 #include "remote/internal.h"
 
 /* What postgres_fdw sets, and so all that a user's query gets */
-static const char formats[] =
-	"('search_path','pg_catalog, pg_temp'),('timezone','UTC'),('datestyle','ISO'),"
-	"('intervalstyle','postgres'),('extra_float_digits','3')";
+#define FORMATS                                                                     \
+	"('search_path','pg_catalog, pg_temp'),('timezone','UTC'),('datestyle','ISO')," \
+	"('intervalstyle','postgres'),('extra_float_digits','3')"
+
+const char gi_session_settings_sql[] =
+	"SELECT pg_catalog.set_config(n, v, false) FROM (VALUES " FORMATS
+	") s(n, v)";
 
 /* The last four keep locks from long outliving a coordinator that has gone */
 static const char for_owner[] =
@@ -52,7 +56,7 @@ gi_settings_sql(const GiConn *conn)
 	appendStringInfo(
 		&sql,
 		"SELECT pg_catalog.pg_backend_pid(), pg_catalog.count(pg_catalog.set_config(n, v, true)) FROM (VALUES %s",
-		formats);
+		FORMATS);
 	if (gi_works_for_owner(conn))
 		appendStringInfo(&sql, "%s%s,('lock_timeout','%d')", for_owner,
 						 PQserverVersion(conn->pg) >= 170000 ?

@@ -124,6 +124,11 @@ gi_advance(GiConn *conn, int timeout)
 	{
 		bool ready;
 
+		if (conn->has_overflowed)
+			ereport(ERROR,
+					(errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED), gi_errserver(),
+					 errmsg("the answer of server \"%s\" is too large",
+							conn->server_name)));
 		CHECK_FOR_INTERRUPTS();
 		pgstat_report_wait_start(wait_event_of(conn));
 		ready = transfer(conn, timeout);

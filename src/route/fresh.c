@@ -19,6 +19,7 @@
 
 #include "remote/remote.h"
 #include "route/fresh.h"
+#include "tricks/foreign_scan.h"
 
 /* An executor that has not been freed yet, in whose memory this is */
 typedef struct Executor
@@ -109,24 +110,26 @@ gi_fresh_begin(const QueryDesc *query, int eflags)
 	}
 }
 
-/* Only a connection that has been borrowed is known.  These are open already. */
+/* Only a connection that has been borrowed is known.  This is open already. */
+void
+gi_fresh_note_scan(const ForeignScanState *node, Oid roleid)
+{
+	const ForeignScan *plan = (ForeignScan *) node->ss.ps.plan;
+
+	gi_restart_outdated(plan->fs_server);
+	if (gi_shard_of(plan->fs_server) != NULL &&
+		gi_connection(plan->fs_server, roleid, GI_CHANNEL_BORROWED)->xact.use ==
+			GI_USE_NONE)
+		(void) gi_borrow(gi_scanned_relation(node)->relid, roleid);
+}
+
 static bool
 borrow_from_scans(PlanState *node, void *arg)
 {
-	if (IsA(node, ForeignScanState) &&
-		((ForeignScanState *) node)->fdw_state != NULL)
-	{
-		const ForeignScan *plan = (ForeignScan *) node->plan;
-		const RangeTblEntry *rte =
-			exec_rt_fetch(bms_next_member(plan->fs_relids, -1), node->state);
-		Oid roleid = gi_foreign_scan_user(plan, rte);
+	const ForeignScanState *scan = (ForeignScanState *) node;
 
-		gi_restart_outdated(plan->fs_server);
-		if (gi_shard_of(plan->fs_server) != NULL &&
-			gi_connection(plan->fs_server, roleid, GI_CHANNEL_BORROWED)
-					->xact.use == GI_USE_NONE)
-			(void) gi_borrow(rte->relid, roleid);
-	}
+	if (IsA(node, ForeignScanState) && scan->fdw_state != NULL)
+		gi_fresh_note_scan(scan, gi_scanning_role(scan));
 	return planstate_tree_walker(node, borrow_from_scans, arg);
 }
 

@@ -11,6 +11,8 @@
 extern void gi_fresh_begin(const QueryDesc *query, int eflags);
 /* After that, and before its writes are noted */
 extern void gi_fresh_note(const QueryDesc *query, int eflags);
+/* For a scan that postgres_fdw begins only later, with this role's mapping */
+extern void gi_fresh_note_scan(const ForeignScanState *node, Oid roleid);
 
 /*
  * May a statement see the shards later than the others that are open do?

@@ -151,35 +151,41 @@ has_one_format(Oid type)
 		   type == UUIDOID;
 }
 
+char *
+gi_value_text(Oid type, Datum value)
+{
+	int level = has_one_format(type) ? 0 : gi_formats_pin();
+	Oid function;
+	bool is_varlena;
+	char *text;
+
+	getTypeOutputInfo(type, &function, &is_varlena);
+	text = OidOutputFunctionCall(function, value);
+	if (level != 0)
+		gi_formats_unpin(level);
+	return text;
+}
+
 /* The parameter for one row key column: a value, or an array of them */
 static const char *
 column_parameter(const GiColumn *column, int position, GiEntry *const *entries,
 				 int n)
 {
-	int level = has_one_format(column->type) ? 0 : gi_formats_pin();
 	const char *parameter;
+	Datum *values;
+	int level;
 
 	if (n == 1)
-	{
-		Oid function;
-		bool is_varlena;
+		return gi_value_text(column->type, entries[0]->values[position]);
 
-		getTypeOutputInfo(column->type, &function, &is_varlena);
-		parameter =
-			OidOutputFunctionCall(function, entries[0]->values[position]);
-	}
-	else
-	{
-		Datum *values = palloc(n * sizeof(Datum));
-
-		for (int i = 0; i < n; i++)
-			values[i] = entries[i]->values[position];
-		parameter = gi_array_literal(column->type, values, NULL, n);
-		pfree(values);
-	}
-
+	values = palloc(n * sizeof(Datum));
+	for (int i = 0; i < n; i++)
+		values[i] = entries[i]->values[position];
+	level = has_one_format(column->type) ? 0 : gi_formats_pin();
+	parameter = gi_array_literal(column->type, values, NULL, n);
 	if (level != 0)
 		gi_formats_unpin(level);
+	pfree(values);
 	return parameter;
 }
 

@@ -70,6 +70,9 @@ extern void gi_heap_find(GiHeap *heap, GiEntry *const *entries, int n,
 
 /* query.c: the text of queries for a shard */
 
+/* A value as a parameter, which any server reads alike */
+extern char *gi_value_text(Oid type, Datum value);
+
 /* Append the quoted remote names of the columns, separated by commas */
 extern void gi_append_columns(StringInfo sql, const GiPartition *partition,
 							  const Bitmapset *attnums);

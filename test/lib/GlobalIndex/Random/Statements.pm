@@ -228,6 +228,20 @@ sub poll
 	  . pick(' FOR UPDATE ', ' FOR SHARE ') . ($self->{repairs} ? '' : $policy // 'SKIP LOCKED');
 }
 
+# A query that names its shards, and often one row.
+sub _by_shard_key
+{
+	my ($self) = @_;
+	my ($s, $id) = @{ pick(@{ $self->{rows} }) };
+	my $from = 'FROM r WHERE '
+	  . pick(("s = <<$s>> AND id = <<$id>>") x 3, "s = <<$s>>", "s = (SELECT <<$s>>::int) AND id <= <<$id>>",
+		"s IN (<<$s>>, " . int(rand 12) . ')', "s = <<$s>> AND " . $self->_condition($self->_index, 0.5));
+
+	return pick("SELECT * $from", "SELECT r $from", "SELECT count(*), sum(id) $from", "SELECT EXISTS (SELECT $from)",
+		"SELECT note, id $from ORDER BY id DESC, s" . pick(' LIMIT <<3>>', ' LIMIT 4 OFFSET <<2>>'),
+		"SELECT id $from UNION ALL SELECT id FROM r WHERE s = " . int rand 12);
+}
+
 sub query
 {
 	my ($self) = @_;
@@ -236,6 +250,7 @@ sub query
 	my $from = 'FROM r WHERE ' . $self->_search($index, 0.35);
 	my $select = 'SELECT ' . pick('*', 'r', $covered, $covered) . " $from";
 
+	return $self->_by_shard_key if chance(0.12);
 	return $self->_join($index) if chance(0.2);
 	return $self->poll if chance(0.04);
 	return "SELECT count(*), sum(id) $from" if chance(0.1);

@@ -1,0 +1,81 @@
+/*
+ * foreign_scan.c
+ *	  Tricks for running a scan of postgres_fdw late, or in its place.
+ */
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "utils/syscache.h"
+
+#include "compat.h"
+#include "tricks/foreign_scan.h"
+#include "tricks/wrapper.h"
+
+#define NO_CACHE (-1)
+
+/* After an error, the abort restores the user */
+void
+gi_foreign_scan_begin(ForeignScanState *node, int eflags, Oid roleid)
+{
+	MemoryContext caller =
+		MemoryContextSwitchTo(node->ss.ps.state->es_query_cxt);
+	Oid user;
+	int context;
+
+	GetUserIdAndSecContext(&user, &context);
+	SetUserIdAndSecContext(roleid, context | SECURITY_LOCAL_USERID_CHANGE);
+	gi_postgres_fdw.BeginForeignScan(node, eflags);
+	SetUserIdAndSecContext(user, context);
+	MemoryContextSwitchTo(caller);
+}
+
+const RangeTblEntry *
+gi_scanned_relation(const ForeignScanState *node)
+{
+	const ForeignScan *plan = (ForeignScan *) node->ss.ps.plan;
+
+	return exec_rt_fetch(bms_next_member(plan->fs_relids, -1),
+						 node->ss.ps.state);
+}
+
+Oid
+gi_scanning_role(const ForeignScanState *node)
+{
+	return gi_foreign_scan_user((ForeignScan *) node->ss.ps.plan,
+								gi_scanned_relation(node));
+}
+
+GiForeignQuery
+gi_foreign_query(const ForeignScan *plan)
+{
+	return (GiForeignQuery){strVal(linitial(plan->fdw_private)),
+							lsecond(plan->fdw_private),
+							intVal(lthird(plan->fdw_private))};
+}
+
+void
+gi_plan_set_self_contained(PlannedStmt *stmt)
+{
+	PlanInvalItem *mark = makeNode(PlanInvalItem);
+
+	mark->cacheId = NO_CACHE;
+	stmt->invalItems = lappend(stmt->invalItems, mark);
+}
+
+bool
+gi_plan_is_self_contained(const PlannedStmt *stmt)
+{
+	bool calls_any = false;
+	ListCell *cell;
+
+	foreach (cell, stmt->invalItems)
+	{
+		const PlanInvalItem *item = lfirst(cell);
+
+		if (item->cacheId == NO_CACHE)
+			return true;
+		calls_any |= item->cacheId == PROCOID;
+	}
+	return !calls_any;
+}
