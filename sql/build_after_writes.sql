@@ -134,8 +134,8 @@ BEGIN;
 LOCK t IN ROW EXCLUSIVE MODE;
 SELECT on_shard('shard2', $$TRUNCATE t; INSERT INTO t VALUES (2, 4, 'dog'), (2, 5, 'eel')$$);
 SELECT dblink_connect('here', replace(conninfo('shard2'), 'shard_shard2', 'coordinator'));
-SELECT dblink_exec('here', $q$CALL wait_until($$EXISTS (SELECT FROM pg_locks
-	WHERE locktype = 'virtualxid' AND NOT granted)$$)$q$);
+SELECT dblink_exec('here', $q$CALL wait_until($$EXISTS (SELECT FROM global_index.watermarks
+	WHERE last_error ~ 'rebuild waits')$$)$q$);
 DELETE FROM t2 WHERE id = 4;
 SET ROLE regress_gi_writer;
 DELETE FROM t2 WHERE id = 5;

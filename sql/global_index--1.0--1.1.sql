@@ -87,6 +87,18 @@ COMMENT ON VIEW prepared_transactions IS 'the transactions that wait, prepared, 
 GRANT SELECT ON prepared_transactions TO PUBLIC;
 
 --
+-- reconcile_every keeps its schedule
+--
+
+-- When a member was last reconciled, or its first period began
+CREATE TABLE schedule (
+    indexrelid oid NOT NULL,
+    member integer NOT NULL,
+    reconciled timestamptz NOT NULL,
+    PRIMARY KEY (indexrelid, member)
+);
+
+--
 -- Uniqueness leaves the options for pg_index, and the row key for labels
 --
 
@@ -160,7 +172,7 @@ GRANT SELECT ON fallbacks TO PUBLIC;
 -- session look up the installed version again, so every update has to make one.
 UPDATE pg_catalog.pg_class SET relrowsecurity = true
 WHERE relnamespace = 'global_index'::regnamespace AND relkind = 'r'
-  AND relname ~ '^(coordinator|store|member|progress|leftover|split|decision|duplicate|entries_[0-9]+_[0-9]+)$';
+  AND relname ~ '^(coordinator|store|member|progress|leftover|split|decision|duplicate|schedule|entries_[0-9]+_[0-9]+)$';
 
 -- Take back what ALTER DEFAULT PRIVILEGES has given away
 DO $$

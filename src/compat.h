@@ -94,6 +94,7 @@
 				 false, true, NULL)
 #define gi_reindex_relation(relid, params)                                    \
 	reindex_relation(NULL, relid, 0, params)
+#define gi_process_of(vxid) ProcNumberGetProc((vxid).procNumber)
 #else /* before 17 */
 #include "storage/latch.h"
 
@@ -112,6 +113,7 @@
 				 collations, classes, options, (Datum) 0, 0, 0, false, true,  \
 				 NULL)
 #define gi_reindex_relation(relid, params) reindex_relation(relid, 0, params)
+#define gi_process_of(vxid) BackendIdGetProc((vxid).backendId)
 #endif
 
 #if PG_VERSION_NUM >= 180000

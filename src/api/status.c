@@ -13,6 +13,7 @@
 #include "utils/timestamp.h"
 
 #include "api/api.h"
+#include "reconcile/reconcile.h"
 #include "route/route.h"
 #include "wake/wake.h"
 
@@ -49,12 +50,24 @@ enum
 	MEMBER_COLUMNS
 };
 
+/* A member's own state, unless what keeps it there is the whole index's */
+static const char *
+shown_state(const GiIndex *index, const char *state)
+{
+	if (strcmp(state, "passive") != 0 && !gi_store_is_available(index))
+		return "unavailable";
+	if (strcmp(state, "building") == 0 && gi_build_was_interrupted(index))
+		return "invalid";
+	return state;
+}
+
 /* The state of the partition that is furthest from ready */
 static const char *
 state_of(const GiIndex *index)
 {
-	static const char *const states[] = {"passive", "building", "catching_up"};
-	int worst = lengthof(states);
+	static const char *const states[] = {"passive", "building", "catching_up",
+										 "ready"};
+	int worst = index->valid ? lengthof(states) - 1 : 1;
 
 	for (int i = 0; i < index->table->npartitions; i++)
 	{
@@ -65,9 +78,7 @@ state_of(const GiIndex *index)
 			if (strcmp(status.state, states[s]) == 0)
 				worst = s;
 	}
-	if (worst < lengthof(states))
-		return states[worst];
-	return index->valid ? "ready" : "invalid";
+	return shown_state(index, states[worst]);
 }
 
 Datum
@@ -142,7 +153,8 @@ put_member(ReturnSetInfo *result, const GiMember *member, bool show_error)
 	values[MEMBER_RELID] = ObjectIdGetDatum(partition->relid);
 	values[MEMBER_SERVER] =
 		gi_api_server_name(partition, &isnull[MEMBER_SERVER]);
-	values[MEMBER_STATE] = CStringGetTextDatum(status.state);
+	values[MEMBER_STATE] =
+		CStringGetTextDatum(shown_state(member->index, status.state));
 	values[MEMBER_WATERMARK] = TimestampTzGetDatum(status.watermark);
 	if (status.watermark == DT_NOBEGIN)
 		isnull[MEMBER_WATERMARK] = isnull[MEMBER_LAG] = true;

@@ -14,6 +14,7 @@
 #include "utils/syscache.h"
 
 #include "catalog/private.h"
+#include "catalog/schedule.h"
 
 enum
 {
@@ -313,6 +314,7 @@ gi_index_unregister(Oid indexoid)
 
 	forget_progress(partitions);
 	gi_splits_forget();
+	gi_schedule_forget(indexoid);
 	return store;
 }
 

@@ -26,6 +26,7 @@ typedef enum GiRelation
 	GI_REL_SPLIT, /* from 1.1 on */
 	GI_REL_DECISION,
 	GI_REL_DUPLICATE,
+	GI_REL_SCHEDULE,
 	GI_NUM_RELATIONS
 } GiRelation;
 

@@ -108,7 +108,7 @@ rebuild_members(Oid indexoid, List *leaves)
 		ids = lappend_int(ids, id);
 		MemoryContextSwitchTo(caller);
 		gi_commit();
-		gi_rebuild_member(indexoid, id, true);
+		gi_rebuild_member(indexoid, id);
 		StartTransactionCommand();
 	}
 	return ids;
@@ -154,6 +154,7 @@ gi_build_concurrently(Oid indexoid, Oid relid)
 
 	MemoryContextSwitchTo(caller);
 	gi_lock_for_session(relid, true);
+	gi_announce_build(indexoid, true);
 	gi_btrees_update_concurrently(indexoid, relid);
 	do
 		ids = rebuild_members(indexoid, leaves);
@@ -167,6 +168,7 @@ gi_build_concurrently(Oid indexoid, Oid relid)
 	/* The next statement should find the index of use */
 	StartTransactionCommand();
 	await_worker(indexoid);
+	gi_announce_build(indexoid, false);
 	gi_lock_for_session(relid, false);
 }
 

@@ -129,6 +129,19 @@ extern List *gi_faulty_rows(List *faults);
 /* Should the member's entries agree with its rows?  If not, reports why. */
 extern bool gi_member_comparable(const GiMember *member, int elevel);
 
+/* obstacle.c: each says in last_error what is in the way, if anything is */
+
+/* Lock the partition as a reader does; returns false instead of waiting */
+extern bool gi_recovery_lock(GiRecovery *recovery, const GiMember *member);
+extern void gi_recovery_note_writers(GiRecovery *recovery,
+									 const GiMember *member);
+/* Is one of those still running? */
+extern bool gi_recovery_awaits_writers(GiRecovery *recovery,
+									   const GiMember *member);
+/* Would a read of the shard's table wait, or else a lock against its writers? */
+extern bool gi_recovery_awaits_shard(GiRecovery *recovery,
+									 const GiMember *member, bool for_writers);
+
 /* duplicates.c */
 
 /* Gets the entries, of at least two different rows, that claim one key */

@@ -9,9 +9,13 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/pg_class.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/lmgr.h"
+#include "storage/proc.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/tuplestore.h"
@@ -23,6 +27,9 @@
 
 /* Background work comes back to locked rows this often before it gives up */
 #define MAX_ROUNDS 20
+
+/* Milliseconds for which a janitor at first queues for a lock on a shard */
+#define FIRST_LOCK_TIMEOUT 200
 
 typedef enum Purpose
 {
@@ -48,7 +55,9 @@ typedef struct Job
 	RowList rows;	/* to deal with in this round */
 	RowList locked; /* and in the next */
 	int64 nrepaired;
-	bool reporting; /* the job began the progress report */
+	GiRecovery *recovery; /* for FOR_RECOVERY */
+	bool postponed;		  /* background work has to be called again */
+	bool reporting;		  /* the job began the progress report */
 	LOCKTAG lock;
 	bool holds_lock; /* for the session, so across its transactions */
 } Job;
@@ -131,6 +140,27 @@ is_void(const Job *job, const GiMember *member)
 {
 	return member == NULL || member->state == GI_MEMBER_PASSIVE ||
 		   (job->epoch != 0 && (member->moved || member->epoch != job->epoch));
+}
+
+/* Background work does not begin by queueing behind a command */
+static bool
+may_begin(Job *job)
+{
+	GiRecovery unused = {0};
+	GiIndex *index;
+	GiMember *member;
+	int level;
+
+	begin_transaction();
+	level = gi_limit_waits(FIRST_LOCK_TIMEOUT);
+	index = gi_index_get(job->indexoid, true);
+	member = index != NULL ? gi_member_get(index, job->id) : NULL;
+	job->postponed =
+		member != NULL &&
+		!gi_recovery_lock(job->recovery ? job->recovery : &unused, member);
+	AtEOXact_GUC(true, level);
+	CommitTransactionCommand();
+	return !job->postponed;
 }
 
 static bool
@@ -242,7 +272,7 @@ static bool
 give_up(Job *job, GiMember *member)
 {
 	ereport(
-		job->purpose == FOR_SCHEDULE ? LOG : ERROR,
+		ERROR,
 		(errcode(ERRCODE_LOCK_NOT_AVAILABLE),
 		 errmsg(
 			 "could not repair all entries of global index \"%s\" for partition \"%s\"",
@@ -314,7 +344,115 @@ rebuild(Job *job)
 				run_step(job, mark_built);
 		}
 		job->epoch = 0;
-	} while (job->purpose == FOR_COMMAND && run_step(job, is_building));
+	} while (run_step(job, is_building));
+}
+
+static bool
+postpone(Job *job)
+{
+	job->postponed = true;
+	return false;
+}
+
+/* Take up the rebuild where it was left, if nothing has changed since */
+static bool
+resume(Job *job, GiMember *member)
+{
+	GiRecovery *recovery = job->recovery;
+
+	if (member->state != GI_MEMBER_BUILDING)
+		return false;
+	GI_SET_LOCKTAG(job->lock, GI_LOCK_REBUILD, job->indexoid, job->id);
+	job->holds_lock = LockAcquire(&job->lock, ExclusiveLock, true, true) !=
+					  LOCKACQUIRE_NOT_AVAIL;
+	if (!job->holds_lock)
+		return postpone(job);
+
+	if (recovery->epoch == member->epoch && !member->moved &&
+		(!member->partition->is_foreign ||
+		 (member->signature != NULL && recovery->signature != NULL &&
+		  strcmp(member->signature, recovery->signature) == 0)))
+		job->epoch = recovery->epoch;
+	else if (recovery->epoch != 0)
+		gi_recovery_forget(recovery);
+	return true;
+}
+
+typedef struct Installation
+{
+	Job *job;
+	GiMember *member;
+	bool goes_on;
+} Installation;
+
+static void
+attempt_installation(void *arg)
+{
+	Installation *installation = arg;
+	int level = gi_limit_waits(installation->job->recovery->lock_timeout);
+
+	installation->goes_on =
+		install_capture(installation->job, installation->member);
+	AtEOXact_GUC(true, level);
+}
+
+/*
+ * The shard's writers queue behind our request for its lock.  So after a
+ * failure we first see out those who were in the way, and only then try again,
+ * with more patience.
+ */
+static bool
+try_installation(Job *job, GiMember *member)
+{
+	GiRecovery *recovery = job->recovery;
+	Installation installation = {job, member};
+	ErrorData *error;
+
+	if (recovery->lockers != NULL &&
+		gi_recovery_awaits_shard(recovery, member, true))
+		return postpone(job);
+
+	gi_test_point("rebuild_before_install");
+	recovery->lock_timeout = Max(recovery->lock_timeout, FIRST_LOCK_TIMEOUT);
+	error = gi_attempt(attempt_installation, &installation);
+	if (error == NULL)
+		return installation.goes_on;
+	if (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE &&
+		member->partition->is_foreign)
+	{
+		recovery->lock_timeout = Min(2 * recovery->lock_timeout, LockTimeout);
+		if (gi_recovery_awaits_shard(recovery, member, true))
+			return postpone(job);
+	}
+	ReThrowError(error);
+}
+
+/* As await_writers() does, and so after the installation has committed */
+static bool
+writers_have_ended(Job *job, GiMember *member)
+{
+	GiRecovery *recovery = job->recovery;
+
+	if (recovery->epoch == 0)
+		gi_recovery_note_writers(recovery, member);
+	if (gi_recovery_awaits_writers(recovery, member) ||
+		(member->partition->is_foreign &&
+		 gi_recovery_awaits_shard(recovery, member, false)))
+		return postpone(job);
+	if (recovery->nwaits > 0)
+		gi_trust_set_error(member, NULL);
+	gi_recovery_forget(recovery);
+	return true;
+}
+
+static void
+recover(Job *job)
+{
+	if (may_begin(job) && run_step(job, resume) &&
+		(job->epoch != 0 || run_step(job, try_installation)) &&
+		run_step(job, writers_have_ended) && run_step(job, compare) &&
+		repair_all(job))
+		run_step(job, mark_built);
 }
 
 static bool
@@ -378,22 +516,26 @@ log_repairs(Job *job, GiMember *member)
 static void
 reconcile(Job *job)
 {
-	if (run_step(job, compare))
-		repair_all(job);
+	job->postponed =
+		!may_begin(job) || !run_step(job, compare) || !repair_all(job);
 	if (job->nrepaired > 0)
 		run_step(job, log_repairs);
 }
 
-/* No abort frees the lock, the lists or their files, so this has to. */
-static void
-run_job(void (*work)(Job *), Purpose purpose, Oid indexoid, int32 id)
+/*
+ * Returns false if the job was postponed.  No abort frees the lock, the lists
+ * or their files, so this has to.
+ */
+static bool
+run_job(void (*work)(Job *), Job request)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext context = AllocSetContextCreate(
 		TopMemoryContext, "global_index job", ALLOCSET_DEFAULT_SIZES);
-	Job *job = MemoryContextAllocZero(context, sizeof(Job));
+	Job *job = MemoryContextAlloc(context, sizeof(Job));
+	volatile bool finished = false;
 
-	*job = (Job){.purpose = purpose, .indexoid = indexoid, .id = id};
+	*job = request;
 	MemoryContextSwitchTo(context);
 	job->rows.store = tuplestore_begin_heap(false, true, work_mem);
 	job->locked.store = tuplestore_begin_heap(false, true, work_mem);
@@ -402,6 +544,7 @@ run_job(void (*work)(Job *), Purpose purpose, Oid indexoid, int32 id)
 	PG_TRY();
 	{
 		work(job);
+		finished = !job->postponed;
 		if (job->reporting)
 			pgstat_progress_end_command();
 	}
@@ -415,53 +558,68 @@ run_job(void (*work)(Job *), Purpose purpose, Oid indexoid, int32 id)
 		MemoryContextDelete(context);
 	}
 	PG_END_TRY();
+	return finished;
 }
 
 void
-gi_rebuild_member(Oid indexoid, int32 id, bool patient)
+gi_rebuild_member(Oid indexoid, int32 id)
 {
-	run_job(rebuild, patient ? FOR_COMMAND : FOR_RECOVERY, indexoid, id);
+	run_job(rebuild, (Job){FOR_COMMAND, indexoid, id});
+}
+
+bool
+gi_recover_member(Oid indexoid, int32 id, GiRecovery *recovery)
+{
+	return run_job(recover,
+				   (Job){FOR_RECOVERY, indexoid, id, .recovery = recovery});
 }
 
 void
 gi_settle_member(Oid indexoid, int32 id)
 {
-	run_job(settle, FOR_COMMAND, indexoid, id);
+	run_job(settle, (Job){FOR_COMMAND, indexoid, id});
 }
 
 void
 gi_check_member_unique(Oid indexoid, int32 id)
 {
-	run_job(check_unique, FOR_COMMAND, indexoid, id);
+	run_job(check_unique, (Job){FOR_COMMAND, indexoid, id});
 }
 
-/* The lowest id above "after" of a member whose shard answers, or 0 */
-static int32
-next_member(Oid indexoid, int32 after)
+bool
+gi_reconcile_member(Oid indexoid, int32 id)
 {
-	GiIndex *index;
-	int32 id = 0;
+	return run_job(reconcile, (Job){FOR_SCHEDULE, indexoid, id});
+}
 
-	begin_transaction();
-	index = gi_index_get(indexoid, true);
-	for (int i = 0; index != NULL && i < index->table->npartitions && id == 0;
-		 i++)
-	{
-		GiStatus status;
+/* Unlike an advisory lock of the session, an abort releases this one */
+static LOCKTAG
+build_lock(Oid indexoid)
+{
+	LOCKTAG tag;
 
-		if (index->by_id[i]->id <= after)
-			continue;
-		gi_trust_status(index->by_id[i], NULL, &status);
-		if (status.last_error == NULL)
-			id = index->by_id[i]->id;
-	}
-	CommitTransactionCommand();
-	return id;
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId, indexoid, 0);
+	return tag;
 }
 
 void
-gi_reconcile_in_background(Oid indexoid)
+gi_announce_build(Oid indexoid, bool running)
 {
-	for (int32 id = 0; (id = next_member(indexoid, id)) != 0;)
-		run_job(reconcile, FOR_SCHEDULE, indexoid, id);
+	LOCKTAG tag = build_lock(indexoid);
+
+	if (running)
+		(void) LockAcquire(&tag, ExclusiveLock, true, false);
+	else
+		LockRelease(&tag, ExclusiveLock, true);
+}
+
+bool
+gi_build_was_interrupted(const GiIndex *index)
+{
+	LOCKTAG tag = build_lock(index->oid);
+
+	return !index->valid && !RecoveryInProgress() &&
+		   LockAcquire(&tag, RowShareLock, false, true) !=
+			   LOCKACQUIRE_NOT_AVAIL &&
+		   LockRelease(&tag, RowShareLock, false);
 }

@@ -7,6 +7,8 @@
 #ifndef GI_RECONCILE_H
 #define GI_RECONCILE_H
 
+#include "storage/lmgr.h"
+
 #include "rows/rows.h"
 #include "store/store.h"
 
@@ -24,10 +26,35 @@ extern void gi_build(GiIndex *index, List *members, bool missing_ok);
  * Bring a committed member in state BUILDING to BUILT, while writers carry on.
  * Installs the capture, records its signature, compares and repairs the whole
  * partition, and marks the member built unless its epoch went up meanwhile.
- * Call it outside any transaction: it runs several.  Unless "patient", it
- * gives up on rows that stay locked.
+ * Call it outside any transaction: it runs several.
  */
-extern void gi_rebuild_member(Oid indexoid, int32 id, bool patient);
+extern void gi_rebuild_member(Oid indexoid, int32 id);
+
+/* What a rebuild that does not wait keeps between its calls; zero at first */
+typedef struct GiRecovery
+{
+	int nwaits;
+	int lock_timeout; /* for installing the capture */
+	char *lockers; /* the shard's transactions that were in the way of that */
+
+	/* Once it is installed: for what, and who was writing then */
+	int64 epoch;
+	char *signature;
+	VirtualTransactionId *writers;
+	int nwriters;
+} GiRecovery;
+
+/*
+ * The same for a janitor.  Instead of waiting for a transaction, it names that
+ * in last_error and returns false.  It gives up on rows that stay locked.
+ */
+extern bool gi_recover_member(Oid indexoid, int32 id, GiRecovery *recovery);
+extern void gi_recovery_forget(GiRecovery *recovery);
+
+/* Show that this session builds an index concurrently, until it fails or ends */
+extern void gi_announce_build(Oid indexoid, bool running);
+/* Is the index not valid, with nobody at work on it?  A standby cannot tell. */
+extern bool gi_build_was_interrupted(const GiIndex *index);
 
 /*
  * Also outside any transaction: wait for a built member's present writers, and
@@ -38,9 +65,10 @@ extern void gi_settle_member(Oid indexoid, int32 id);
 extern void gi_check_member_unique(Oid indexoid, int32 id);
 
 /*
- * Compare and repair a whole index, throttled; call it outside any transaction
+ * Likewise: compare and repair a member, throttled.  Returns false if it is in
+ * no state for that, or is locked.
  */
-extern void gi_reconcile_in_background(Oid indexoid);
+extern bool gi_reconcile_member(Oid indexoid, int32 id);
 
 /*
  * Make the entries of some rows (GiEntries, of which only the row key is read;

@@ -348,6 +348,14 @@ report_unmatched(GiIndex *index, const Verification *verification)
 	gi_spool_end(verification->unmatched);
 }
 
+/* What a server that has just come back has lost is rebuilt, and passed over */
+static void
+await_store(GiIndex *index)
+{
+	if (!gi_trust_is_passive(index))
+		gi_store_await(index);
+}
+
 /* The members to compare, as they are once their partitions are locked */
 static List *
 open_members(const GiVerifyRequest *request)
@@ -422,6 +430,7 @@ gi_verify(const GiVerifyRequest *request)
 	List *members;
 
 	CommandCounterIncrement();
+	await_store(request->index);
 	members = open_members(request);
 	if (members != NIL)
 		verify_members(request, members);

@@ -60,26 +60,25 @@ choose_partitions(GiRequest *request, bool counted)
 		gi_count_partition(index, i, false);
 }
 
-static GiCursor *
-start_cursor(GiCursor *cursor, List *ranges, bool counted)
+/* "latest" is the caller's definition, or a newer one */
+static bool
+start_cursor(GiCursor *cursor, GiIndex *latest, List *ranges, bool counted)
 {
 	MemoryContext caller = MemoryContextSwitchTo(cursor->context);
 	GiRequest *request = &cursor->request;
-	GiIndex *index = gi_placement_begin_read(request->asked);
+	GiIndex *index = gi_placement_begin_read(latest);
 	bool available;
 
 	request->index = index;
 	request->ranges = list_copy(ranges);
+	request->concerned = NULL;
 	choose_partitions(request, counted);
 
+	cursor->streams = NIL;
 	available = gi_methods_of(index)->scan(request, &cursor->streams);
 	gi_placement_end_read(index);
 	MemoryContextSwitchTo(caller);
-
-	if (available)
-		return cursor;
-	MemoryContextDelete(cursor->context);
-	return NULL;
+	return available;
 }
 
 GiCursor *
@@ -91,13 +90,19 @@ gi_cursor_open(GiIndex *index, List *ranges, ScanDirection direction,
 	if (ScanDirectionIsBackward(direction))
 		cursor->request.direction = BackwardScanDirection;
 	cursor->request.expected = expected;
-	return start_cursor(cursor, ranges, true);
+	if (start_cursor(cursor, index, ranges, true))
+		return cursor;
+	MemoryContextDelete(cursor->context);
+	return NULL;
 }
 
 static GiCursor *
-required(const GiIndex *index, GiCursor *cursor)
+start_or_fail(GiCursor *cursor, List *ranges)
 {
-	if (cursor == NULL)
+	GiIndex *index = cursor->request.asked;
+
+	if (!start_cursor(cursor, index, ranges, false) &&
+		!start_cursor(cursor, gi_store_await(index), ranges, false))
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_CONNECTION_FAILURE),
@@ -112,16 +117,13 @@ gi_cursor_open_member(const GiMember *member, Snapshot snapshot)
 	GiCursor *cursor = create_cursor(member->index, snapshot);
 
 	cursor->request.member = member->id;
-	return required(
-		member->index,
-		start_cursor(cursor, member->id != 0 ? list_make1(NIL) : NIL, false));
+	return start_or_fail(cursor, member->id != 0 ? list_make1(NIL) : NIL);
 }
 
 GiCursor *
 gi_cursor_open_quietly(GiIndex *index, List *ranges, Snapshot snapshot)
 {
-	return required(
-		index, start_cursor(create_cursor(index, snapshot), ranges, false));
+	return start_or_fail(create_cursor(index, snapshot), ranges);
 }
 
 List *

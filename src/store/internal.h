@@ -65,6 +65,7 @@ typedef struct GiStoreMethods
 	 */
 	bool (*begin_split)(const GiIndex *index);
 	void (*close)(GiStore *store);
+	GiIndex *(*await)(GiIndex *index);
 } GiStoreMethods;
 
 extern const GiStoreMethods gi_local_methods;

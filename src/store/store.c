@@ -114,6 +114,14 @@ gi_store_create(GiIndex *index, bool passive)
 	gi_methods_of(index)->create(index, passive);
 }
 
+GiIndex *
+gi_store_await(GiIndex *index)
+{
+	const GiStoreMethods *methods = gi_methods_of(index);
+
+	return methods->await != NULL ? methods->await(index) : index;
+}
+
 char *
 gi_store_table_name(const GiIndex *index, int partition)
 {

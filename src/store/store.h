@@ -40,6 +40,8 @@ extern void gi_store_drop(int32 store);
  * Their schemas go with them.
  */
 extern int gi_store_sweep_server(Oid serverid, Oid roleid);
+/* The OIDs of the foreign servers that have the entries, as a new list */
+extern List *gi_store_servers(const GiIndex *index);
 /* The foreign server that has an index partition, or InvalidOid */
 extern Oid gi_store_server(const GiIndex *index, int index_partition);
 /* The qualified name of an index partition's table, and its size or -1 */
@@ -49,12 +51,22 @@ extern int64 gi_store_size(const GiIndex *index, int index_partition);
 extern Oid gi_store_relid(const GiIndex *index, int index_partition);
 
 /*
- * Check the index servers; call it every second or so.  Returns true if one
+ * Check these index servers; call it every second or so.  Returns true if one
  * may have lost data: its tables then exist again, and every member is left to
  * be rebuilt.  The caller has to withdraw trust before it commits.  Raises the
  * error of a server that does not answer.  Not for an index that is passive.
  */
-extern bool gi_store_recover(GiIndex *index);
+extern bool gi_store_recover(GiIndex *index, List *serverids);
+/* For the same caller to tell all backends how an index server is */
+extern void gi_store_server_failed(Oid serverid, bool is_silent);
+extern void gi_store_server_answered(Oid serverid);
+/* Has none of the index's servers failed, for all that is known here? */
+extern bool gi_store_is_available(const GiIndex *index);
+/*
+ * If a server has just come back, wait a few seconds for gi_store_recover().
+ * Returns the definition to go on with.
+ */
+extern GiIndex *gi_store_await(GiIndex *index);
 /* Take the index servers from a copy of this coordinator that has them */
 extern void gi_store_take_over(const GiIndex *index);
 

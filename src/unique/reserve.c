@@ -227,7 +227,11 @@ find_listed(GiArbiter *arbiter, List *entries)
 						 gi_key_range(arbiter->index, entry->values,
 									  entry->isnull, arbiter->index->nkeys));
 	}
-	cursor = gi_cursor_open_quietly(arbiter->index, ranges, SnapshotSelf);
+	/* If an index server is unavailable, reserving the keys waits for it. */
+	cursor = gi_cursor_open(arbiter->index, ranges, ForwardScanDirection,
+							SnapshotSelf, 0);
+	if (cursor == NULL)
+		return NIL;
 	while ((entry = gi_cursor_next(cursor)) != NULL)
 		listed = lappend(listed, enter_key(arbiter, entry));
 	gi_cursor_close(cursor);

@@ -11,16 +11,16 @@
 #include "miscadmin.h"
 #include "storage/ipc.h"
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
 
 #include "catalog/decision.h"
 #include "catalog/duplicate.h"
+#include "catalog/schedule.h"
+#include "store/store.h"
 #include "worker/internal.h"
 
 /* Bounds, in milliseconds, of the pause before a janitor tries the same again */
 #define MIN_DELAY 100
-#define MAX_REBUILD_DELAY 2000
-#define MAX_SWEEP_DELAY 10000
+#define MAX_DELAY 10000
 
 /* The least milliseconds between two starts of the janitor that watches */
 #define WATCH_DELAY 1000
@@ -31,31 +31,22 @@
 typedef struct Janitor
 {
 	BackgroundWorkerHandle *handle; /* NULL if none is running */
-	TimestampTz started;
-	TimestampTz not_before;
+	GiUptime not_before;
 	long delay;
 	bool lacks_slot;
 } Janitor;
-
-typedef struct Schedule
-{
-	Oid indexoid;
-	TimestampTz last; /* when it was last reconciled, or first seen */
-} Schedule;
 
 /* What the last look at the catalog found */
 typedef struct Findings
 {
 	uint32 untidy; /* a hash of all that needs tidying; 0 for nothing */
-	bool any_rebuild;
 	bool any_server;
 	bool any_decision;
 	bool any_passive;
-	Schedule *overdue;
+	bool any_due; /* to be reconciled */
 } Findings;
 
 static Janitor janitors[GI_NUM_CHORES];
-static List *schedules;
 static Findings findings;
 static uint32 last_assigned;
 
@@ -73,31 +64,6 @@ note_untidy(uint32 a, uint32 b)
 }
 
 static void
-note_schedule(const GiIndex *index)
-{
-	TimestampTz now = GetCurrentTimestamp();
-	Schedule *schedule = NULL;
-	ListCell *cell;
-
-	foreach (cell, schedules)
-		if (((Schedule *) lfirst(cell))->indexoid == index->oid)
-			schedule = lfirst(cell);
-
-	if (schedule == NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-
-		schedule = palloc(sizeof(Schedule));
-		*schedule = (Schedule){index->oid, now};
-		schedules = lappend(schedules, schedule);
-		MemoryContextSwitchTo(caller);
-	}
-	if ((now - schedule->last) / 1000 >= index->reconcile_every &&
-		(findings.overdue == NULL || schedule->last < findings.overdue->last))
-		findings.overdue = schedule;
-}
-
-static void
 note_index(const GiIndex *index)
 {
 	ListCell *cell;
@@ -110,7 +76,6 @@ note_index(const GiIndex *index)
 		if (!gi_awaits_rebuild(member))
 			continue;
 		note_untidy(member->id, (uint32) member->epoch);
-		findings.any_rebuild = true;
 		if (janitors[GI_CHORE_TIDY].lacks_slot)
 			gi_trust_set_error(
 				member,
@@ -119,9 +84,8 @@ note_index(const GiIndex *index)
 	foreach (cell, gi_retired_members(index))
 		note_untidy(lfirst_int(cell), 0);
 
-	findings.any_server |= index->servers != NIL;
-	if (index->reconcile_every > 0 && index->valid)
-		note_schedule(index);
+	findings.any_server |= gi_store_commits_apart(index);
+	findings.any_due |= gi_schedule_due(index) != NIL;
 }
 
 void
@@ -169,7 +133,7 @@ assign(const GiAssignment *assignment)
 {
 	static bool will_stop;
 	Janitor *janitor = &janitors[assignment->chore];
-	TimestampTz now = GetCurrentTimestamp();
+	GiUptime now = gi_uptime();
 	BackgroundWorker process;
 	MemoryContext caller;
 	bool started;
@@ -197,25 +161,11 @@ assign(const GiAssignment *assignment)
 				 "out of background worker slots for the upkeep of global indexes"),
 			 errhint("Raise max_worker_processes.")));
 	janitor->lacks_slot = !started;
-	janitor->started = now;
-	janitor->not_before = TimestampTzPlusMilliseconds(
-		now, assignment->chore == GI_CHORE_WATCH ? WATCH_DELAY : MIN_DELAY);
+	janitor->not_before =
+		now + (assignment->chore == GI_CHORE_WATCH ? WATCH_DELAY : MIN_DELAY);
 	if (!assignment->is_retry)
 		janitor->delay = 0;
 	return started;
-}
-
-/* A janitor that keeps failing spends at most half its time on that */
-static void
-back_off(Janitor *janitor)
-{
-	TimestampTz now = GetCurrentTimestamp();
-
-	janitor->delay =
-		Min(Max(2 * janitor->delay, MIN_DELAY),
-			findings.any_rebuild ? MAX_REBUILD_DELAY : MAX_SWEEP_DELAY);
-	janitor->not_before = Max(TimestampTzPlusMilliseconds(now, janitor->delay),
-							  now + (now - janitor->started));
 }
 
 static bool
@@ -236,20 +186,22 @@ has_finished(GiChore chore)
 	 * after months.  That is no failure, and writers need its successor.
 	 */
 	if (chore == GI_CHORE_RESOLVE)
-		janitor->not_before =
-			TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RESOLVE_DELAY);
-	else if (chore != GI_CHORE_WATCH)
-		back_off(janitor);
+		janitor->not_before = gi_uptime() + RESOLVE_DELAY;
+	else if (chore == GI_CHORE_TIDY)
+	{
+		janitor->delay = Min(Max(2 * janitor->delay, MIN_DELAY), MAX_DELAY);
+		janitor->not_before = gi_uptime() + janitor->delay;
+	}
 	return true;
 }
 
 bool
 gi_chores_run(void)
 {
-	GiAssignment tidy = {GI_CHORE_TIDY, InvalidOid,
-						 findings.untidy == last_assigned};
-	GiAssignment watch = {GI_CHORE_WATCH, InvalidOid, true};
-	GiAssignment resolve = {GI_CHORE_RESOLVE, InvalidOid, true};
+	GiAssignment tidy = {GI_CHORE_TIDY, findings.untidy == last_assigned};
+	GiAssignment reconcile = {GI_CHORE_RECONCILE};
+	GiAssignment watch = {GI_CHORE_WATCH, true};
+	GiAssignment resolve = {GI_CHORE_RESOLVE, true};
 	bool finished = false;
 
 	for (GiChore chore = 0; chore < GI_NUM_CHORES; chore++)
@@ -264,20 +216,17 @@ gi_chores_run(void)
 		(resolve.has_won || !(findings.any_passive || gi_followers_unsure())))
 		assign(&resolve);
 
-	/* The findings are then out of date; and a copy must touch nothing. */
-	if (finished || gi_followers_unsure())
+	/* The findings are then out of date; and a copy has to learn that it is
+	 * one. */
+	if (finished || gi_followers_are_starting())
 		return finished;
 
 	if (findings.untidy != 0 && assign(&tidy))
 		last_assigned = findings.untidy;
 	if (findings.any_server)
 		assign(&watch);
-	if (findings.overdue != NULL &&
-		assign(
-			&(GiAssignment){GI_CHORE_RECONCILE, findings.overdue->indexoid}))
-	{
-		findings.overdue->last = GetCurrentTimestamp();
-		findings.overdue = NULL;
-	}
+	if (findings.any_due &&
+		gi_uptime() >= janitors[GI_CHORE_RECONCILE].not_before)
+		assign(&reconcile);
 	return false;
 }

@@ -8,7 +8,6 @@
 #include "miscadmin.h"
 #include "replication/syncrep.h"
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
 
 #include "worker/internal.h"
 
@@ -22,6 +21,9 @@
 #define MAX_DELAY 1000
 
 #define MIN_PATIENCE 1000
+
+/* Milliseconds for which other work waits for a shard's first answer */
+#define STARTING_TIME 1000
 
 typedef struct Failure
 {
@@ -78,6 +80,7 @@ follower_for(const GiPartition *partition)
 	follower = palloc(sizeof(GiFollower));
 	*follower = (GiFollower){.root = table->relid,
 							 .relid = partition->relid,
+							 .created = gi_uptime(),
 							 .patience = MIN_PATIENCE,
 							 .shows_error = true,
 							 .confirmed_batches = -1};
@@ -141,19 +144,37 @@ gi_followers_hurry(void)
 	ListCell *cell;
 
 	foreach (cell, followers)
-		((GiFollower *) lfirst(cell))->due = DT_NOBEGIN;
+		((GiFollower *) lfirst(cell))->due = GI_AT_ONCE;
+}
+
+bool
+gi_followers_are_starting(void)
+{
+	GiUptime now = gi_uptime();
+	ListCell *cell;
+
+	foreach (cell, followers)
+		if (!((GiFollower *) lfirst(cell))->heard &&
+			now < ((GiFollower *) lfirst(cell))->created + STARTING_TIME)
+			return true;
+	return false;
 }
 
 bool
 gi_followers_unsure(void)
 {
+	bool unsure = false;
 	ListCell *cell;
 
 	foreach (cell, followers)
-		if (!((GiFollower *) lfirst(cell))->heard ||
-			((GiFollower *) lfirst(cell))->twin_since != 0)
-			return true;
-	return false;
+	{
+		const GiFollower *follower = lfirst(cell);
+
+		if (follower->may_own && follower->twin_since == 0)
+			return false;
+		unsure |= !follower->heard || follower->twin_since != 0;
+	}
+	return unsure;
 }
 
 bool
@@ -178,8 +199,7 @@ static void
 back_off(GiFollower *follower, int limit)
 {
 	follower->delay = Min(Max(2 * follower->delay, MIN_DELAY), limit);
-	follower->due =
-		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), follower->delay);
+	follower->due = gi_uptime() + follower->delay;
 }
 
 /*
@@ -187,13 +207,11 @@ back_off(GiFollower *follower, int limit)
  * watermark is as old as its pass, so one that ran past a turn does not wait
  * for the next.
  */
-static TimestampTz
+static GiUptime
 next_turn(const GiFollower *follower)
 {
-	int64 interval = (int64) follower->interval * 1000;
-	TimestampTz start = Min(follower->pass.start, GetCurrentTimestamp());
-
-	return start - start % interval + interval;
+	return follower->began - follower->began % follower->interval +
+		   follower->interval;
 }
 
 static void
@@ -203,8 +221,8 @@ schedule(GiFollower *follower, GiProgress progress)
 		follower->delay = 0;
 
 	/* Somebody asked for a poll while this one was under way. */
-	if (follower->due == DT_NOBEGIN || progress == GI_MORE_TO_DO)
-		follower->due = DT_NOBEGIN;
+	if (follower->due == GI_AT_ONCE || progress == GI_MORE_TO_DO)
+		follower->due = GI_AT_ONCE;
 	else if (progress == GI_HELD_UP)
 		back_off(follower, follower->interval);
 	else
@@ -287,6 +305,7 @@ begin_pass(GiFollower *follower, const GiPartition *partition)
 						(int) Min(gi_trust_outstanding(member), PG_INT32_MAX));
 		MemoryContextSwitchTo(caller);
 	}
+	follower->began = gi_uptime();
 	pass->start = gi_clock();
 }
 
@@ -347,15 +366,15 @@ send_poll(void *arg)
 	}
 
 	gi_poll_send(follower->poll, follower, partition, &follower->request);
-	follower->due = DT_NOEND;
+	follower->due = GI_NEVER;
 }
 
 /* Returns when the next poll is due, of those that could be sent */
-static TimestampTz
+static GiUptime
 send_polls(void)
 {
-	TimestampTz now = GetCurrentTimestamp();
-	TimestampTz next = DT_NOEND;
+	GiUptime now = gi_uptime();
+	GiUptime next = GI_NEVER;
 	List *sent = NIL;
 	ListCell *cell;
 
@@ -365,9 +384,9 @@ send_polls(void)
 		ErrorData *error;
 
 		/* Its connection may have been closed under a poll. */
-		if (follower->due == DT_NOEND &&
+		if (follower->due == GI_NEVER &&
 			gi_pollconn_asker(follower->poll) != follower)
-			follower->due = DT_NOBEGIN;
+			follower->due = GI_AT_ONCE;
 		if (follower->due > now || !gi_pollconn_is_free(follower->poll))
 			continue;
 		if ((error = gi_transact(send_poll, follower)) != NULL)
@@ -428,14 +447,14 @@ serve(GiPollConn *poll)
 }
 
 void
-gi_followers_run(TimestampTz until)
+gi_followers_run(GiUptime until)
 {
 	MemoryContext scratch = AllocSetContextCreate(
 		CurrentMemoryContext, "global_index reply", ALLOCSET_DEFAULT_SIZES);
-	TimestampTz next = send_polls();
+	GiUptime next = send_polls();
 	ListCell *cell;
 
-	foreach (cell, gi_pollconns_wait(Min(next, until)))
+	foreach (cell, gi_pollconns_wait(gi_time_at(Min(next, until))))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
 

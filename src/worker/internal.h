@@ -21,6 +21,15 @@ extern PGDLLEXPORT void gi_janitor_main(Datum arg);
 
 /* process.c: what all background processes do alike */
 
+/* Milliseconds on a clock that, unlike the time of day, cannot be set back */
+typedef int64 GiUptime;
+
+#define GI_AT_ONCE 0
+#define GI_NEVER PG_INT64_MAX
+
+extern GiUptime gi_uptime(void);
+extern TimestampTz gi_time_at(GiUptime uptime);
+
 /* Fill in a registration for one of the functions above */
 extern void gi_describe_process(BackgroundWorker *process, const char *type,
 								const char *function, Oid dbid);
@@ -37,6 +46,9 @@ extern void gi_process_interrupts(void);
 extern ErrorData *gi_survive(void (*function)(void *), void *arg);
 /* The same for a function that is given a transaction */
 extern ErrorData *gi_transact(void (*function)(void *), void *arg);
+/* The same, calling it for each index whose table is not locked */
+extern ErrorData *gi_visit_indexes(void (*function)(const GiIndex *, void *),
+								   void *arg);
 
 /*
  * Show an error as last_error, or none if it is NULL; returns whether it is
@@ -67,7 +79,9 @@ typedef struct GiFollower
 	bool listed; /* by the last look at the catalog */
 
 	int interval; /* milliseconds between passes */
-	TimestampTz due;
+	GiUptime created;
+	GiUptime began; /* its last pass */
+	GiUptime due;
 	int delay;	  /* the last one, while things go badly */
 	int patience; /* for a reply while applying, which holds up all followers */
 	bool heard;	  /* a poll has been answered, or has failed */
@@ -87,7 +101,9 @@ extern void gi_followers_list(Oid root, const GiTable *table);
 extern void gi_followers_sweep(void);
 extern void gi_followers_hurry(void);
 /* Send the polls that are due, wait at most until then, and handle replies */
-extern void gi_followers_run(TimestampTz until);
+extern void gi_followers_run(GiUptime until);
+/* Is a shard that has only just been asked yet to say whose it is? */
+extern bool gi_followers_are_starting(void);
 /* Could this server still turn out to be a copy of the shards' owner? */
 extern bool gi_followers_unsure(void);
 /* Is some shard ours or free to take, and none known to be another's? */
@@ -147,8 +163,27 @@ extern void gi_chores_end(void);
 extern bool gi_chores_run(void);
 extern bool gi_chores_remain(void);
 
+/* roll_call.c: for janitors, outside any transaction */
+
+typedef struct GiPresence
+{
+	bool answers;
+	const ErrorData *error; /* if it does not, and is no longer awaited */
+	bool is_silent;			/* that error took all of remote_timeout */
+} GiPresence;
+
+/* Do all these servers answer?  Calls those that need it, and never waits. */
+extern GiPresence gi_roll_call(List *serverids, Oid roleid);
+/* Forget the answers and errors that it has returned */
+extern void gi_roll_call_again(void);
+/* Wait until then at most, or until another server has answered or failed */
+extern void gi_roll_call_wait(GiUptime until);
+
 /* resolve.c: one round; returns whether it found anything to look at */
-extern bool gi_resolve_prepared(bool has_won);
+extern bool gi_resolve_prepared(bool has_won, bool *awaits_answer);
+
+/* watch.c */
+extern void gi_watch_servers(void);
 
 /* janitor.c */
 
@@ -165,12 +200,13 @@ typedef enum GiChore
 typedef struct GiAssignment
 {
 	GiChore chore;
-	Oid indexoid;  /* to reconcile */
 	bool is_retry; /* its failures have been logged before */
 	bool has_won;  /* no other coordinator has a lease on the shards */
 } GiAssignment;
 
 /* Is it the janitor's job to rebuild the member? */
 extern bool gi_awaits_rebuild(const GiMember *member);
+/* Has a copy of this server a lease on a shard, while none is known as ours? */
+extern bool gi_is_disputed(const GiIndex *index);
 
 #endif /* GI_WORKER_INTERNAL_H */

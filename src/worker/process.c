@@ -8,11 +8,14 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "pgstat.h"
+#include "portability/instr_time.h"
 #include "postmaster/interrupt.h"
 #include "storage/latch.h"
+#include "storage/lmgr.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
 #include "worker/internal.h"
 
@@ -21,6 +24,12 @@ typedef struct Call
 	void (*function)(void *);
 	void *arg;
 } Call;
+
+typedef struct Visit
+{
+	void (*function)(const GiIndex *, void *);
+	void *arg;
+} Visit;
 
 void
 gi_describe_process(BackgroundWorker *process, const char *type,
@@ -75,6 +84,22 @@ gi_process_interrupts(void)
 		ConfigReloadPending = false;
 		ProcessConfigFile(PGC_SIGHUP);
 	}
+}
+
+GiUptime
+gi_uptime(void)
+{
+	instr_time now;
+
+	INSTR_TIME_SET_CURRENT(now);
+	return (GiUptime) INSTR_TIME_GET_MICROSEC(now) / 1000;
+}
+
+TimestampTz
+gi_time_at(GiUptime uptime)
+{
+	return TimestampTzPlusMilliseconds(GetCurrentTimestamp(),
+									   Max(uptime - gi_uptime(), 0));
 }
 
 void
@@ -137,6 +162,31 @@ gi_transact(void (*function)(void *), void *arg)
 	Call call = {function, arg};
 
 	return gi_survive(call_in_transaction, &call);
+}
+
+static void
+visit_indexes(void *arg)
+{
+	const Visit *visit = arg;
+	ListCell *root;
+
+	foreach (root, gi_catalog_exists() ? gi_indexed_tables() : NIL)
+	{
+		const GiTable *table =
+			ConditionalLockRelationOid(lfirst_oid(root), AccessShareLock) ?
+				gi_table_of(lfirst_oid(root)) :
+				NULL;
+		ListCell *cell;
+
+		foreach (cell, table != NULL ? table->indexes : NIL)
+			visit->function(lfirst(cell), visit->arg);
+	}
+}
+
+ErrorData *
+gi_visit_indexes(void (*function)(const GiIndex *, void *), void *arg)
+{
+	return gi_transact(visit_indexes, &(Visit){function, arg});
 }
 
 /* Those who may read last_error may not read the table */

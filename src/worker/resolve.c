@@ -21,7 +21,7 @@
 #include "wake/wake.h"
 #include "worker/internal.h"
 
-/* Milliseconds for which one silent server may hold up the others */
+/* Milliseconds for which a server that falls silent may hold up the others */
 #define PATIENCE 2000
 
 /*
@@ -38,7 +38,8 @@ static const char open_transactions_sql[] =
 typedef struct Caseload
 {
 	List *decisions;
-	bool has_won; /* no other coordinator has a lease on the shards */
+	bool has_won;	   /* no other coordinator has a lease on the shards */
+	bool is_reachable; /* the server and the role exist */
 	bool awaits_standby;
 	List *to_commit;
 	List *to_roll_back;
@@ -117,11 +118,7 @@ examine(void *arg)
 	ListCell *cell;
 
 	/* Nobody can finish them any more. */
-	if (!SearchSysCacheExists1(
-			FOREIGNSERVEROID,
-			ObjectIdGetDatum(first_of(caseload)->serverid)) ||
-		!SearchSysCacheExists1(AUTHOID,
-							   ObjectIdGetDatum(first_of(caseload)->roleid)))
+	if (!caseload->is_reachable)
 	{
 		gi_decisions_forget(caseload->decisions);
 		return;
@@ -228,21 +225,39 @@ read_caseloads(void *arg)
 			continue;
 		caseload = caseload_for(arg, lfirst(cell));
 		caseload->decisions = lappend(caseload->decisions, lfirst(cell));
+		caseload->is_reachable =
+			SearchSysCacheExists1(
+				FOREIGNSERVEROID,
+				ObjectIdGetDatum(first_of(caseload)->serverid)) &&
+			SearchSysCacheExists1(
+				AUTHOID, ObjectIdGetDatum(first_of(caseload)->roleid));
 	}
 }
 
 bool
-gi_resolve_prepared(bool has_won)
+gi_resolve_prepared(bool has_won, bool *awaits_answer)
 {
 	static int last_failure;
 	List *caseloads = NIL;
-	ErrorData *failure = gi_transact(read_caseloads, &caseloads);
+	const ErrorData *failure = gi_transact(read_caseloads, &caseloads);
 	ListCell *cell;
 
 	foreach (cell, caseloads)
 	{
 		Caseload *caseload = lfirst(cell);
+		GiPresence presence =
+			gi_roll_call(caseload->is_reachable ?
+							 list_make1_oid(first_of(caseload)->serverid) :
+							 NIL,
+						 first_of(caseload)->roleid);
 		ErrorData *error;
+
+		if (presence.error != NULL)
+			failure = presence.error;
+		else
+			*awaits_answer |= !presence.answers;
+		if (!presence.answers)
+			continue;
 
 		caseload->has_won = has_won;
 		error = gi_transact(examine, caseload);

@@ -10,7 +10,6 @@
 #include "storage/lmgr.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
 
 #include "worker/internal.h"
 
@@ -71,7 +70,7 @@ gi_worker_main(Datum arg)
 {
 	MemoryContext scratch = AllocSetContextCreate(
 		TopMemoryContext, "global_index worker", ALLOCSET_DEFAULT_SIZES);
-	TimestampTz next_review = DT_NOBEGIN;
+	GiUptime next_review = GI_AT_ONCE;
 
 	if (!gi_seat_take(DatumGetObjectId(arg)))
 		proc_exit(0);
@@ -84,12 +83,11 @@ gi_worker_main(Datum arg)
 	{
 		bool woken = gi_seat_was_woken();
 
-		if (woken || GetCurrentTimestamp() >= next_review)
+		if (woken || gi_uptime() >= next_review)
 		{
 			if (!review(woken) && gi_seat_give_up())
 				proc_exit(0);
-			next_review = TimestampTzPlusMilliseconds(GetCurrentTimestamp(),
-													  REVIEW_INTERVAL);
+			next_review = gi_uptime() + REVIEW_INTERVAL;
 
 			/* Autovacuum has to hear of our changes. */
 			pgstat_report_stat(false);
@@ -98,7 +96,7 @@ gi_worker_main(Datum arg)
 			gi_followers_hurry();
 
 		if (gi_chores_run())
-			next_review = DT_NOBEGIN;
+			next_review = GI_AT_ONCE;
 		gi_followers_run(next_review);
 		gi_process_interrupts();
 		MemoryContextReset(scratch);

@@ -4,7 +4,20 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
+#include "utils/inval.h"
+
 #include "store/servers/servers.h"
+
+/* A session waits so often, for so many milliseconds, for a new token */
+#define TOKEN_TRIES 100
+#define TOKEN_PAUSE 50
+
+List *
+gi_store_servers(const GiIndex *index)
+{
+	return list_copy(index->servers);
+}
 
 Oid
 gi_store_server(const GiIndex *index, int partition)
@@ -95,6 +108,58 @@ gi_exchange_try(GiExchange *exchange)
 			return false;
 	return index->seals != NULL && gi_remote_try(try_exchange, exchange) &&
 		   exchange->sound;
+}
+
+/*
+ * Run an exchange, again and again until the tokens hold.  They are wrong for
+ * a moment while a split commits, and until a janitor has seen a restart.
+ * What was done meanwhile is either repeated, or rolled back by our error.
+ * Returns the definition whose tokens held.
+ */
+GiIndex *
+gi_exchange_insist(GiExchange *exchange, GiIndex *index)
+{
+	exchange->checked = true;
+	for (int tries = 1;; tries++)
+	{
+		int unsound;
+
+		exchange->index = index;
+		if ((unsound = gi_server_without_token(exchange)) < 0 &&
+			(unsound = gi_exchange_run(exchange)) < 0)
+			return index;
+		if (tries == (AmBackgroundWorkerProcess() ? 2 : TOKEN_TRIES))
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_CONNECTION_EXCEPTION),
+				 errmsg("server \"%s\" is not ready for global index \"%s\"",
+						gi_server_name(index, unsound), index->name),
+				 errdetail(
+					 "It has not been checked for lost entries since it restarted or the extension's library was upgraded, or a copy of this coordinator uses it."),
+				 errhint(
+					 "The view global_index.watermarks shows the index's state and last error.")));
+
+		gi_sleep(TOKEN_PAUSE);
+		AcceptInvalidationMessages();
+		index = gi_latest_definition(index);
+	}
+}
+
+/* A server that was silent is not read until a janitor has heard from it */
+GiIndex *
+gi_servers_await(GiIndex *index)
+{
+	GiExchange exchange = {.batch.use = GI_USE_NONE};
+
+	if (index->seals == NULL)
+		return index;
+	exchange.servers = bms_add_range(NULL, 0, list_length(index->servers) - 1);
+	index = gi_exchange_insist(&exchange, index);
+	for (int tries = 1; tries < TOKEN_TRIES && !AmBackgroundWorkerProcess() &&
+						!gi_store_is_available(index);
+		 tries++)
+		gi_sleep(TOKEN_PAUSE);
+	return index;
 }
 
 /* One command for one server, whatever its token */

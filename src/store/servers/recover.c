@@ -28,13 +28,42 @@ typedef struct Inspection
 	GiFinding finding;
 } Inspection;
 
+/*
+ * An expression that tells the server from one that a dump of it was restored
+ * to.  A managed service may keep the system identifier from an ordinary role.
+ * The time when the statistics were reset does as well, except that a reset by
+ * hand then counts as a loss.
+ */
+static const char *
+cluster_sql(const GiIndex *index, int server)
+{
+	GiConn *conn = gi_server_connection(index, server);
+
+	if (gi_note_get(conn, "cluster") == NULL)
+	{
+		PGresult *result = gi_server_query(
+			index, server, GI_USE_NONE,
+			"SELECT has_function_privilege(to_regprocedure('pg_control_system()'), 'EXECUTE')",
+			NIL);
+
+		gi_note_set(
+			conn, "cluster",
+			gi_is_true(result, 0) ?
+				"SELECT system_identifier FROM pg_control_system()" :
+				"extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time())");
+		gi_clear(result);
+	}
+	return gi_note_get(conn, "cluster");
+}
+
 static Storage
 describe_storage(const GiIndex *index, int server)
 {
-	PGresult *result =
-		gi_server_query(index, server, GI_USE_NONE, storage_sql,
-						list_make2(gi_object_name(index, "seal", server),
-								   gi_server_tables_literal(index, server)));
+	PGresult *result = gi_server_query(
+		index, server, GI_USE_NONE,
+		gi_expand(storage_sql, "cluster", cluster_sql(index, server), NULL),
+		list_make2(gi_object_name(index, "seal", server),
+				   gi_server_tables_literal(index, server)));
 	Storage storage = {
 		gi_is_true(result, 0),
 		PQgetisnull(result, 0, 1) ? NULL : pstrdup(PQgetvalue(result, 0, 1)),
@@ -171,7 +200,7 @@ try_inspection(Inspection *inspection)
 }
 
 bool
-gi_store_recover(GiIndex *index)
+gi_store_recover(GiIndex *index, List *serverids)
 {
 	Inspection inspection = {0};
 	ErrorData *first_error = NULL;
@@ -187,7 +216,12 @@ gi_store_recover(GiIndex *index)
 	for (; inspection.server < list_length(index->servers);
 		 inspection.server++)
 	{
-		ErrorData *error = try_inspection(&inspection);
+		ErrorData *error;
+
+		if (!list_member_oid(serverids,
+							 list_nth_oid(index->servers, inspection.server)))
+			continue;
+		error = try_inspection(&inspection);
 
 		if (first_error == NULL)
 			first_error = error;

@@ -50,6 +50,8 @@ extern GiCall *gi_exchange_add(GiExchange *exchange, int server,
 							   const char *sql, List *params);
 extern int gi_exchange_run(GiExchange *exchange);
 extern bool gi_exchange_try(GiExchange *exchange);
+extern GiIndex *gi_exchange_insist(GiExchange *exchange, GiIndex *index);
+extern GiIndex *gi_servers_await(GiIndex *index);
 extern PGresult *gi_server_query(const GiIndex *index, int server, GiUse use,
 								 const char *sql, List *params);
 extern void gi_server_script(const GiIndex *index, int server,

@@ -3,7 +3,7 @@
 -- Restoring a dump changes the description, and so does TRUNCATE.
 SELECT to_regclass($1) IS NOT NULL,
        CASE WHEN count(filenode) = count(*) THEN
-           (SELECT system_identifier FROM pg_control_system()) || ' ' ||
+           ({cluster}) || ' ' ||
            coalesce(string_agg(filenode::text, ' ' ORDER BY name), '')
        END,
        bool_and((SELECT relrowsecurity FROM pg_class WHERE oid = to_regclass(name)))

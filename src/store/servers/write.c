@@ -7,19 +7,11 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "miscadmin.h"
 #include "storage/procarray.h"
 #include "utils/builtins.h"
-#include "utils/inval.h"
 #include "utils/memutils.h"
 
 #include "store/servers/servers.h"
-
-/*
- * A writer waits so often, for so many milliseconds, for a token to be renewed
- */
-#define TOKEN_TRIES 100
-#define TOKEN_PAUSE 50
 
 /* The rows of apply.sql that are not conflicts */
 #define ITEM_MISSED (-1)
@@ -34,43 +26,11 @@ typedef struct Parcel
 } Parcel;
 
 static void
-report_not_ready(const GiIndex *index, int server)
-{
-	ereport(
-		ERROR,
-		(errcode(ERRCODE_CONNECTION_EXCEPTION),
-		 errmsg("server \"%s\" is not ready for global index \"%s\"",
-				gi_server_name(index, server), index->name),
-		 errdetail(
-			 "It has not been checked for lost entries since it restarted or the extension's library was upgraded, or a copy of this coordinator uses it."),
-		 errhint(
-			 "The view global_index.watermarks shows the index's state and last error.")));
-}
-
-/*
- * Run an exchange, again and again until the tokens hold.  They are wrong for
- * a moment while a split commits, and until the worker has seen a restart.
- * What was done meanwhile is either repeated, or rolled back by our error.
- */
-static void
 run(GiStore *store, GiExchange *exchange)
 {
-	exchange->checked = exchange->batch.may_wait = true;
-	for (int tries = 1; exchange->batch.calls != NIL; tries++)
-	{
-		int unsound;
-
-		exchange->index = store->index;
-		if ((unsound = gi_server_without_token(exchange)) < 0 &&
-			(unsound = gi_exchange_run(exchange)) < 0)
-			return;
-		if (tries == (AmBackgroundWorkerProcess() ? 2 : TOKEN_TRIES))
-			report_not_ready(store->index, unsound);
-
-		gi_sleep(TOKEN_PAUSE);
-		AcceptInvalidationMessages();
-		store->index = gi_latest_definition(store->index);
-	}
+	exchange->batch.may_wait = true;
+	if (exchange->batch.calls != NIL)
+		store->index = gi_exchange_insist(exchange, store->index);
 }
 
 /*
@@ -494,4 +454,5 @@ const GiStoreMethods gi_servers_methods = {
 	.check = servers_check,
 	.load = servers_load,
 	.sweep = servers_sweep,
+	.await = gi_servers_await,
 };
