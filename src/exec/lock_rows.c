@@ -9,6 +9,10 @@
  *
  * postgres_fdw locks rows as it reads them, and always waits.  Locking them as
  * they are returned is what lets LIMIT, NOWAIT and SKIP LOCKED work on shards.
+ *
+ * READ COMMITTED has no error for a row that has changed.  So a query whose few
+ * rows are on one shard, where the transaction holds nothing yet, reads them
+ * all before it locks any.  If that fails, it starts over with a new snapshot.
  */
 #include "postgres.h"
 
@@ -20,6 +24,7 @@
 #include "utils/rel.h"
 
 #include "exec/exec.h"
+#include "route/fresh.h"
 #include "rows/rows.h"
 #include "tricks/tricks.h"
 
@@ -40,11 +45,14 @@ typedef struct LockState
 	LockRowsState *child;
 	const PlanRowMark *mark;
 	List *partitions;
+	int eflags;
 
 	int batch_size;
 	int nrows;
+	int nlocked; /* of those, the ones that shards have been asked to lock */
 	int next;
 	bool exhausted;
+	bool may_start_over;
 	TupleTableSlot *rows[MAX_BATCH]; /* NULL if a shard has not locked it */
 	TupleTableSlot *copies[MAX_BATCH];
 } LockState;
@@ -175,6 +183,35 @@ add_lock(LockState *state, GiBatch *batch, const GiMember *member,
 	return gi_batch_add(batch, conn, sql.data, ncolumns, params, false);
 }
 
+static bool
+is_for_one_new_shard(const GiBatch *batch)
+{
+	const GiConn *conn = ((GiCall *) linitial(batch->calls))->conn;
+	ListCell *cell;
+
+	foreach (cell, batch->calls)
+		if (((GiCall *) lfirst(cell))->conn != conn)
+			return false;
+	return conn->xact.use != GI_USE_WRITE;
+}
+
+static void
+start_over(LockState *state, GiConn *conn)
+{
+	EState *estate = state->base.ss.ps.state;
+	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	Plan *plan = state->child->ps.plan;
+
+	/* A scan that is merely repeated may keep rows of the old snapshot. */
+	gi_restart(conn);
+	ExecEndNode(&state->child->ps);
+	state->child = (LockRowsState *) ExecInitNode(plan, estate, state->eflags);
+	state->base.custom_ps = list_make1(state->child);
+	state->nrows = state->nlocked = 0;
+	state->exhausted = false;
+	MemoryContextSwitchTo(caller);
+}
+
 /* A shard can also leave a row out by a policy for UPDATE */
 static void
 lock_foreign(void *arg)
@@ -183,7 +220,7 @@ lock_foreign(void *arg)
 	GiBatch batch = {.use = GI_USE_WRITE, .may_wait = true};
 	GiCall *calls[MAX_BATCH];
 
-	for (int i = 0; i < state->nrows; i++)
+	for (int i = state->next; i < state->nlocked; i++)
 	{
 		const GiMember *member = partition_of(state, state->rows[i])->member;
 
@@ -191,8 +228,10 @@ lock_foreign(void *arg)
 					   add_lock(state, &batch, member, state->rows[i]) :
 					   NULL;
 	}
-	gi_batch_run(&batch);
-	for (int i = 0; i < state->nrows; i++)
+	if (!gi_batch_try(&batch,
+					  state->may_start_over && is_for_one_new_shard(&batch)))
+		start_over(state, ((GiCall *) linitial(batch.calls))->conn);
+	for (int i = state->next; i < state->nlocked; i++)
 		if (calls[i] != NULL && PQntuples(calls[i]->result) == 0)
 			state->rows[i] = NULL;
 	gi_batch_clear(&batch);
@@ -216,29 +255,24 @@ lock_or_skip(LockState *state)
 	state->rows[0] = NULL;
 }
 
-static void
-read_batch(LockState *state)
+static bool
+is_limited(const LockState *state)
 {
-	EState *estate = state->base.ss.ps.state;
+	return list_nth_oid(state->private, GI_LOCKS_LIMITED);
+}
+
+/* Have the shards lock the next rows, but none beyond a LIMIT */
+static void
+lock_batch(LockState *state)
+{
 	ExprContext *econtext = state->base.ss.ps.ps_ExprContext;
 	bool skips = state->mark->waitPolicy == LockWaitSkip;
 	bool has_foreign = false;
 	MemoryContext caller;
 
-	for (state->nrows = state->next = 0; state->nrows < state->batch_size;)
-	{
-		TupleTableSlot *row = ExecProcNode(&state->child->ps);
-		TupleTableSlot **copy = &state->copies[state->nrows];
-
-		if ((state->exhausted = TupIsNull(row)))
-			break;
-		if (state->batch_size > 1 && *copy == NULL)
-			*copy = ExecInitExtraTupleSlot(estate, row->tts_tupleDescriptor,
-										   &TTSOpsVirtual);
-		has_foreign |= partition_of(state, row)->member != NULL;
-		state->rows[state->nrows++] =
-			state->batch_size > 1 ? ExecCopySlot(*copy, row) : row;
-	}
+	state->nlocked = is_limited(state) ? state->next + 1 : state->nrows;
+	for (int i = state->next; i < state->nlocked; i++)
+		has_foreign |= partition_of(state, state->rows[i])->member != NULL;
 	if (!has_foreign)
 		return;
 
@@ -250,8 +284,36 @@ read_batch(LockState *state)
 		lock_foreign(state);
 	MemoryContextSwitchTo(caller);
 
-	if (!skips && !list_nth_oid(state->private, GI_LOCKS_LIMITED))
+	if (!skips && !is_limited(state))
 		state->batch_size = Min(2 * state->batch_size, MAX_BATCH);
+}
+
+static void
+read_batch(LockState *state)
+{
+	EState *estate = state->base.ss.ps.state;
+	int size = state->batch_size;
+
+	if (state->may_start_over)
+		size = is_limited(state) ? 2 : MAX_BATCH;
+	for (state->nrows = state->nlocked = state->next = 0; state->nrows < size;)
+	{
+		TupleTableSlot *row = ExecProcNode(&state->child->ps);
+		TupleTableSlot **copy = &state->copies[state->nrows];
+
+		if ((state->exhausted = TupIsNull(row)))
+			break;
+		if (size > 1 && *copy == NULL)
+			*copy = ExecInitExtraTupleSlot(estate, row->tts_tupleDescriptor,
+										   &TTSOpsVirtual);
+		state->rows[state->nrows++] =
+			size > 1 ? ExecCopySlot(*copy, row) : row;
+	}
+
+	/* A shard's cursors would not survive a fresh start, so close them. */
+	state->may_start_over &= state->exhausted;
+	if (state->may_start_over)
+		ExecReScan(&state->child->ps);
 }
 
 static TupleTableSlot *
@@ -264,10 +326,14 @@ lock_exec(CustomScanState *node)
 		TupleTableSlot *row;
 		const Partition *partition;
 
+		CHECK_FOR_INTERRUPTS();
 		if (state->next == state->nrows)
 			read_batch(state);
+		else if (state->next == state->nlocked)
+			lock_batch(state);
 		else if ((row = state->rows[state->next++]) != NULL)
 		{
+			state->may_start_over = false;
 			partition = partition_of(state, row);
 			if (partition->member == NULL)
 				row = lock_local(state, partition, row);
@@ -289,7 +355,12 @@ lock_begin(CustomScanState *node, EState *estate, int eflags)
 	state->mark = linitial_node(PlanRowMark, child->rowMarks);
 	state->child =
 		(LockRowsState *) ExecInitNode(&child->plan, estate, eflags);
+	state->eflags = eflags;
 	state->batch_size = 1;
+	state->may_start_over =
+		list_nth_oid(state->private, GI_LOCKS_REPEATABLE) &&
+		state->mark->waitPolicy != LockWaitSkip &&
+		gi_may_see_anew(estate, estate->es_snapshot);
 	node->custom_ps = list_make1(state->child);
 	Assert(state->mark->isParent && state->child->lr_arowMarks == NIL);
 
@@ -302,7 +373,7 @@ lock_rescan(CustomScanState *node)
 {
 	LockState *state = (LockState *) node;
 
-	state->nrows = state->next = 0;
+	state->nrows = state->nlocked = state->next = 0;
 	state->batch_size = 1;
 	state->exhausted = false;
 	UpdateChangedParamSet(&state->child->ps, node->ss.ps.chgParam);

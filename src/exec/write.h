@@ -120,7 +120,8 @@ typedef enum GiLockField
 	GI_LOCKS_INDEX, /* whose row key is used */
 	GI_LOCKS_ROLE,
 	GI_LOCKS_LIMITED, /* is there a LIMIT, beyond which no row may be locked? */
-	GI_LOCKS_TABLEOID, /* the rest are positions in the target list */
+	GI_LOCKS_REPEATABLE, /* may its scan be run again, with no one the wiser? */
+	GI_LOCKS_TABLEOID,	 /* the rest are positions in the target list */
 	GI_LOCKS_CTID,
 	GI_LOCKS_ROW_KEY /* of its first column; the others follow */
 } GiLockField;

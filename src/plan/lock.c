@@ -125,11 +125,20 @@ static const CustomPathMethods path_methods = {
 	.PlanCustomPath = create_plan,
 };
 
+/* Is the scan all that the statement does, and free of side effects? */
+static bool
+is_repeatable(const PlannerInfo *root)
+{
+	return root->parent_root == NULL && root->glob->subplans == NIL &&
+		   !contain_volatile_functions((Node *) root->parse);
+}
+
 void
 gi_add_lock_paths(PlannerInfo *root, RelOptInfo *rel)
 {
 	const PlanRowMark *mark = only_mark(root);
 	const RelOptInfo *scanned;
+	const GiTable *table;
 	List *private;
 	ListCell *cell;
 
@@ -138,11 +147,12 @@ gi_add_lock_paths(PlannerInfo *root, RelOptInfo *rel)
 		!gi_rel_was_hidden(scanned))
 		return;
 
-	private = list_make5_oid(
-		locking_index(gi_table_of(root->simple_rte_array[mark->rti]->relid))
-			->oid,
-		scanned->userid, root->parse->limitCount != NULL,
-		junk_column(root, "tableoid"), junk_column(root, "ctid"));
+	table = gi_table_of(root->simple_rte_array[mark->rti]->relid);
+	private =
+		list_make5_oid(locking_index(table)->oid, scanned->userid,
+					   root->parse->limitCount != NULL, is_repeatable(root),
+					   junk_column(root, "tableoid"));
+	private = lappend_oid(private, junk_column(root, "ctid"));
 	private = lappend_oid(private, junk_column(root, "row_key"));
 
 	foreach (cell, rel->pathlist)

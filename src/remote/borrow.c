@@ -160,6 +160,8 @@ gi_borrow(Oid relid, Oid roleid)
 		conn->xact.is_outdated = false;
 		if (gi_may_restart(conn))
 			gi_restart(conn);
+		else
+			gi_xact_note(conn, GI_USE_WRITE);
 	}
 	if (gi_borrow_hook != NULL)
 		gi_borrow_hook();

@@ -237,6 +237,11 @@ extern GiCall *gi_batch_add(GiBatch *batch, GiConn *conn, const char *sql,
  */
 extern void gi_batch_run(GiBatch *batch);
 extern void gi_batch_clear(GiBatch *batch);
+/*
+ * restart.c: run a batch for one connection.  If that is "restartable", an old
+ * snapshot is no error: this returns false, and the caller has to restart it.
+ */
+extern bool gi_batch_try(GiBatch *batch, bool restartable);
 
 /*
  * Run a function that reads from other servers in batches, and holds nothing

@@ -66,6 +66,28 @@ gi_restart(GiConn *conn)
 	conn->xact.write_level = 0;
 }
 
+bool
+gi_batch_try(GiBatch *batch, bool restartable)
+{
+	MemoryContext context = CurrentMemoryContext;
+	volatile bool succeeded = true;
+
+	PG_TRY();
+	{
+		gi_batch_run(batch);
+	}
+	PG_CATCH();
+	{
+		if (!restartable || geterrcode() != ERRCODE_T_R_SERIALIZATION_FAILURE)
+			PG_RE_THROW();
+		MemoryContextSwitchTo(context);
+		FlushErrorState();
+		succeeded = false;
+	}
+	PG_END_TRY();
+	return succeeded;
+}
+
 void
 gi_restart_outdated(Oid serverid)
 {

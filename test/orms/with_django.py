@@ -5,12 +5,14 @@ import os
 import pathlib
 import re
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import django
 from django.conf import settings
 from django.core import management
-from django.db import IntegrityError, connection, migrations, models
+from django.db import IntegrityError, connection, migrations, models, transaction
 
 RELEASE, LAYOUT = int(sys.argv[1]), sys.argv[2]
 JANUARY, FEBRUARY = date(2030, 1, 5), date(2030, 2, 5)
@@ -115,6 +117,43 @@ def work():
     print("items left:", Item.objects.count())
 
 
+def race(step):
+    """Four clients take a step for each of twelve keys, at the same moment.  Two are in each month."""
+    barrier = threading.Barrier(4)
+
+    def client(day):
+        try:
+            return [step(key, day) for key in range(12) if barrier.wait() >= 0]
+        except Exception:
+            barrier.abort()
+            raise
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(4) as pool:
+        return sum(pool.map(client, [JANUARY, FEBRUARY] * 2), [])
+
+
+def create(key, day):
+    return Order.objects.get_or_create(ref=f"new{key}", defaults={"day": day, "total": 0})
+
+
+def count(key, day):
+    """All name one month, since PostgreSQL fails whoever waits for a row that changes its partition."""
+    values = {"day": FEBRUARY if key % 2 else JANUARY, "total": day.month}
+    with transaction.atomic():
+        order, _ = Order.objects.update_or_create(ref=f"count{key}", defaults=values)
+        Item.objects.create(order=order)
+
+
+def compete():
+    got = race(create)
+    print("raced to create:", len({order.id for order, _ in got}), sum(created for _, created in got))
+    race(count)
+    counted = Order.objects.filter(ref__startswith="count")
+    print("raced to count:", counted.count(), Item.objects.filter(order__in=counted).count())
+
+
 def upgrade():
     print("second migration:", generate())
     manage("migrate")
@@ -135,4 +174,5 @@ if RELEASE == 1:
     install()
 else:
     work()
+    compete()
     upgrade()

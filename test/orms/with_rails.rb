@@ -91,6 +91,29 @@ def work
   puts "items left: #{Item.count}"
 end
 
+# Four clients take a step for each of twelve keys.  Two are in each month.
+def race
+  (0...12).flat_map do |key|
+    clients = ([JANUARY, FEBRUARY] * 2).map do |day|
+      Thread.new { ActiveRecord::Base.connection_pool.with_connection { yield key, day } }
+    end
+    clients.map(&:value)
+  end
+end
+
+def compete
+  got = race do |key, day|
+    Order.transaction { Order.create_with(day: day, total: 0).create_or_find_by!(ref: "new#{key}") }
+  end
+  puts "raced to create: #{got.uniq.size} #{got.count(&:previously_new_record?)}"
+  race do |key, day|
+    order = Order.create_with(day: day, total: 0).create_or_find_by!(ref: "count#{key}")
+    order.with_lock { order.update!(total: order.total + 1) }
+  end
+  counted = Order.where("ref LIKE 'count%'")
+  puts "raced to count: #{counted.count} #{counted.sum(:total)}"
+end
+
 def upgrade
   puts "second migration: #{migrate}"
   puts "after the second: #{migrate}"
@@ -114,5 +137,6 @@ if RELEASE == 1
   install
 else
   work
+  compete
   upgrade
 end

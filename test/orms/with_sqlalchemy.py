@@ -1,6 +1,8 @@
 """The shop of test/t/orms.pl, in SQLAlchemy with Alembic."""
 import pathlib
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import sqlalchemy as sa
@@ -112,6 +114,47 @@ def work():
     session.close()
 
 
+def race(step):
+    """Four clients take a step for each of twelve keys, at the same moment.  Two are in each month."""
+    barrier = threading.Barrier(4)
+
+    def turn(key, day):
+        barrier.wait()
+        try:
+            with orm.Session(engine) as own, own.begin():
+                return step(own, key, day)
+        except Exception:
+            barrier.abort()
+            raise
+
+    with ThreadPoolExecutor(4) as pool:
+        return sum(pool.map(lambda day: [turn(key, day) for key in range(12)], [JANUARY, FEBRUARY] * 2), [])
+
+
+def create(own, key, day):
+    order = Order(ref=f"new{key}", day=day, total=0)
+    try:
+        with own.begin_nested():
+            own.add(order)
+        return order.id, True
+    except sa.exc.IntegrityError:
+        return own.query(Order).filter_by(ref=f"new{key}").one().id, False
+
+
+def count(own, key, day):
+    new = insert(Order).values(ref=f"count{key}", day=day, total=1)
+    own.execute(new.on_conflict_do_update(index_elements=[Order.ref], set_={"total": Order.total + 1}))
+
+
+def compete():
+    got = race(create)
+    print("raced to create:", len({id for id, _ in got}), sum(created for _, created in got))
+    race(count)
+    counted = session.query(sa.func.count(), sa.func.sum(Order.total)).filter(Order.ref.startswith("count"))
+    print("raced to count:", *counted.one())
+    session.close()
+
+
 def upgrade():
     print("second migration:", generate())
     command.upgrade(config, "head")
@@ -133,4 +176,5 @@ if RELEASE == 1:
     install()
 else:
     work()
+    compete()
     upgrade()

@@ -39,6 +39,8 @@ my %expected = (
 	'locked and changed' => '12',
 	'grouped' => 'a=1 b=2',
 	'items left' => '1',
+	'raced to create' => '12 12',
+	'raced to count' => '12 48',
 	'second migration' => 'changes',
 	'after the second' => 'nothing',
 	'same coupon' => '23505',

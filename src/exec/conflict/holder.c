@@ -309,29 +309,6 @@ ask_shards(GiUpsert *upsert, List *candidates)
 	return keys;
 }
 
-/* Returns false if the shard's snapshot is too old, and it may be restarted */
-static bool
-try_batch(GiBatch *batch, bool restartable)
-{
-	MemoryContext context = CurrentMemoryContext;
-	volatile bool succeeded = true;
-
-	PG_TRY();
-	{
-		gi_batch_run(batch);
-	}
-	PG_CATCH();
-	{
-		if (!restartable || geterrcode() != ERRCODE_T_R_SERIALIZATION_FAILURE)
-			PG_RE_THROW();
-		MemoryContextSwitchTo(context);
-		FlushErrorState();
-		succeeded = false;
-	}
-	PG_END_TRY();
-	return succeeded;
-}
-
 static void
 hold_foreign(GiUpsert *upsert, const Candidate *first, const PGresult *result,
 			 int i)
@@ -360,7 +337,7 @@ hold_foreign(GiUpsert *upsert, const Candidate *first, const PGresult *result,
 	MemoryContextSwitchTo(caller);
 }
 
-/* Lock one partition's candidates; fails as try_batch() */
+/* Lock one partition's candidates; fails as gi_batch_try() */
 static bool
 lock_group(Search *search, List *group)
 {
@@ -385,7 +362,7 @@ lock_group(Search *search, List *group)
 		if (!TupleDescAttr(desc, i)->attisdropped)
 			attnums = bms_add_member(attnums, i + 1);
 	call = add_query(&batch, conn, group, attnums, true);
-	if (!try_batch(&batch, list_member_ptr(search->restartable, conn)))
+	if (!gi_batch_try(&batch, list_member_ptr(search->restartable, conn)))
 		return false;
 
 	decoder = gi_decoder_create(desc, attnums, true);
