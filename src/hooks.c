@@ -214,6 +214,7 @@ static void
 on_fdw_routine(FdwRoutine *routine)
 {
 	routine->BeginForeignScan = gi_begin_foreign_scan;
+	gi_write_amend_wrapper(routine);
 }
 
 static bool
@@ -221,12 +222,6 @@ on_needs_fmgr(Oid function)
 {
 	return gi_is_disconnect(function) || gi_is_fdw_handler(function) ||
 		   (next_needs_fmgr != NULL && next_needs_fmgr(function));
-}
-
-static void
-on_fdw_routine(FdwRoutine *routine)
-{
-	gi_write_amend_wrapper(routine);
 }
 
 static void
