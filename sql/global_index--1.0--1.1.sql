@@ -99,6 +99,42 @@ CREATE TABLE schedule (
 );
 
 --
+-- Tables that are indexed ahead of ATTACH PARTITION
+--
+
+CREATE TABLE preparation (
+    partition oid PRIMARY KEY,
+    relid oid NOT NULL
+);
+
+-- A unique key that a prepared member and another may both have; null for any
+CREATE TABLE collision (
+    partition oid NOT NULL,
+    member integer NOT NULL,
+    other integer NOT NULL,
+    number integer NOT NULL,
+    key bytea,
+    PRIMARY KEY (partition, member, other, number)
+);
+
+CREATE PROCEDURE prepare_partition("table" regclass, partition regclass)
+    AS 'MODULE_PATHNAME', 'gi_sql_prepare_partition' LANGUAGE c;
+COMMENT ON PROCEDURE prepare_partition IS 'index a table ahead of ATTACH PARTITION';
+
+CREATE PROCEDURE abandon_preparation(partition regclass)
+    AS 'MODULE_PATHNAME', 'gi_sql_abandon_preparation' LANGUAGE c;
+COMMENT ON PROCEDURE abandon_preparation IS 'undo prepare_partition';
+
+CREATE FUNCTION list_preparations()
+    RETURNS TABLE (schema_name text, table_name text, index_name text, indexrelid oid,
+                   partition_name text, partition_relid oid, server_name text, state text,
+                   backlog bigint, shares_keys_with text[], last_error text)
+    AS 'MODULE_PATHNAME', 'gi_sql_list_preparations' LANGUAGE c ROWS 10;
+CREATE VIEW preparations AS SELECT * FROM list_preparations();
+COMMENT ON VIEW preparations IS 'the tables that are indexed ahead of ATTACH PARTITION';
+GRANT SELECT ON preparations TO PUBLIC;
+
+--
 -- Uniqueness leaves the options for pg_index, and the row key for labels
 --
 
@@ -172,7 +208,7 @@ GRANT SELECT ON fallbacks TO PUBLIC;
 -- session look up the installed version again, so every update has to make one.
 UPDATE pg_catalog.pg_class SET relrowsecurity = true
 WHERE relnamespace = 'global_index'::regnamespace AND relkind = 'r'
-  AND relname ~ '^(coordinator|store|member|progress|leftover|split|decision|duplicate|schedule|entries_[0-9]+_[0-9]+)$';
+  AND relname ~ '^(coordinator|store|member|progress|leftover|split|decision|duplicate|schedule|preparation|collision|entries_[0-9]+_[0-9]+)$';
 
 -- Take back what ALTER DEFAULT PRIVILEGES has given away
 DO $$

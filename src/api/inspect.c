@@ -178,7 +178,7 @@ partition_argument(FunctionCallInfo fcinfo, GiIndex *index)
 	if (PG_ARGISNULL(ARG_PARTITION))
 		return NULL;
 	partition = gi_partition_get(index->table, relid);
-	if (partition == NULL)
+	if (partition == NULL || !gi_is_attached(partition))
 		ereport(ERROR,
 				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				 errmsg("\"%s\" is not a leaf partition of table \"%s\"",

@@ -152,7 +152,7 @@ make_request(const GiPartition *partition, GiInstallMode mode, Oid evict)
 	add_string(&json, "source", partition->source);
 	add_string(&json, "label", gi_capture_label(partition));
 	add_string(&json, "key", gi_capture_key(partition));
-	add_string(&json, "guarded", gi_guarded_numbers(table));
+	add_string(&json, "guarded", gi_guarded_numbers(partition));
 	add_bool(&json, "only_migrate", mode == GI_INSTALL_MIGRATE);
 
 	add_bool(&json, "exact", mode == GI_INSTALL_EXACT);
@@ -211,7 +211,7 @@ send_request(GiConn *conn, const char *request)
 static void
 refuse_if_in_use(const GiPartition *partition, Oid relid, const char *source)
 {
-	GiTable *table = gi_table_of(relid);
+	GiTable *table = gi_table_keeping(relid);
 	GiPartition *other = table ? gi_partition_get(table, relid) : NULL;
 
 	if (other != NULL && other->is_foreign &&

@@ -40,7 +40,7 @@ extern int32 gi_capture_lock_class(const char *id);
 extern char *gi_wanted_numbers(const GiTable *table);
 
 /* The same for the indexes that have direct_writes = refuse */
-extern char *gi_guarded_numbers(const GiTable *table);
+extern char *gi_guarded_numbers(const GiPartition *partition);
 
 /* take.c */
 

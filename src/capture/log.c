@@ -75,12 +75,12 @@ gi_wanted_numbers(const GiTable *table)
 }
 
 char *
-gi_guarded_numbers(const GiTable *table)
+gi_guarded_numbers(const GiPartition *partition)
 {
 	Bitmapset *attnums = NULL;
 	ListCell *cell;
 
-	foreach (cell, table->indexes)
+	foreach (cell, partition->prepared ? NIL : partition->table->indexes)
 	{
 		const GiIndex *index = lfirst(cell);
 

@@ -45,7 +45,7 @@ static const char remove_schema_sql[] =
 static GiPartition *
 user_of(Oid relid, const char *source)
 {
-	GiTable *table = gi_table_of(relid);
+	GiTable *table = gi_table_keeping(relid);
 	GiPartition *partition = table ? gi_partition_get(table, relid) : NULL;
 
 	return partition != NULL && partition->is_foreign &&

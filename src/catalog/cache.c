@@ -21,6 +21,7 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "catalog/preparation.h"
 #include "catalog/private.h"
 #include "wake/wake.h"
 
@@ -46,6 +47,9 @@ static uint64 invalidations;
 
 /* The OIDs of the indexed tables, in CacheMemoryContext */
 static List *roots;
+/* Those of the prepared tables, and of what each is prepared for */
+static List *prepared;
+static List *prepared_for;
 static bool roots_valid;
 
 static void
@@ -172,16 +176,27 @@ get_roots(void)
 	{
 		uint64 before = invalidations;
 		List *rows = gi_index_rows(InvalidOid);
+		List *preparations = gi_preparation_rows();
 		MemoryContext caller = MemoryContextSwitchTo(CacheMemoryContext);
 		ListCell *cell;
 
 		list_free(roots);
-		roots = NIL;
+		list_free(prepared);
+		list_free(prepared_for);
+		roots = prepared = prepared_for = NIL;
 		foreach (cell, rows)
 			roots = list_append_unique_oid(
 				roots, ((GiIndexRow *) lfirst(cell))->relid);
+		foreach (cell, preparations)
+		{
+			const GiPreparationRow *row = lfirst(cell);
+
+			prepared = lappend_oid(prepared, row->relid);
+			prepared_for = lappend_oid(prepared_for, row->root);
+		}
 		MemoryContextSwitchTo(caller);
 		list_free_deep(rows);
+		list_free_deep(preparations);
 		roots_valid = invalidations == before;
 	}
 	return roots;
@@ -192,6 +207,32 @@ gi_indexed_tables(void)
 {
 	AcceptInvalidationMessages();
 	return gi_catalog_exists() ? list_copy(get_roots()) : NIL;
+}
+
+Oid
+gi_prepared_for(Oid relid)
+{
+	if (!gi_catalog_exists())
+		return InvalidOid;
+	(void) get_roots();
+	for (int i = 0; i < list_length(prepared); i++)
+		if (list_nth_oid(prepared, i) == relid)
+			return list_nth_oid(prepared_for, i);
+	return InvalidOid;
+}
+
+List *
+gi_prepared_relations(Oid root)
+{
+	List *relids = NIL;
+
+	if (!gi_catalog_exists())
+		return NIL;
+	(void) get_roots();
+	for (int i = 0; i < list_length(prepared); i++)
+		if (list_nth_oid(prepared_for, i) == root)
+			relids = lappend_oid(relids, list_nth_oid(prepared, i));
+	return relids;
 }
 
 static Oid
@@ -277,6 +318,19 @@ gi_table_of(Oid relid)
 	if (!found)
 		*entry = (TableEntry){.relid = root};
 	return entry->table != NULL ? entry->table : load_table(entry);
+}
+
+GiTable *
+gi_table_keeping(Oid relid)
+{
+	GiTable *table = gi_table_of(relid);
+
+	if (table != NULL)
+		return table;
+
+	/* Taking the lock may reveal that the preparation is over */
+	table = gi_table_of(gi_prepared_for(relid));
+	return table != NULL && gi_partition_get(table, relid) ? table : NULL;
 }
 
 GiIndex *

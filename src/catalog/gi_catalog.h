@@ -54,7 +54,7 @@ typedef enum GiMemberState
 /* Hexadecimal digits in a capture's id */
 #define GI_CAPTURE_ID_LENGTH 16
 
-/* A leaf of the table */
+/* A leaf of the table, or a table that is prepared to become one */
 typedef struct GiPartition
 {
 	GiTable *table;
@@ -62,6 +62,7 @@ typedef struct GiPartition
 	Oid relid;
 	char *name;		 /* unquoted and unqualified, for messages */
 	bool detaching;	 /* DETACH CONCURRENTLY has begun, here or further up */
+	bool prepared;	 /* see preparation.h; also in the middle of its ATTACH */
 	bool is_foreign; /* the rest is set only if this is true */
 	Oid serverid;
 	char *remote_table; /* quoted and qualified */
@@ -153,7 +154,7 @@ struct GiIndex
 	struct GiLocalCache
 		*local_cache;  /* made by store/local/ when it is needed */
 	GiMember *members; /* parallel to table->partitions */
-	GiMember **by_id;  /* the same, in order of id */
+	GiMember **by_id;  /* those that are attached, in order of id */
 };
 
 struct GiTable
@@ -162,8 +163,10 @@ struct GiTable
 	Oid owner;
 	TupleDesc desc; /* without constraints */
 	int npartitions;
-	GiPartition *partitions; /* in order of OID */
-	int nforeign;
+	int nkept; /* those, and the prepared tables, which follow them */
+	GiPartition *partitions; /* each kind in order of OID */
+	int nforeign;			 /* of those that are attached */
+	bool has_prepared;
 	List *indexes; /* of GiIndex, in order of OID; only those with a store */
 	Bitmapset *attnums; /* union over the indexes */
 	bool has_unique;
@@ -175,6 +178,12 @@ struct GiTable
 	 */
 	bool detaching;
 };
+
+static inline bool
+gi_is_attached(const GiPartition *partition)
+{
+	return partition->position < partition->table->npartitions;
+}
 
 /* Lookups.  They lock the root table in AccessShareLock, and no partition. */
 extern void gi_catalog_init(void);
@@ -192,6 +201,8 @@ extern void gi_catalog_require(GiVersion version, const char *action);
 
 /* The indexed table that a relation is, or is part of; else NULL.  Cheap. */
 extern GiTable *gi_table_of(Oid relid);
+/* The same, or else the one that it is prepared for */
+extern GiTable *gi_table_keeping(Oid relid);
 /* OIDs of all tables that have a global index; takes no lock on them */
 extern List *gi_indexed_tables(void);
 /* Anything but a registered global index is an error, unless missing_ok */
@@ -200,7 +211,7 @@ extern GiIndex *gi_index_get(Oid indexoid, bool missing_ok);
 extern bool gi_is_global_index(Oid relid);
 /* Raise gi_index_get()'s error */
 extern void gi_refuse_not_global(Oid indexoid);
-/* NULL if there is none */
+/* NULL if there is none.  These also find what is prepared. */
 extern GiPartition *gi_partition_get(GiTable *table, Oid relid);
 extern GiMember *gi_member_get(GiIndex *index, int32 id);
 
@@ -253,8 +264,11 @@ typedef struct GiMemberRow
 extern List *gi_index_rows(Oid relid);
 /* In order of id; without the retired ones */
 extern List *gi_member_rows(Oid indexoid);
-/* Is it one of those, or being added by a transaction that is still running? */
-extern bool gi_member_exists(Oid indexoid, int32 id);
+/*
+ * Is it one of those, or being added by a transaction that is still running?
+ * If it is of a prepared table, *prepared is set to that.
+ */
+extern bool gi_member_exists(Oid indexoid, int32 id, Oid *prepared);
 /* The rows of the members that this transaction has retired */
 extern List *gi_members_just_retired(Oid indexoid);
 /* Assign a store number.  From then on the index is in table->indexes. */

@@ -302,18 +302,17 @@ load_members(GiIndex *index, MemoryContext context)
 	ListCell *cell;
 
 	index->members =
-		MemoryContextAlloc(context, table->npartitions * sizeof(GiMember));
+		MemoryContextAlloc(context, table->nkept * sizeof(GiMember));
 	index->by_id =
 		MemoryContextAlloc(context, table->npartitions * sizeof(GiMember *));
-	for (int i = 0; i < table->npartitions; i++)
-	{
+	for (int i = 0; i < table->nkept; i++)
 		index->members[i] = (GiMember){.index = index,
 									   .partition = &table->partitions[i],
 									   .state = GI_MEMBER_BUILDING,
 									   .epoch = 1,
 									   .xmin = FrozenTransactionId};
+	for (int i = 0; i < table->npartitions; i++)
 		index->by_id[i] = &index->members[i];
-	}
 
 	foreach (cell, gi_member_rows(index->oid))
 	{
@@ -391,6 +390,9 @@ gi_member_get(GiIndex *index, int32 id)
 	GiMember **found;
 	int64 guess;
 
+	for (int i = n; id > 0 && i < index->table->nkept; i++)
+		if (index->members[i].id == id)
+			return &index->members[i];
 	if (id <= 0 || n == 0)
 		return NULL;
 

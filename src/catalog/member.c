@@ -13,6 +13,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "catalog/preparation.h"
 #include "catalog/private.h"
 #include "catalog/schedule.h"
 
@@ -44,8 +45,8 @@ enum
 
 #define STATE_RETIRED 'x'
 
-static int32
-next_id(void)
+int32
+gi_next_id(void)
 {
 	return (int32) nextval_internal(gi_relation_oid(GI_REL_ID_SEQ), false);
 }
@@ -194,29 +195,41 @@ gi_members_just_retired(Oid indexoid)
 	return rows;
 }
 
-static bool
-shows_member(Snapshot snapshot, Oid indexoid, int32 id)
+/* The member's partition, or InvalidOid */
+static Oid
+look_for_member(Snapshot snapshot, Oid indexoid, int32 id)
 {
 	GiRows rows;
-	bool found = false;
+	Oid partition = InvalidOid;
 
 	gi_rows_begin_under(&rows, GI_REL_MEMBER, indexoid, AccessShareLock,
 						snapshot);
-	while (!found && find_member(&rows, id))
-		found = !is_retired(&rows);
+	while (!OidIsValid(partition) && find_member(&rows, id))
+		if (!is_retired(&rows))
+			partition = DatumGetObjectId(rows.values[MEMBER_PARTITION]);
 	gi_rows_end(&rows);
-	return found;
+	return partition;
 }
 
 /* A dirty scan can miss a row that is updated meanwhile, hence the second */
 bool
-gi_member_exists(Oid indexoid, int32 id)
+gi_member_exists(Oid indexoid, int32 id, Oid *prepared)
 {
 	SnapshotData dirty;
+	Oid partition;
 
 	InitDirtySnapshot(dirty);
-	return shows_member(&dirty, indexoid, id) ||
-		   shows_member(NULL, indexoid, id);
+	partition = look_for_member(&dirty, indexoid, id);
+	if (!OidIsValid(partition))
+		partition = look_for_member(NULL, indexoid, id);
+	if (!OidIsValid(partition))
+		return false;
+
+	/* A preparation is committed before it has entries. */
+	AcceptInvalidationMessages();
+	if (OidIsValid(gi_prepared_for(partition)))
+		*prepared = partition;
+	return true;
 }
 
 /* Forget the progress of those partitions that are in no index any more */
@@ -246,7 +259,7 @@ forget_progress(List *partitions)
 void
 gi_index_register(Oid indexoid, Oid relid)
 {
-	int32 store = next_id();
+	int32 store = gi_next_id();
 	GiRows rows;
 
 	/* This lock comes first, since the extension's update waits for it */
@@ -385,7 +398,7 @@ int32
 gi_member_replace(const GiMember *member, GiMemberState state, int64 epoch,
 				  const char *signature)
 {
-	int32 id = next_id();
+	int32 id = gi_next_id();
 	GiRows rows;
 
 	retire(member->index->oid, member->partition->relid);

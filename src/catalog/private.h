@@ -27,6 +27,8 @@ typedef enum GiRelation
 	GI_REL_DECISION,
 	GI_REL_DUPLICATE,
 	GI_REL_SCHEDULE,
+	GI_REL_PREPARATION,
+	GI_REL_COLLISION,
 	GI_NUM_RELATIONS
 } GiRelation;
 
@@ -64,6 +66,18 @@ extern void gi_rows_delete(GiRows *rows);
 /* Add the values as a new row */
 extern void gi_rows_insert(GiRows *rows);
 extern void gi_rows_end(GiRows *rows);
+
+/* member.c: a number that has not been used */
+extern int32 gi_next_id(void);
+
+/* preparation.c */
+typedef struct GiPreparationRow
+{
+	Oid relid;
+	Oid root;
+} GiPreparationRow;
+
+extern List *gi_preparation_rows(void);
 
 /* cache.c: call before reading about a relation that a table depends on */
 extern void gi_table_depends_on(const GiTable *table, Oid relid);

@@ -41,6 +41,8 @@ static const struct
 	[GI_REL_DECISION] = {"decision", GI_VERSION_1_1},
 	[GI_REL_DUPLICATE] = {"duplicate", GI_VERSION_1_1},
 	[GI_REL_SCHEDULE] = {"schedule", GI_VERSION_1_1},
+	[GI_REL_PREPARATION] = {"preparation", GI_VERSION_1_1},
+	[GI_REL_COLLISION] = {"collision", GI_VERSION_1_1},
 };
 
 static const char *const version_names[] = {

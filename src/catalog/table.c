@@ -25,6 +25,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "catalog/preparation.h"
 #include "catalog/private.h"
 
 /* The options of a foreign server that say which database it is */
@@ -275,24 +276,53 @@ compare_partitions(const void *a, const void *b)
 				   &((const GiPartition *) b)->relid);
 }
 
+/* Add to the table's array, which has room */
+static void
+keep_partitions(GiTable *table, List *partitions)
+{
+	GiPartition *first = &table->partitions[table->nkept];
+	ListCell *cell;
+
+	foreach (cell, partitions)
+		table->partitions[table->nkept++] = *(GiPartition *) lfirst(cell);
+	qsort(first, list_length(partitions), sizeof(GiPartition),
+		  compare_partitions);
+}
+
 static void
 load_partitions(GiTable *table, MemoryContext context)
 {
 	List *leaves = add_leaves(NIL, table, table->relid, false, context);
+	List *prepared = gi_prepared_relations(table->relid);
+	List *waiting = NIL;
+	ListCell *cell;
 
 	table->npartitions = list_length(leaves);
-	table->partitions =
-		MemoryContextAlloc(context, table->npartitions * sizeof(GiPartition));
-	for (int i = 0; i < table->npartitions; i++)
-		table->partitions[i] = *(GiPartition *) list_nth(leaves, i);
-	qsort(table->partitions, table->npartitions, sizeof(GiPartition),
-		  compare_partitions);
+	table->partitions = MemoryContextAlloc(
+		context,
+		(table->npartitions + list_length(prepared)) * sizeof(GiPartition));
+	keep_partitions(table, leaves);
 
-	for (int i = 0; i < table->npartitions; i++)
+	foreach (cell, prepared)
 	{
-		table->partitions[i].position = i;
-		table->nforeign += table->partitions[i].is_foreign;
+		Oid relid = lfirst_oid(cell);
+		GiPartition *partition = gi_partition_get(table, relid);
+
+		gi_table_depends_on(table, relid);
+		if (partition == NULL &&
+			(partition = load_partition(
+				 table, relid, get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE,
+				 context)) != NULL)
+			waiting = lappend(waiting, partition);
+		if (partition != NULL)
+			table->has_prepared = partition->prepared = true;
 	}
+	keep_partitions(table, waiting);
+
+	for (int i = 0; i < table->nkept; i++)
+		table->partitions[i].position = i;
+	for (int i = 0; i < table->npartitions; i++)
+		table->nforeign += table->partitions[i].is_foreign;
 }
 
 static void
@@ -343,6 +373,10 @@ GiPartition *
 gi_partition_get(GiTable *table, Oid relid)
 {
 	GiPartition key = {.relid = relid};
+
+	for (int i = table->npartitions; i < table->nkept; i++)
+		if (table->partitions[i].relid == relid)
+			return &table->partitions[i];
 
 	return bsearch(&key, table->partitions, table->npartitions,
 				   sizeof(GiPartition), compare_partitions);

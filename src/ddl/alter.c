@@ -15,6 +15,7 @@
 #include "utils/rel.h"
 
 #include "capture/capture.h"
+#include "catalog/preparation.h"
 #include "ddl/foreign_keys.h"
 #include "ddl/private.h"
 #include "trust/trust.h"
@@ -48,7 +49,7 @@ become_synchronous(const GiIndex *index)
 	gi_lock_without_queueing(list_make1_oid(table->relid),
 							 AccessExclusiveLock);
 	index = gi_index_get(index->oid, false);
-	for (int i = 0; i < index->table->npartitions; i++)
+	for (int i = 0; i < index->table->nkept; i++)
 	{
 		if (index->table->partitions[i].is_foreign)
 			gi_trust_withdraw(&index->members[i]);
@@ -170,14 +171,17 @@ void
 gi_alter_table_in_core(GiCommand *command, AlterTableStmt *stmt)
 {
 	bool recomputes = false;
+	bool retypes = false;
 	Oid relid;
 	ListCell *cell;
 
 	gi_run_in_core(command, NULL);
 	relid = RangeVarGetRelid(stmt->relation, NoLock, true);
-	if (!OidIsValid(relid) || gi_global_indexes(gi_root_of(relid)) == NIL)
+	if (!OidIsValid(relid) || (gi_global_indexes(gi_root_of(relid)) == NIL &&
+							   !OidIsValid(gi_prepared_for(relid))))
 		return;
 	gi_note_altered(command, relid);
+	gi_note_reshaped(command, relid);
 
 	foreach (cell, stmt->cmds)
 	{
@@ -191,13 +195,21 @@ gi_alter_table_in_core(GiCommand *command, AlterTableStmt *stmt)
 		if (change->subtype == AT_AddConstraint)
 			hand_over_btree(relid, castNode(Constraint, change->def));
 		recomputes |= gi_recomputes_column(change);
+		retypes |= change->subtype == AT_AlterColumnType;
+	}
+
+	if ((recomputes || retypes) && OidIsValid(gi_prepared_for(relid)))
+	{
+		gi_converge(command);
+		gi_preparation_break(relid,
+							 _("The values of a column may have changed."));
 	}
 
 	/* Core recreates the indexes of the table that was named, not those above */
 	if (recomputes && get_rel_relispartition(relid))
 	{
 		gi_converge(command);
-		gi_fill_partitions(gi_root_of(relid), gi_leaves_of(relid), false);
+		gi_refill_partitions(gi_root_of(relid), gi_leaves_of(relid));
 	}
 }
 

@@ -34,6 +34,7 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "catalog/preparation.h"
 #include "constraint/key.h"
 #include "ddl/private.h"
 #include "reconcile/row_key.h"
@@ -120,11 +121,20 @@ find_backing(Oid indexoid, Oid leaf, Oid except)
 	return ours;
 }
 
+/* The table that a leaf is in, or is prepared for */
+static Oid
+table_over(Oid leaf)
+{
+	Oid root = gi_prepared_for(leaf);
+
+	return OidIsValid(root) ? root : gi_root_of(leaf);
+}
+
 /* The global indexes over a table, apart from any that is being dropped */
 static List *
 live_indexes(Oid leaf)
 {
-	List *indexes = gi_global_indexes(gi_root_of(leaf));
+	List *indexes = gi_global_indexes(table_over(leaf));
 	ListCell *cell;
 
 	foreach (cell, indexes)
@@ -242,7 +252,7 @@ retire_primary_key(Oid leaf)
 
 	if (columns == NIL || !is_ours(btree) ||
 		(indexes != NIL &&
-		 gi_columns_match(columns, primary_key_of(gi_root_of(leaf), &above))))
+		 gi_columns_match(columns, primary_key_of(table_over(leaf), &above))))
 		return;
 	LockRelationOid(leaf, AccessExclusiveLock);
 	gi_key_remove_constraint(btree);
@@ -252,18 +262,12 @@ retire_primary_key(Oid leaf)
 	CommandCounterIncrement();
 }
 
-/* A B-tree of ours may be there already, from a concurrent build */
-static void
-give_primary_key(Oid indexoid, Oid leaf)
+/* A B-tree of ours, from a concurrent build, that can become the primary key */
+static Oid
+find_future_key(Oid leaf, List *columns)
 {
-	Oid btree;
-	List *columns = primary_key_of(IndexGetRelation(indexoid, false), &btree);
-	IndexStmt *stmt;
 	ListCell *cell;
 
-	if (get_rel_relkind(leaf) != RELKIND_RELATION ||
-		primary_key_of(leaf, &btree) != NIL)
-		return;
 	foreach (cell, gi_unique_keys(leaf, NULL))
 	{
 		GiUniqueKey *key = lfirst(cell);
@@ -271,9 +275,23 @@ give_primary_key(Oid indexoid, Oid leaf)
 		if (is_ours(key->btree) &&
 			!OidIsValid(get_index_constraint(key->btree)) &&
 			gi_columns_match(key->columns, columns))
-			btree = key->btree;
+			return key->btree;
 	}
+	return InvalidOid;
+}
 
+static void
+give_primary_key(Oid indexoid, Oid leaf)
+{
+	Oid btree;
+	List *columns = primary_key_of(IndexGetRelation(indexoid, false), &btree);
+	IndexStmt *stmt;
+
+	if (get_rel_relkind(leaf) != RELKIND_RELATION ||
+		primary_key_of(leaf, &btree) != NIL)
+		return;
+
+	btree = find_future_key(leaf, columns);
 	stmt = describe_btree(indexoid, leaf, columns);
 	stmt->idxname = ChooseRelationName(get_rel_name(leaf), NULL, "pkey",
 									   get_rel_namespace(leaf), true);
@@ -407,6 +425,31 @@ gi_btrees_update_concurrently(Oid indexoid, Oid root)
 			back_row_key(indexoid, leaf, true);
 	}
 	begin_step(root);
+}
+
+/* In the same way, make all the B-trees that a prepared table is going to need
+ */
+void
+gi_btrees_prepare(Oid leaf)
+{
+	IndexStmt *stmt;
+	List *columns;
+	Oid indexoid;
+	Oid btree;
+	ListCell *cell;
+
+	MemoryContextSwitchTo(PortalContext);
+	foreach (cell, live_indexes(leaf))
+		gi_btrees_update_concurrently(lfirst_oid(cell), leaf);
+
+	columns = primary_key_of(table_over(leaf), &indexoid);
+	if (!gi_is_global_index(indexoid) || primary_key_of(leaf, &btree) != NIL ||
+		OidIsValid(find_future_key(leaf, columns)))
+		return;
+	stmt = describe_btree(indexoid, leaf, columns);
+	stmt->concurrent = true;
+	make_btree(indexoid, leaf, stmt);
+	begin_step(leaf);
 }
 
 static void

@@ -23,6 +23,7 @@
 #include "catalog/mask.h"
 #include "ddl/private.h"
 #include "remote/remote.h"
+#include "trust/trust.h"
 
 /* May a global index be created on this relation? */
 void
@@ -135,7 +136,7 @@ gi_check_owner(const GiTable *table)
 	ListCell *index;
 	ListCell *server;
 
-	for (int i = 0; i < table->npartitions; i++)
+	for (int i = 0; i < table->nkept; i++)
 	{
 		if (table->partitions[i].is_foreign)
 			check_mapping(table, table->partitions[i].serverid);
@@ -145,6 +146,41 @@ gi_check_owner(const GiTable *table)
 		foreach (server, ((GiIndex *) lfirst(index))->servers)
 			check_mapping(table, lfirst_oid(server));
 	}
+}
+
+/*
+ * This database's members are counted in the catalog, for a new one has no
+ * shared memory yet, and a retired one may still have.  A passive one is never
+ * trusted, so a dump can be restored whatever the setting.
+ */
+void
+gi_check_room(void)
+{
+	int limit;
+	int needed = gi_trust_slots_elsewhere(&limit);
+	ListCell *index;
+	ListCell *cell;
+
+	foreach (index, gi_index_rows(InvalidOid))
+	{
+		foreach (cell,
+				 gi_member_rows(((GiIndexRow *) lfirst(index))->indexoid))
+		{
+			const GiMemberRow *member = lfirst(cell);
+
+			needed +=
+				member->source != NULL && member->state != GI_MEMBER_PASSIVE;
+		}
+	}
+	if (needed > limit)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+			 errmsg("too many pairs of a global index and a foreign partition"),
+			 errdetail("The server would have %d, and has room for %d.",
+					   needed, limit),
+			 errhint(
+				 "Raise global_index.max_members, and restart the server.")));
 }
 
 static void

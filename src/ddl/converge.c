@@ -131,7 +131,7 @@ follow_placement(GiCommand *command, const GiPlacement *placement)
 static void
 follow_alteration(Oid relid, bool changed_owner)
 {
-	GiTable *table = gi_table_of(relid);
+	GiTable *table = gi_table_keeping(relid);
 
 	if (table == NULL)
 		return;
@@ -139,7 +139,8 @@ follow_alteration(Oid relid, bool changed_owner)
 		gi_check_partition(relid);
 	if (changed_owner && relid == table->relid)
 		gi_check_owner(table);
-	gi_triggers_ensure(relid);
+	if (gi_table_of(relid) != NULL || gi_triggers_exist(relid))
+		gi_triggers_ensure(relid);
 	gi_note_moves(table);
 }
 
@@ -176,6 +177,8 @@ converge(GiCommand *command)
 	ListCell *cell;
 
 	drop_clones(command->created);
+	foreach (cell, command->reshaped)
+		gi_preparations_review(lfirst_oid(cell));
 	gi_btrees_mark_recreated(command);
 	/* In this order, so that the old index can still say if it was passive */
 	adopt_recreated_indexes(command);
@@ -209,12 +212,13 @@ gi_converge(GiCommand *command)
 		(noted.created == NIL && noted.placements == NIL &&
 		 noted.truncated == NIL && noted.altered == NIL &&
 		 noted.relocated == NIL && noted.lost_btrees == NIL &&
-		 !noted.changed_address && !noted.dropped_index))
+		 noted.reshaped == NIL && !noted.changed_address &&
+		 !noted.dropped_index))
 		return;
 
 	command->created = command->placements = command->truncated = NIL;
 	command->altered = command->relocated = command->leftovers = NIL;
-	command->lost_btrees = command->recreations = NIL;
+	command->lost_btrees = command->recreations = command->reshaped = NIL;
 	command->changed_owner = command->changed_address = false;
 	command->dropped_index = false;
 

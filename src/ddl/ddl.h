@@ -9,6 +9,8 @@
 #include "catalog/objectaccess.h"
 #include "tcop/utility.h"
 
+#include "catalog/gi_catalog.h"
+
 /* A call of the utility hook, and what runs a statement in core's way */
 typedef struct GiUtilityCall
 {
@@ -27,5 +29,17 @@ typedef struct GiUtilityCall
 extern void gi_ddl_process(const GiUtilityCall *call);
 extern void gi_ddl_observe(ObjectAccessType access, Oid classid, Oid objectid,
 						   int subid, void *arg);
+
+/*
+ * The procedures of these names, which check privileges.  The first commits
+ * the caller's transaction, and returns in a new one.
+ */
+extern void gi_prepare_partition(Oid parent, Oid relid);
+extern void gi_abandon_preparation(Oid relid);
+/* pg_upgrade keeps a local table's preparation, but not its triggers */
+extern bool gi_preparation_is_lost(const GiPartition *partition);
+
+/* Raise an error if the members so far exceed global_index.max_members */
+extern void gi_check_room(void);
 
 #endif /* GI_DDL_H */

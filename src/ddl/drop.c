@@ -123,7 +123,7 @@ drop_for_extension(Oid indexoid)
 	if (!OidIsValid(gi_lock_index(indexoid, AccessExclusiveLock)))
 		return;
 	index = gi_index_get(indexoid, true);
-	for (int i = 0; index != NULL && i < index->table->npartitions; i++)
+	for (int i = 0; index != NULL && i < index->table->nkept; i++)
 	{
 		if (index->table->partitions[i].is_foreign)
 			gi_trust_withdraw(&index->members[i]);

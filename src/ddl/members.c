@@ -11,6 +11,7 @@
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 
+#include "catalog/preparation.h"
 #include "ddl/private.h"
 #include "reconcile/reconcile.h"
 #include "trust/trust.h"
@@ -66,7 +67,7 @@ check_shard_keys(Oid indexoid, List *leaves, bool is_new)
 
 /* Build those members of these partitions that were just made to be built */
 static void
-build_members(Oid indexoid, List *leaves, bool missing_ok)
+build_members(Oid indexoid, List *leaves, bool joining)
 {
 	GiIndex *index = gi_index_get(indexoid, false);
 	List *members = members_of(index, leaves);
@@ -74,7 +75,9 @@ build_members(Oid indexoid, List *leaves, bool missing_ok)
 
 	foreach (cell, members)
 	{
-		if (((GiMember *) lfirst(cell))->state != GI_MEMBER_BUILDING)
+		const GiMember *member = lfirst(cell);
+
+		if (member->state != GI_MEMBER_BUILDING || member->partition->prepared)
 			members = foreach_delete_current(members, cell);
 	}
 	if (members == NIL)
@@ -83,7 +86,7 @@ build_members(Oid indexoid, List *leaves, bool missing_ok)
 	/* The check for duplicates concerns every partition */
 	if (index->unique)
 		gi_lock_out_writers(index->table->relid);
-	gi_build(index, members, missing_ok);
+	gi_build(index, members, joining);
 }
 
 /* Give a tree its triggers, if these indexes can cover it at all */
@@ -114,10 +117,12 @@ gi_adopt_index(Oid indexoid, GiOrigin origin, bool is_new)
 	gi_lock_out_writers(relid);
 	gi_record_dependencies(indexoid);
 	prepare_tree(relid, list_make1_oid(indexoid));
+	gi_preparations_review(relid);
 
+	/* The members of prepared tables are left to the janitor. */
 	gi_index_register(indexoid, relid);
 	index = gi_index_get(indexoid, false);
-	for (int i = 0; i < index->table->npartitions; i++)
+	for (int i = 0; i < index->table->nkept; i++)
 	{
 		GiMember *member = &index->members[i];
 		bool passive =
@@ -126,6 +131,8 @@ gi_adopt_index(Oid indexoid, GiOrigin origin, bool is_new)
 		gi_member_replace(
 			member, passive ? GI_MEMBER_PASSIVE : GI_MEMBER_BUILDING, 1, NULL);
 	}
+	if (is_new && origin != GI_ORIGIN_PASSIVE && index->table->nforeign > 0)
+		gi_check_room();
 	check_shard_keys(indexoid, gi_leaves_of(relid), is_new);
 	create_store(indexoid);
 	gi_worker_wake_at_end();
@@ -164,7 +171,7 @@ gi_replace_store(Oid indexoid)
 
 	gi_index_register(indexoid, table->relid);
 	index = gi_index_get(indexoid, false);
-	for (int i = 0; i < table->npartitions; i++)
+	for (int i = 0; i < table->nkept; i++)
 	{
 		GiMember *member = &old->members[i];
 
@@ -227,12 +234,12 @@ gi_origin_on(Oid root, GiOrigin wanted)
 }
 
 /*
- * Give leaves new members in each of the table's indexes, and build them.  The
- * caller has locked the leaves.  An empty one needs no build, and so no lock
- * on the others.
+ * Give leaves new members in each of the table's indexes but the "admitted",
+ * and build them.  The caller has locked the leaves.  An empty one needs no
+ * build, and so no lock on the others.
  */
-void
-gi_fill_partitions(Oid root, List *leaves, bool are_new)
+static void
+fill_partitions(Oid root, List *leaves, bool are_new, List *admitted)
 {
 	GiTable *table = gi_table_of(root);
 	bool passive = gi_origin_on(root, GI_ORIGIN_BUILD) == GI_ORIGIN_PASSIVE;
@@ -249,7 +256,11 @@ gi_fill_partitions(Oid root, List *leaves, bool are_new)
 		/* The new partition may hold the rows of one that was detached */
 		int64 first_epoch = gi_retired_epoch(index->oid) + 1;
 
-		foreach (cell, members_of(index, leaves))
+		bool needs_room = false;
+
+		foreach (cell, list_member_oid(admitted, index->oid) ?
+						   NIL :
+						   members_of(index, leaves))
 		{
 			GiMember *member = lfirst(cell);
 			GiMemberState state = GI_MEMBER_BUILDING;
@@ -261,7 +272,10 @@ gi_fill_partitions(Oid root, List *leaves, bool are_new)
 			gi_member_replace(member, state,
 							  member->id != 0 ? member->epoch : first_epoch,
 							  NULL);
+			needs_room |= member->id == 0 && member->partition->is_foreign;
 		}
+		if (needs_room && !passive)
+			gi_check_room();
 		if (are_new)
 			check_shard_keys(index->oid, leaves, true);
 		build_members(index->oid, leaves, true);
@@ -269,18 +283,26 @@ gi_fill_partitions(Oid root, List *leaves, bool are_new)
 	gi_worker_wake_at_end();
 }
 
+/* The rows of these leaves have been replaced behind the triggers' backs */
+void
+gi_refill_partitions(Oid root, List *leaves)
+{
+	fill_partitions(root, leaves, false, NIL);
+}
+
 /* A table has been created as a partition, or attached */
 void
 gi_add_partitions(Oid root, Oid relid)
 {
 	List *indexes = gi_global_indexes(root);
+	List *admitted = gi_preparation_conclude(relid, root);
 	ListCell *cell;
 
 	prepare_tree(relid, indexes);
 	gi_absorb_copies(relid, root);
 	foreach (cell, indexes)
 		gi_btrees_make(lfirst_oid(cell), relid);
-	gi_fill_partitions(root, gi_leaves_of(relid), true);
+	fill_partitions(root, gi_leaves_of(relid), true, admitted);
 }
 
 /* A partition has been detached or dropped.  Nothing is asked of its shard. */
@@ -343,9 +365,12 @@ gi_truncate_partitions(List *relids)
 
 		/* Looking the table up for each partition would load it each time */
 		if (table == NULL || gi_partition_get(table, relid) == NULL)
-			table = gi_table_of(relid);
+			table = gi_table_keeping(relid);
 		partition = table != NULL ? gi_partition_get(table, relid) : NULL;
-		if (partition == NULL)
+
+		/* As with a direct write, the worker learns of it from the shard. */
+		if (partition == NULL ||
+			(partition->prepared && partition->is_foreign))
 			continue;
 
 		gi_write_truncated(partition, GetUserId());
@@ -358,8 +383,8 @@ gi_truncate_partitions(List *relids)
 
 	/* Only now, when no old entry can be taken for a duplicate */
 	foreach (cell, refilled)
-		gi_fill_partitions(gi_root_of(lfirst_oid(cell)),
-						   list_make1_oid(lfirst_oid(cell)), false);
+		gi_refill_partitions(gi_table_keeping(lfirst_oid(cell))->relid,
+							 list_make1_oid(lfirst_oid(cell)));
 }
 
 /*
@@ -375,7 +400,7 @@ gi_note_moves(const GiTable *table)
 	{
 		GiIndex *index = lfirst(cell);
 
-		for (int i = 0; i < table->npartitions; i++)
+		for (int i = 0; i < table->nkept; i++)
 		{
 			GiMember *member = &index->members[i];
 

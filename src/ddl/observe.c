@@ -28,6 +28,7 @@
 #include "capture/capture.h"
 #include "catalog/label.h"
 #include "catalog/mask.h"
+#include "catalog/preparation.h"
 #include "ddl/private.h"
 
 GiCommand *gi_observed;
@@ -45,6 +46,15 @@ void
 gi_note_altered(GiCommand *command, Oid relid)
 {
 	note_oid(command, &command->altered, relid);
+}
+
+/* It may no longer fit the table that it is prepared for, or the reverse */
+void
+gi_note_reshaped(GiCommand *command, Oid relid)
+{
+	if (OidIsValid(gi_prepared_for(relid)) ||
+		gi_prepared_relations(relid) != NIL)
+		note_oid(command, &command->reshaped, relid);
 }
 
 void
@@ -151,6 +161,9 @@ observe_index_drop(GiCommand *command, Oid indexoid)
 	gi_note_recreation(command, indexoid);
 	gi_label_list(root, get_rel_name(indexoid), NULL);
 	gi_note_leftovers(command, root, root);
+	gi_note_reshaped(command, root);
+	foreach (cell, gi_prepared_relations(root))
+		gi_note_leftovers(command, lfirst_oid(cell), root);
 	foreach (cell, gi_options_of(indexoid)->servers)
 	{
 		Oid serverid = get_foreign_server_oid(lfirst(cell), true);
@@ -171,6 +184,12 @@ observe_drop(GiCommand *command, Oid relid)
 
 	if (relkind == RELKIND_INDEX)
 		gi_btree_note_drop(command, relid);
+	else if (OidIsValid(gi_prepared_for(relid)))
+	{
+		gi_note_reshaped(command, relid);
+		if (get_rel_name(gi_prepared_for(relid)) != NULL)
+			gi_note_leftovers(command, relid, gi_prepared_for(relid));
+	}
 	else if (!get_rel_relispartition(relid))
 	{
 		if (relkind == RELKIND_PARTITIONED_INDEX && gi_is_global_index(relid))
@@ -245,6 +264,7 @@ observe_inheritance(GiCommand *command, Oid child, Oid parent)
 {
 	List *indexes;
 
+	gi_note_reshaped(command, child);
 	if (get_rel_relkind(parent) != RELKIND_PARTITIONED_TABLE ||
 		!gi_catalog_exists())
 		return;
@@ -321,6 +341,9 @@ observe(GiCommand *command, ObjectAccessType access, Oid classid, Oid objectid,
 {
 	Node *statement = command->call->pstmt->utilityStmt;
 	bool is_relation = classid == RelationRelationId && subid == 0;
+
+	if (classid == RelationRelationId && subid > 0)
+		gi_note_reshaped(command, objectid);
 
 	if (access == OAT_POST_ALTER)
 		observe_alter(command, classid, objectid, subid, arg);

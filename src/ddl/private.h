@@ -41,9 +41,10 @@ typedef struct GiCommand
 	List *truncated;	  /* OIDs of tables */
 	List *leftovers;	  /* of GiLeftover */
 	List *altered;		  /* OIDs of relations of any kind */
-	List *relocated;	  /* OIDs of global indexes, in another tablespace */
-	List *lost_btrees;	  /* dropped from partitions; private to btree.c */
-	List *recreations;	  /* dropped global indexes; private to retype.c */
+	List *reshaped;	   /* OIDs of tables whose preparations may be concerned */
+	List *relocated;   /* OIDs of global indexes, in another tablespace */
+	List *lost_btrees; /* dropped from partitions; private to btree.c */
+	List *recreations; /* dropped global indexes; private to retype.c */
 	bool changed_owner;	  /* of the altered relations */
 	bool changed_address; /* of a server or a schema */
 	bool dropped_index;
@@ -69,6 +70,7 @@ extern void gi_prevent_if_read_only(const char *name);
 /* observe.c.  Changes are noted in gi_observed, unless it is NULL. */
 extern GiCommand *gi_observed;
 extern void gi_note_altered(GiCommand *command, Oid relid);
+extern void gi_note_reshaped(GiCommand *command, Oid relid);
 extern void gi_note_leftover(GiCommand *command, Oid serverid, Oid roleid);
 extern void gi_note_leftovers(GiCommand *command, Oid relid, Oid root);
 
@@ -80,11 +82,16 @@ extern void gi_converge(GiCommand *command);
 extern GiOrigin gi_origin_on(Oid root, GiOrigin wanted);
 extern void gi_adopt_index(Oid indexoid, GiOrigin origin, bool is_new);
 extern void gi_replace_store(Oid indexoid);
-extern void gi_fill_partitions(Oid root, List *leaves, bool are_new);
+extern void gi_refill_partitions(Oid root, List *leaves);
 extern void gi_add_partitions(Oid root, Oid relid);
 extern void gi_remove_partitions(Oid root, Oid relid);
 extern void gi_truncate_partitions(List *relids);
 extern void gi_note_moves(const GiTable *table);
+
+/* prepare.c */
+extern void gi_preparation_break(Oid relid, const char *reason);
+extern void gi_preparations_review(Oid changed);
+extern List *gi_preparation_conclude(Oid relid, Oid root);
 
 /* tree.c: the system catalogs' view of an indexed table */
 extern IndexStmt *gi_definition_of(Oid indexoid);
@@ -123,12 +130,14 @@ extern void gi_btrees_make(Oid indexoid, Oid relid);
 extern void gi_btrees_release(Oid relid);
 extern void gi_btrees_tidy(Oid relid);
 extern void gi_btrees_update_concurrently(Oid indexoid, Oid root);
+extern void gi_btrees_prepare(Oid leaf);
 extern void gi_btree_note_drop(GiCommand *command, Oid btree);
 extern void gi_btrees_mark_recreated(const GiCommand *command);
 extern void gi_btrees_check_losses(const GiCommand *command);
 extern void gi_btrees_give_way(const GiCommand *command);
 
 /* triggers.c */
+extern bool gi_triggers_exist(Oid relid);
 extern void gi_triggers_ensure(Oid relid);
 extern void gi_triggers_remove(Oid relid);
 extern void gi_triggers_protect(Oid triggeroid);

@@ -97,6 +97,16 @@ our_triggers(Relation catalog, Oid relid)
 	return tuples;
 }
 
+bool
+gi_triggers_exist(Oid relid)
+{
+	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
+	bool exist = our_triggers(catalog, relid) != NIL;
+
+	table_close(catalog, AccessShareLock);
+	return exist;
+}
+
 static void
 create_trigger(Oid relid, const char *function, int16 timing, bool row,
 			   int16 events)

@@ -36,6 +36,7 @@ typedef struct Share
 {
 	Role role;
 	bool check_row_key;
+	bool has_entries;
 	bool written; /* by this transaction, before the build */
 	int64 version;
 	char *signature;
@@ -44,6 +45,7 @@ typedef struct Share
 typedef struct Build
 {
 	GiIndex *index;
+	bool joining;
 	Share *shares; /* by partition position */
 	GiSpool *entries;
 	GiSpool *row_keys;
@@ -107,7 +109,7 @@ prepare_shard(const GiMember *member, Share *share, bool missing_ok)
 
 /* Returns the members that are to be filled */
 static List *
-prepare(Build *build, List *members, bool missing_ok)
+prepare(Build *build, List *members)
 {
 	List *filled = NIL;
 	ListCell *cell;
@@ -119,7 +121,7 @@ prepare(Build *build, List *members, bool missing_ok)
 
 		if (!member->partition->is_foreign)
 			share->check_row_key = !gi_row_key_is_proven(member, NULL);
-		else if (!prepare_shard(member, share, missing_ok))
+		else if (!prepare_shard(member, share, build->joining))
 			continue;
 		share->role = ROLE_NEW;
 		filled = lappend(filled, member);
@@ -132,7 +134,7 @@ collect_row(const GiMember *member, GiEntry *entry, TupleTableSlot *row,
 			void *arg)
 {
 	Build *build = arg;
-	const Share *share = share_of(build, member);
+	Share *share = share_of(build, member);
 
 	/* Rows outside the predicate count too: they may enter it later. */
 	if (share->check_row_key)
@@ -143,6 +145,7 @@ collect_row(const GiMember *member, GiEntry *entry, TupleTableSlot *row,
 	entry->version = share->version;
 	gi_spool_put(build->entries, entry, share->role);
 	build->nentries++;
+	share->has_entries = true;
 }
 
 static void
@@ -215,19 +218,22 @@ check_row_keys(Build *build)
 	gi_spool_end(build->row_keys);
 }
 
-/*
- * Does an entry stand for a row?  A stored one may be of a row that a direct
- * write has changed since.
- */
+/* Another connection would not see what this transaction has written */
+bool
+gi_entry_has_row(const GiMember *member, GiEntry *entry)
+{
+	return gi_writers_of(member->partition) != NIL ||
+		   gi_row_has_key(member, gi_member_connect(member), entry);
+}
+
+/* Does an entry, stored or not, stand for a row? */
 static bool
 is_backed(const Build *build, const GiMember *member, GiEntry *entry)
 {
 	if (!ItemPointerIsValid(&entry->tid))
 		return true;
-	if (share_of(build, member)->role == ROLE_RECHECKED)
-		return false;
-	return gi_writers_of(member->partition) != NIL ||
-		   gi_row_has_key(member, gi_member_connect(member), entry);
+	return share_of(build, member)->role != ROLE_RECHECKED &&
+		   gi_entry_has_row(member, entry);
 }
 
 /* A duplicate among the old members alone is not this build's concern */
@@ -318,6 +324,8 @@ publish(const Build *build, List *members, TimestampTz as_of)
 		gi_member_update(member,
 						 share->written ? GI_MEMBER_BUILDING : GI_MEMBER_BUILT,
 						 member->epoch, share->signature);
+		if (build->joining && share->has_entries)
+			gi_store_note_load(member);
 	}
 
 	index = gi_index_get(build->index->oid, false);
@@ -376,9 +384,10 @@ fill(Build *build, List *members)
 }
 
 void
-gi_build(GiIndex *index, List *members, bool missing_ok)
+gi_build(GiIndex *index, List *members, bool joining)
 {
 	Build build = {.index = index,
+				   .joining = joining,
 				   .shares =
 					   palloc0(index->table->npartitions * sizeof(Share))};
 	bool reporting =
@@ -390,7 +399,7 @@ gi_build(GiIndex *index, List *members, bool missing_ok)
 	gi_progress_phase(GI_PHASE_INSTALL);
 	CommandCounterIncrement();
 	gi_become_owner(index->table, &saved);
-	filled = prepare(&build, members, missing_ok);
+	filled = prepare(&build, members);
 	if (filled != NIL)
 		fill(&build, filled);
 	gi_resign(&saved);

@@ -219,7 +219,7 @@ collect_entries(Pass *pass, Snapshot snapshot)
 {
 	const GiComparison *comparison = pass->comparison;
 	GiCursor *cursor = open_entries(pass, snapshot);
-	bool *wanted = palloc0(pass->index->table->npartitions * sizeof(bool));
+	bool *wanted = palloc0(pass->index->table->nkept * sizeof(bool));
 	ListCell *cell;
 	GiEntry *entry;
 

@@ -52,8 +52,8 @@ extern void gi_scan_base(GiRowScan *scan, List *members);
 
 /* build.c */
 
-/* Raise the error for a shard that lacks the table */
-extern void gi_remote_table_missing(const GiPartition *partition);
+/* Does a stored entry stand for a row, which a direct write may have changed? */
+extern bool gi_entry_has_row(const GiMember *member, GiEntry *entry);
 /* Another coordinator owns the member's shard: record that, and say so */
 extern void gi_member_passivate(const GiMember *member, int64 epoch);
 

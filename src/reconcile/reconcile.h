@@ -17,10 +17,21 @@
  * in this transaction.  The caller's locks keep out the coordinator's writers
  * of those partitions, and for a unique index of all partitions.  Installs the
  * captures, refuses duplicates, and marks the members built and trusted.  A
- * member becomes passive if another coordinator owns its shard, and with
- * "missing_ok" stays as it is if the remote table does not exist.
+ * member becomes passive if another coordinator owns its shard.  If the
+ * members are "joining" an index that exists, one whose remote table does not
+ * exist stays as it is.
  */
-extern void gi_build(GiIndex *index, List *members, bool missing_ok);
+extern void gi_build(GiIndex *index, List *members, bool joining);
+
+/*
+ * In the place of that, for a prepared table that has just been attached,
+ * under the same locks.  Returns the OIDs of the indexes whose members are now
+ * complete; a notice tells why any other has to be built after all.
+ */
+extern List *gi_admit(const GiPartition *partition);
+
+/* Raise the error for a shard that lacks the table */
+extern void gi_remote_table_missing(const GiPartition *partition);
 
 /*
  * Bring a committed member in state BUILDING to BUILT, while writers carry on.

@@ -203,6 +203,21 @@ advance(GiCursor *cursor)
 	return first_stream(cursor);
 }
 
+void
+gi_cursor_show_prepared(GiCursor *cursor)
+{
+	cursor->request.with_prepared = true;
+}
+
+static bool
+is_wanted(const GiRequest *request, const GiEntry *entry)
+{
+	const GiMember *member = gi_member_get(request->asked, entry->member);
+
+	return member != NULL &&
+		   (gi_is_attached(member->partition) || request->with_prepared);
+}
+
 GiEntry *
 gi_cursor_next(GiCursor *cursor)
 {
@@ -214,8 +229,7 @@ gi_cursor_next(GiCursor *cursor)
 		CHECK_FOR_INTERRUPTS();
 		stream = advance(cursor);
 	} while (stream != NULL && cursor->request.member == 0 &&
-			 gi_member_get(cursor->request.asked, stream->entry.member) ==
-				 NULL);
+			 !is_wanted(&cursor->request, &stream->entry));
 
 	MemoryContextSwitchTo(caller);
 	return stream != NULL ? &stream->entry : NULL;

@@ -15,7 +15,8 @@ struct GiStore
 	bool exact;	   /* see gi_store_expect_keys() */
 	bool new_rows; /* see gi_store_expect_new_rows() */
 	MemoryContext context;
-	bool fresh; /* was so when the load began */
+	bool fresh;		  /* was so when the load began */
+	List *collisions; /* that the present operation has met */
 	struct GiEntryRel *rels[FLEXIBLE_ARRAY_MEMBER]; /* by index partition */
 };
 
@@ -40,6 +41,7 @@ typedef struct GiRequest
 	ScanDirection direction;
 	Snapshot snapshot;
 	int64 expected;
+	bool with_prepared; /* the entries of prepared tables count too */
 } GiRequest;
 
 /* What is done differently on the coordinator and on index servers */
@@ -78,6 +80,15 @@ gi_methods_of(const GiIndex *index)
 }
 
 extern char *gi_column_name(const GiIndex *index, int column);
-extern bool gi_member_counts(GiIndex *index, int32 member);
+/* cursor.c: have it show the entries of prepared tables too */
+extern void gi_cursor_show_prepared(GiCursor *cursor);
+
+/* collision.c */
+
+/* Does an entry that has the key of ours stand in its way? */
+extern bool gi_is_conflict(GiStore *store, const GiEntry *ours,
+						   const GiEntry *theirs);
+/* Call it before the operation that asked that is over */
+extern void gi_record_collisions(GiStore *store);
 
 #endif /* GI_STORE_INTERNAL_H */

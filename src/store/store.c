@@ -69,18 +69,6 @@ leave(const Operation *operation)
 	error_context_stack = operation->callback.previous;
 }
 
-/*
- * Can an entry of this member conflict with a claim?  One that the definition
- * does not know may be made up for ON CONFLICT, or be newer.  It need not even
- * be committed: TRUNCATE and ATTACH let the other partitions' writers carry on.
- */
-bool
-gi_member_counts(GiIndex *index, int32 member)
-{
-	return member < 0 || gi_member_get(index, member) != NULL ||
-		   gi_member_exists(index->oid, member);
-}
-
 char *
 gi_column_name(const GiIndex *index, int column)
 {
@@ -198,10 +186,13 @@ gi_store_apply(GiStore *store, List *removals, List *additions, bool claim)
 	if (removals == NIL && additions == NIL)
 		return NIL;
 	enter(&operation, store, store->exact ? keyed : NIL);
-	conflicts = store->methods->apply(store, removals, additions, claim);
+	conflicts = store->methods->apply(
+		store, removals, additions,
+		claim || (store->index->unique && store->index->table->has_prepared));
+	gi_record_collisions(store);
 	leave(&operation);
 	count_writes(store->index, keyed);
-	return conflicts;
+	return claim ? conflicts : NIL;
 }
 
 List *

@@ -112,7 +112,8 @@ extern uint64 gi_store_operations;
  * write the additions, each in place of any entry that its row has, even an
  * equal one.  With "claim", also wait for every uncommitted change to an entry
  * with a claimed key, and return a GiConflict for each entry that remains.  Of
- * two concurrent claims on one key, exactly one waits for the other.
+ * two concurrent claims on one key, exactly one waits for the other.  The
+ * entries of prepared tables are in conflict with none.
  */
 extern List *gi_store_apply(GiStore *store, List *removals, List *additions,
 							bool claim);
@@ -137,6 +138,8 @@ extern int gi_entry_partition(const GiIndex *index, const GiEntry *entry);
 extern bool gi_store_well_placed(const GiIndex *index, const GiEntry *entry);
 /* Add entries of new members, in bulk */
 extern void gi_store_load(GiStore *store, GiSpool *entries);
+/* That was done for this member, so prepared tables may share any of its keys */
+extern void gi_store_note_load(const GiMember *loaded);
 /* Is it on the coordinator, empty, and out of all others' sight? */
 extern bool gi_store_is_fresh(const GiIndex *index);
 /* After loading a fresh store: an entry that claims another's key, or NULL */
@@ -166,10 +169,10 @@ typedef struct GiCursor GiCursor;
 /*
  * Read the entries in some ranges, each a list of GiConditions that must all
  * hold, one range after the other and each in index order.  Entries of retired
- * members are left out.  "expected" says how many the caller is likely to
- * want, or is 0.  Returns NULL if an index server is unavailable; a later
- * failure is an error.  Index servers ignore the snapshot and show their
- * latest entries as of this call.
+ * members and of prepared tables are left out.  "expected" says how many the
+ * caller is likely to want, or is 0.  Returns NULL if an index server is
+ * unavailable; a later failure is an error.  Index servers ignore the snapshot
+ * and show their latest entries as of this call.
  */
 extern GiCursor *gi_cursor_open(GiIndex *index, List *ranges,
 								ScanDirection direction, Snapshot snapshot,
@@ -187,6 +190,9 @@ extern GiCursor *gi_cursor_open_member(const GiMember *member,
 /* The range, for gi_cursor_open(), of the entries with these n leading values */
 extern List *gi_key_range(const GiIndex *index, const Datum *values,
 						  const bool *isnull, int n);
+
+/* The same for the key of a GiCollision */
+extern List *gi_collision_range(const GiIndex *index, const bytea *key);
 
 /* The entry lasts until the next call; NULL at the end */
 extern GiEntry *gi_cursor_next(GiCursor *cursor);

@@ -172,6 +172,22 @@ gi_slots_are_full(void)
 	return hash_get_num_entries(slots) >= max_members;
 }
 
+int
+gi_trust_slots_elsewhere(int *limit)
+{
+	HASH_SEQ_STATUS scan;
+	const GiSlotKey *key;
+	int count = 0;
+
+	LWLockAcquire(gi_slots_lock, LW_SHARED);
+	hash_seq_init(&scan, slots);
+	while ((key = hash_seq_search(&scan)) != NULL)
+		count += key->dbid != MyDatabaseId;
+	LWLockRelease(gi_slots_lock);
+	*limit = max_members;
+	return count;
+}
+
 void
 gi_slot_changed(GiSlot *slot)
 {

@@ -207,6 +207,8 @@ extern bool gi_trust_set_error(const GiMember *member, const char *message);
 /* Free the slots of this database's members and indexes that no longer exist */
 extern void gi_trust_collect(void);
 extern void gi_trust_forget_database(Oid dbid);
+/* How many slots other databases have; *limit is set to max_members */
+extern int gi_trust_slots_elsewhere(int *limit);
 
 /* Counters of an index, since the server started */
 extern void gi_count(const GiIndex *index, GiCounter counter, int64 n);

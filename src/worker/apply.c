@@ -296,7 +296,8 @@ count_deleted(const GiPage *page, const GiMember *member)
 		ndirect += !page->keep[i] && is_direct(page, i, writers_take);
 	}
 	gi_trust_acknowledge(member, ntaken);
-	gi_count(member->index, GI_COUNT_DIRECT_WRITES, ndirect);
+	if (!member->partition->prepared)
+		gi_count(member->index, GI_COUNT_DIRECT_WRITES, ndirect);
 }
 
 char *

@@ -68,7 +68,7 @@ note_index(const GiIndex *index)
 {
 	ListCell *cell;
 
-	for (int i = 0; i < index->table->npartitions; i++)
+	for (int i = 0; i < index->table->nkept; i++)
 	{
 		const GiMember *member = &index->members[i];
 

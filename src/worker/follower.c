@@ -102,7 +102,7 @@ gi_followers_list(Oid root, const GiTable *table)
 		((GiFollower *) lfirst(cell))->listed |=
 			((GiFollower *) lfirst(cell))->root == root;
 
-	for (int i = 0; table != NULL && i < table->npartitions; i++)
+	for (int i = 0; table != NULL && i < table->nkept; i++)
 	{
 		GiFollower *follower;
 

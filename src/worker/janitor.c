@@ -112,7 +112,7 @@ gi_is_disputed(const GiIndex *index)
 {
 	bool disputed = false;
 
-	for (int i = 0; i < index->table->npartitions; i++)
+	for (int i = 0; i < index->table->nkept; i++)
 	{
 		const GiMember *member = &index->members[i];
 		GiStatus status;
@@ -167,7 +167,7 @@ add_member_task(Agenda *agenda, TaskKind kind, const GiMember *member)
 static void
 list_rebuilds(const GiIndex *index, void *arg)
 {
-	for (int i = 0; i < index->table->npartitions; i++)
+	for (int i = 0; i < index->table->nkept; i++)
 		if (gi_awaits_rebuild(&index->members[i]))
 			add_member_task(arg, TASK_REBUILD, &index->members[i]);
 }
@@ -220,7 +220,7 @@ list_recounts(void *arg)
 		if (index == NULL)
 			continue;
 		servers = gi_store_servers(index);
-		for (int i = 0; i < index->table->npartitions; i++)
+		for (int i = 0; i < index->table->nkept; i++)
 			if (index->table->partitions[i].is_foreign)
 				servers = list_append_unique_oid(
 					servers, index->table->partitions[i].serverid);

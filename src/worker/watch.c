@@ -86,7 +86,7 @@ check_servers(void *arg)
 	if (index == NULL || !gi_store_recover(index, watch->present))
 		return;
 
-	for (int i = 0; i < index->table->npartitions; i++)
+	for (int i = 0; i < index->table->nkept; i++)
 		if (index->members[i].state != GI_MEMBER_PASSIVE)
 			gi_trust_withdraw(&index->members[i]);
 	gi_worker_wake_at_end();
@@ -99,7 +99,7 @@ show_outcome(void *arg)
 	GiIndex *index = gi_index_get(watch->indexoid, true);
 	bool is_news = false;
 
-	for (int i = 0; index != NULL && i < index->table->npartitions; i++)
+	for (int i = 0; index != NULL && i < index->table->nkept; i++)
 		is_news |= gi_show_error(&index->members[i], watch->error);
 	if (is_news && watch->error != NULL)
 		gi_log_error(

@@ -258,8 +258,11 @@ postpone(GiDelta *delta, const GiEntry *entry)
 static void
 add_new_key(GiDelta *delta, const GiEntry *entry)
 {
-	gi_order_note_key(gi_member_get(delta->index, entry->member), entry, 1);
-	if (!gi_entry_claims_key(delta->index, entry))
+	const GiMember *member = gi_member_get(delta->index, entry->member);
+
+	gi_order_note_key(member, entry, 1);
+	if (!gi_entry_claims_key(delta->index, entry) ||
+		member->partition->prepared)
 		add_to_batch(delta, &delta->rewrites, entry);
 	else if (delta->postponed != NULL)
 		postpone(delta, entry);

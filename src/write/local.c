@@ -198,7 +198,7 @@ source_of(FmgrInfo *function, Relation partition)
 		MemoryContext caller = MemoryContextSwitchTo(function->fn_mcxt);
 		Source *source = palloc0(sizeof(Source));
 
-		source->table = gi_table_of(RelationGetRelid(partition));
+		source->table = gi_table_keeping(RelationGetRelid(partition));
 		if (source->table != NULL)
 			source->map = build_attrmap_by_name(RelationGetDescr(partition),
 												source->table->desc, false);

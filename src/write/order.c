@@ -75,7 +75,7 @@ put_key(GiSpool *spool, const GiEntry *entry, int count, Oid serverid)
 void
 gi_order_note_key(const GiMember *member, const GiEntry *entry, int count)
 {
-	if (member->index->table->nforeign > 0 &&
+	if (member->index->table->nforeign > 0 && !member->partition->prepared &&
 		gi_entry_claims_key(member->index, entry))
 		put_key(log_of(member->index)->entries, entry, count,
 				member->partition->serverid);

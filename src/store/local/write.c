@@ -297,7 +297,7 @@ find_conflicts(GiStore *store, GiEntryRel *rel, GiEntry *ours, bool lock,
 		*blocker = changer(&dirty);
 		conflict->ours = ours;
 		conflict->theirs = gi_entry_rel_copy(store->index, rel);
-		if (!gi_member_counts(store->index, conflict->theirs->member))
+		if (!gi_is_conflict(store, ours, conflict->theirs))
 			continue;
 		conflict->own =
 			TransactionIdIsCurrentTransactionId(conflict->theirs->xmin);

@@ -43,6 +43,7 @@ find_movers(GiIndex *before, const GiIndex *after, const GiSplit *split,
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	GiEntry *entry;
 
+	gi_cursor_show_prepared(cursor);
 	while ((entry = gi_cursor_next(cursor)) != NULL)
 	{
 		if (gi_entry_partition(after, entry) != entry->index_partition)

@@ -164,7 +164,7 @@ gi_servers_create(GiIndex *index, bool passive)
 static void
 raise_epochs(const GiIndex *index)
 {
-	for (int i = 0; i < index->table->npartitions; i++)
+	for (int i = 0; i < index->table->nkept; i++)
 	{
 		const GiMember *member = &index->members[i];
 

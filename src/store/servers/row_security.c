@@ -54,7 +54,7 @@ gi_row_security_needed(const GiIndex *index, bool ask)
 		if (has_it_here(lfirst_oid(cell)))
 			return true;
 	}
-	for (int i = 0; i < index->table->npartitions; i++)
+	for (int i = 0; i < index->table->nkept; i++)
 	{
 		const GiMember *member = &index->members[i];
 		const GiPartition *partition = member->partition;

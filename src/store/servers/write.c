@@ -105,8 +105,9 @@ make_parcels(const GiIndex *index, List *removals, List *additions, bool exact)
 
 /* Add a parcel's conflicts to a list; returns whether a removal found nothing */
 static bool
-unpack(GiIndex *index, const Parcel *parcel, int partition, List **conflicts)
+unpack(GiStore *store, const Parcel *parcel, int partition, List **conflicts)
 {
+	GiIndex *index = store->index;
 	const PGresult *result = parcel->call->result;
 	GiConn *conn = parcel->call->conn;
 	GiRowReader *reader = NULL;
@@ -132,7 +133,7 @@ unpack(GiIndex *index, const Parcel *parcel, int partition, List **conflicts)
 				read_entry(index, reader, result, row, partition);
 			conflict->own =
 				list_member_oid(conn->xact.xids, conflict->theirs->xmin);
-			if (gi_member_counts(index, conflict->theirs->member))
+			if (gi_is_conflict(store, conflict->ours, conflict->theirs))
 				*conflicts = lappend(*conflicts, conflict);
 		}
 	}
@@ -174,7 +175,7 @@ apply_parcels(GiStore *store, List *removals, List *additions, bool claim,
 	for (int i = 0; i < index->nindex_partitions; i++)
 	{
 		if (parcels[i].call != NULL)
-			missed |= unpack(index, &parcels[i], i, conflicts);
+			missed |= unpack(store, &parcels[i], i, conflicts);
 	}
 	gi_batch_clear(&exchange.batch);
 	return final || !missed;
@@ -260,7 +261,7 @@ reserve_parcel(GiStore *store, Parcel *parcel, int partition)
 		"SELECT e.ordinality, t.ctid, t.xmin, t.* FROM unnest($1::text::{table}[]) WITH ORDINALITY e, {table} t WHERE {same_key} ORDER BY 1",
 		params);
 	run(store, &exchange);
-	unpack(index, parcel, partition, &conflicts);
+	unpack(store, parcel, partition, &conflicts);
 	for (int row = 0; row < PQntuples(deletion->result); row++)
 		inserted =
 			bms_add_member(inserted, gi_row_number(deletion->result, row) - 1);
