@@ -382,7 +382,7 @@ complete_preparation(Oid relid)
 		if (is_built)
 			gi_sleep(READY_PAUSE);
 		else
-			gi_rebuild_member(indexoid, id, true);
+			gi_rebuild_member(indexoid, id);
 		StartTransactionCommand();
 	}
 }
