@@ -200,6 +200,32 @@ COMMENT ON VIEW fallbacks IS 'how often reads had to ask each partition directly
 GRANT SELECT ON fallbacks TO PUBLIC;
 
 --
+-- Advice
+--
+
+CREATE FUNCTION list_advice(kind text)
+    RETURNS TABLE (schema_name text, table_name text, index_name text, partition_name text,
+                   server_name text, columns text, calls bigint, total_time interval,
+                   statement text, detail text)
+    AS 'MODULE_PATHNAME', 'gi_sql_list_advice' LANGUAGE c STRICT ROWS 10;
+
+-- A condition on the kind spares the work for the others
+CREATE VIEW advice AS
+    SELECT kind, schema_name, table_name, index_name, partition_name, server_name, columns,
+           pg_catalog.sum(calls)::bigint AS calls, pg_catalog.sum(total_time) AS total_time,
+           statement, detail
+    FROM (VALUES ('missing_index'), ('unused_index'), ('missing_btree'), ('hot_key')) AS kinds(kind),
+         list_advice(kind)
+    GROUP BY kind, schema_name, table_name, index_name, partition_name, server_name, columns, statement, detail
+    ORDER BY total_time DESC NULLS LAST, kind, schema_name, table_name, index_name, partition_name;
+COMMENT ON VIEW advice IS 'the indexes to create or drop, and the keys to split';
+GRANT SELECT ON advice TO PUBLIC;
+
+CREATE FUNCTION reset_advice(only_table regclass DEFAULT NULL) RETURNS void
+    AS 'MODULE_PATHNAME', 'gi_sql_reset_advice' LANGUAGE c;
+COMMENT ON FUNCTION reset_advice IS 'forget the statements that the advice rests on';
+
+--
 -- Privileges
 --
 

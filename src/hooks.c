@@ -18,6 +18,7 @@
 #include "storage/lwlock.h"
 #include "tcop/utility.h"
 
+#include "advice/advice.h"
 #include "constraint/foreign_key.h"
 #include "constraint/key.h"
 #include "ddl/ddl.h"
@@ -111,6 +112,7 @@ static void
 on_set_pathlist(PlannerInfo *root, RelOptInfo *rel, Index rti,
 				RangeTblEntry *rte)
 {
+	gi_notice_scan(root, rel);
 	gi_add_routed_paths(root, rel, rte);
 	gi_add_write_paths(root, rel);
 	if (next_set_pathlist != NULL)
@@ -122,6 +124,7 @@ on_set_join_pathlist(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer,
 					 RelOptInfo *inner, JoinType type,
 					 JoinPathExtraData *extra)
 {
+	gi_notice_join(root, join, outer, inner, type, extra);
 	gi_add_batched_joins(root, join, outer, inner, type, extra);
 	gi_add_write_joins(root, join, outer, inner, type, extra);
 	if (next_set_join_pathlist != NULL)
@@ -152,6 +155,7 @@ on_executor_start(QueryDesc *query, int eflags)
 		gi_snapshots_note_start(query, eflags);
 	gi_fresh_note(query, eflags);
 	gi_write_executor_started(query, eflags);
+	gi_advice_start(query);
 }
 
 /*
@@ -166,6 +170,7 @@ on_executor_finish(QueryDesc *query)
 	if (writes)
 		gi_fk_act_on_vacated();
 	next_executor_finish(query);
+	gi_advice_finish(query);
 	gi_snapshots_note_finish(query);
 	gi_xact_note_executor(query);
 	gi_write_executor_finished(query);

@@ -8,6 +8,7 @@
 #include "miscadmin.h"
 #include "utils/guc.h"
 
+#include "advice/advice.h"
 #include "hooks.h"
 #include "remote/remote.h"
 #include "route/route.h"
@@ -48,6 +49,7 @@ _PG_init(void)
 	gi_unique_init();
 	gi_route_init();
 	gi_exec_init();
+	gi_advice_init();
 	gi_worker_init();
 	gi_install_other_hooks();
 	MarkGUCPrefixReserved(GI_EXTENSION);

@@ -48,9 +48,10 @@ gi_duplicate_note(const GiIndex *index, const Datum *values,
 		return;
 	gi_rows_begin(&rows, GI_REL_DUPLICATE, InvalidOid, RowExclusiveLock);
 	rows.values[DUPLICATE_STORE] = Int32GetDatum(index->store);
-	rows.values[DUPLICATE_KEY] =
-		PointerGetDatum(pack_key(index, values, isnull));
-	rows.isnull[DUPLICATE_STORE] = rows.isnull[DUPLICATE_KEY] = false;
+	rows.isnull[DUPLICATE_STORE] = false;
+	rows.values[DUPLICATE_KEY] = PointerGetDatum(
+		values != NULL ? pack_key(index, values, isnull) : NULL);
+	rows.isnull[DUPLICATE_KEY] = values == NULL;
 	gi_rows_insert(&rows);
 	gi_rows_end(&rows);
 }
@@ -76,15 +77,11 @@ gi_duplicate_notes(const GiIndex *index, bool remove, GiNoteVisitor visit,
 		CurrentMemoryContext, "global_index note", ALLOCSET_DEFAULT_SIZES);
 	GiRows rows;
 
-	gi_rows_begin(&rows, GI_REL_DUPLICATE, InvalidOid,
+	gi_rows_begin(&rows, GI_REL_DUPLICATE, (Oid) index->store,
 				  remove ? RowExclusiveLock : AccessShareLock);
 	while (gi_rows_next(&rows))
 	{
-		MemoryContext caller;
-
-		if (DatumGetInt32(rows.values[DUPLICATE_STORE]) != index->store)
-			continue;
-		caller = MemoryContextSwitchTo(scratch);
+		MemoryContext caller = MemoryContextSwitchTo(scratch);
 		if (rows.isnull[DUPLICATE_KEY])
 			visit(NULL, NULL, arg);
 		else
@@ -98,18 +95,29 @@ gi_duplicate_notes(const GiIndex *index, bool remove, GiNoteVisitor visit,
 	MemoryContextDelete(scratch);
 }
 
-bool
-gi_duplicate_notes_exist(void)
+/* In this store, or with 0 in any */
+static bool
+has_note(int32 store)
 {
 	GiRows rows;
 	bool found;
 
-	if (!gi_catalog_has(GI_VERSION_1_1))
-		return false;
-	gi_rows_begin(&rows, GI_REL_DUPLICATE, InvalidOid, AccessShareLock);
+	gi_rows_begin(&rows, GI_REL_DUPLICATE, (Oid) store, AccessShareLock);
 	found = gi_rows_next(&rows);
 	gi_rows_end(&rows);
 	return found;
+}
+
+bool
+gi_has_duplicates(const GiIndex *index)
+{
+	return !gi_catalog_has(GI_VERSION_1_1) || has_note(index->store);
+}
+
+bool
+gi_duplicate_notes_exist(void)
+{
+	return gi_catalog_has(GI_VERSION_1_1) && has_note(0);
 }
 
 List *

@@ -94,10 +94,13 @@ typedef enum GiJoinField
 #define GI_COST_ENTRY 3				/* reading an entry */
 #define GI_COST_FOLLOWED_POINTER 60 /* finding a row by its key */
 
+/* As of the last ANALYZE, or negative */
+extern double gi_recorded_rows(Oid relid);
 extern double gi_table_rows(const GiTable *table);
 extern double gi_partition_rows(const GiPartition *partition);
 extern double gi_entry_table_rows(Oid relid);
 /* How many entries cost as much to follow as reading the whole table does */
 extern int64 gi_pointer_budget(const GiTable *table);
+extern double gi_budget_for_rows(double rows);
 
 #endif /* GI_SCAN_PLAN_H */

@@ -15,9 +15,8 @@
 #define DEFAULT_TABLE_ROWS 100000
 #define MIN_POINTER_BUDGET 2000
 
-/* As of the last ANALYZE, or negative */
-static double
-recorded_rows(Oid relid)
+double
+gi_recorded_rows(Oid relid)
 {
 	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
 	double rows;
@@ -32,7 +31,7 @@ recorded_rows(Oid relid)
 double
 gi_entry_table_rows(Oid relid)
 {
-	double rows = recorded_rows(relid);
+	double rows = gi_recorded_rows(relid);
 	Relation rel;
 	BlockNumber pages;
 	double all_visible;
@@ -47,7 +46,7 @@ gi_entry_table_rows(Oid relid)
 double
 gi_table_rows(const GiTable *table)
 {
-	double rows = recorded_rows(table->relid);
+	double rows = gi_recorded_rows(table->relid);
 	ListCell *cell;
 
 	foreach (cell, table->indexes)
@@ -69,7 +68,7 @@ gi_table_rows(const GiTable *table)
 double
 gi_partition_rows(const GiPartition *partition)
 {
-	double recorded = recorded_rows(partition->relid);
+	double recorded = gi_recorded_rows(partition->relid);
 	double average =
 		gi_table_rows(partition->table) / partition->table->npartitions;
 
@@ -77,11 +76,15 @@ gi_partition_rows(const GiPartition *partition)
 	return Max(recorded, average);
 }
 
+double
+gi_budget_for_rows(double rows)
+{
+	return Max(rows * GI_COST_SCANNED_ROW / GI_COST_FOLLOWED_POINTER,
+			   MIN_POINTER_BUDGET);
+}
+
 int64
 gi_pointer_budget(const GiTable *table)
 {
-	int64 budget = (int64) (gi_table_rows(table) * GI_COST_SCANNED_ROW /
-							GI_COST_FOLLOWED_POINTER);
-
-	return Max(budget, MIN_POINTER_BUDGET);
+	return (int64) gi_budget_for_rows(gi_table_rows(table));
 }

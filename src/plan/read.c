@@ -93,8 +93,8 @@ gi_planner_is_cursor(const PlannerInfo *root)
 	return attempt != NULL && (attempt->options & CURSOR_OPT_FAST_PLAN) != 0;
 }
 
-static bool
-writes_or_locks(const PlannerInfo *root)
+bool
+gi_writes_or_locks(const PlannerInfo *root)
 {
 	for (; root != NULL; root = root->parent_root)
 		if (root->parse->commandType != CMD_SELECT ||
@@ -114,7 +114,7 @@ gi_planner_may_write_between(const PlannerInfo *root)
 		return false;
 	return attempt == NULL ||
 		   (attempt->options & CURSOR_OPT_PARALLEL_OK) == 0 ||
-		   writes_or_locks(root) ||
+		   gi_writes_or_locks(root) ||
 		   contain_volatile_functions((Node *) attempt->query);
 }
 
@@ -159,7 +159,7 @@ usable_indexes(PlannerInfo *root, const GiTable *table)
 {
 	GiIndex *forced = gi_forced_index(root, table);
 	List *indexes = NIL;
-	bool writes = writes_or_locks(root);
+	bool writes = gi_writes_or_locks(root);
 	ListCell *cell;
 
 	foreach (cell, table->indexes)

@@ -33,6 +33,8 @@ typedef struct GiAccess
 /* read.c */
 /* The index that gi_scan_force() named, if it is one of this table's */
 extern GiIndex *gi_forced_index(const PlannerInfo *root, const GiTable *table);
+/* Does this query, or one around it? */
+extern bool gi_writes_or_locks(const PlannerInfo *root);
 /* Is the statement that of a named cursor? */
 extern bool gi_planner_is_cursor(const PlannerInfo *root);
 /*

@@ -114,8 +114,13 @@ extern void gi_warn_of_duplicates(GiIndex *index);
 
 /* How many keys of a unique index have several entries now */
 extern int64 gi_count_duplicates(GiIndex *index);
-/* Leave one note for each of those, and none for any other key */
-extern void gi_forget_ended_duplicates(GiIndex *index);
+/*
+ * Leave one note for each of those, and none for any other key.  A note about
+ * every key stays unless "catch_up" has waited for the entries to hold all
+ * that was committed on the shards when it was called.
+ */
+extern void gi_forget_ended_duplicates(GiIndex *index,
+									   bool (*catch_up)(const GiIndex *));
 
 /* The access method's ambuildphasename */
 extern char *gi_phase_name(int64 phase);

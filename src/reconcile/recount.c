@@ -21,8 +21,8 @@ typedef struct Recount
 	bool renew; /* replace the notes by one for each duplicate */
 
 	GiSpool *keys;
-	bool every_key;
 	int64 nnotes;
+	int64 nopen; /* of those, the ones about every key */
 	int64 nduplicates;
 } Recount;
 
@@ -33,7 +33,7 @@ collect_key(Datum *values, bool *isnull, void *arg)
 	GiEntry *entry = gi_entry_create(recount->index, 0, 0);
 
 	recount->nnotes++;
-	recount->every_key |= values == NULL;
+	recount->nopen += values == NULL;
 	if (values == NULL)
 		return;
 	memcpy(entry->values, values, recount->index->nkeys * sizeof(Datum));
@@ -120,7 +120,7 @@ count_duplicates(GiIndex *index, bool renew)
 	gi_become_owner(index->table, &saved);
 	recount.keys = gi_spool_begin(index, GI_SPOOL_BY_KEY, work_mem);
 	gi_duplicate_notes(index, renew, collect_key, &recount);
-	if (recount.every_key)
+	if (recount.nopen > 0)
 		count_in_ranges(&recount, list_make1(NIL));
 	else
 		count_noted_keys(&recount);
@@ -135,12 +135,30 @@ gi_count_duplicates(GiIndex *index)
 	return index->unique ? count_duplicates(index, false).nduplicates : 0;
 }
 
+static void
+count_open_note(Datum *values, bool *isnull, void *nopen)
+{
+	*(int64 *) nopen += values == NULL;
+}
+
 /* While nothing changes, this writes nothing */
 void
-gi_forget_ended_duplicates(GiIndex *index)
+gi_forget_ended_duplicates(GiIndex *index, bool (*catch_up)(const GiIndex *))
 {
-	Recount found = count_duplicates(index, false);
+	int64 nopen = 0;
 
-	if (found.every_key || found.nduplicates != found.nnotes)
-		count_duplicates(index, true);
+	gi_duplicate_notes(index, false, count_open_note, &nopen);
+	if (nopen == 0)
+	{
+		Recount found = count_duplicates(index, false);
+
+		if (found.nduplicates == found.nnotes)
+			return;
+	}
+	else if (!catch_up(index))
+		return;
+
+	/* The wait was too early for a note that has come since */
+	if (count_duplicates(index, true).nopen > nopen)
+		gi_duplicate_note(index, NULL, NULL);
 }

@@ -212,6 +212,8 @@ typedef struct GiHotKey
 	GiEntry *entry; /* one that has the key */
 	int64 nentries;
 	GiTraffic traffic;
+	double entry_share; /* of those of all keys, from 0 to 1 */
+	double traffic_share;
 	int ways;
 } GiHotKey;
 

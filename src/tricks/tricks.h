@@ -59,6 +59,16 @@ extern List *gi_stand_in_contents(const Plan *plan);
  * the form that set_plan_references() gives such a node.
  */
 extern void gi_plan_pass_on(Plan *plan, const Plan *source);
+/*
+ * Room for a note on a table that lasts from the planner to the executor, also
+ * in a cached plan: a string or NULL, a double and an unsigned number.  Relies
+ * on these fields being copied with a table's entry, and being read only in
+ * entries of other kinds.  A parallel worker gets no note.
+ */
+#define gi_rte_note(rte) ((rte)->enrname)
+#define gi_rte_note_rows(rte) ((rte)->enrtuples)
+#define gi_rte_note_limit(rte) ((rte)->ctelevelsup)
+
 /* For CreateCustomScanState: a struct that begins with a CustomScanState */
 extern Node *gi_node_state(Size size, const CustomExecMethods *methods);
 

@@ -19,7 +19,11 @@
 #include "catalog/duplicate.h"
 #include "catalog/schedule.h"
 #include "reconcile/reconcile.h"
+#include "route/route.h"
 #include "worker/internal.h"
+
+/* Milliseconds that a search for duplicates waits for the worker */
+#define CATCH_UP_TIMEOUT 2000
 
 /* Entries that one transaction sweeps */
 #define SWEEP_BATCH 10000
@@ -334,13 +338,19 @@ sweep_entries(void *arg)
 		gi_retired_forget(index, key->member);
 }
 
+static bool
+catch_up(const GiIndex *index)
+{
+	return gi_route_await(index->oid, gi_clock(), CATCH_UP_TIMEOUT);
+}
+
 static void
 recount_duplicates(void *arg)
 {
 	GiIndex *index = gi_index_get(((Run *) arg)->task->key.object, true);
 
 	if (index != NULL)
-		gi_forget_ended_duplicates(index);
+		gi_forget_ended_duplicates(index, catch_up);
 }
 
 static void

@@ -93,6 +93,7 @@ gi_hot_keys(GiIndex *index, int top, Snapshot snapshot)
 	int64 nentries = 0;
 	int64 nuses = 0;
 	GiEntry *entry;
+	ListCell *cell;
 
 	for (; (entry = gi_cursor_next(cursor)) != NULL; nentries++)
 	{
@@ -113,6 +114,13 @@ gi_hot_keys(GiIndex *index, int top, Snapshot snapshot)
 		last->key.nentries++;
 	}
 	gi_cursor_close(cursor);
+	foreach (cell, candidates)
+	{
+		GiHotKey *key = lfirst(cell);
+
+		key->entry_share = (double) key->nentries / (double) nentries;
+		key->traffic_share = (double) uses(key) / (double) Max(nuses, 1);
+	}
 	rank(candidates, top, nentries, nuses);
 	return list_truncate(candidates, top);
 }

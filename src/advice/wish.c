@@ -1,0 +1,191 @@
+/*
+ * wish.c
+ *	  The key that a scan wishes for, as text.
+ *
+ * The text is that of a node tree, so renaming a column does not outdate it.
+ * Printing a tree takes much longer than comparing two, and a workload has few
+ * different keys, so each backend remembers the texts that it has made.
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "utils/datum.h"
+#include "utils/memutils.h"
+
+#include "advice/advice.h"
+#include "tally/tally.h"
+
+#define NUM_MEMOS 256
+
+/* The positions in a tree */
+enum
+{
+	TREE_OIDS,	  /* writes, author, and the indexes */
+	TREE_DETAILS, /* for each column, its collation and its options */
+	TREE_EXPRS
+};
+
+typedef struct Memo
+{
+	MemoryContext context;
+	List *tree;
+	char *text;
+} Memo;
+
+/* What is found out while a tree is made */
+typedef struct Digest
+{
+	uint32 hash;
+	bool has_constant;
+} Digest;
+
+static Memo memos[NUM_MEMOS];
+
+static bool
+is_unfit(Node *node, void *varno)
+{
+	if (node == NULL)
+		return false;
+
+	switch (nodeTag(node))
+	{
+		case T_Var:
+			return ((Var *) node)->varno != *(Index *) varno ||
+				   ((Var *) node)->varlevelsup != 0 ||
+				   ((Var *) node)->varattno <= 0;
+		case T_Const:
+			return !((Const *) node)->constisnull &&
+				   datumGetSize(((Const *) node)->constvalue,
+								((Const *) node)->constbyval,
+								((Const *) node)->constlen) >=
+					   GI_TALLY_TEXT_SIZE;
+		case T_Param:
+		case T_PlaceHolderVar:
+		case T_SubPlan:
+		case T_AlternativeSubPlan:
+		case T_Aggref:
+		case T_GroupingFunc:
+		case T_WindowFunc:
+			return true;
+		default:
+			return expression_tree_walker(node, is_unfit, varno);
+	}
+}
+
+bool
+gi_can_be_key(Node *expr, Index varno)
+{
+	return !is_unfit(expr, &varno) &&
+		   (IsA(expr, Var) ||
+			(contain_var_clause(expr) && !contain_mutable_functions(expr) &&
+			 !expression_returns_set(expr)));
+}
+
+/* Leave out what tells one query from another */
+static Node *
+normalize(Node *node, void *context)
+{
+	Digest *digest = context;
+
+	if (node == NULL)
+		return NULL;
+
+	digest->hash = hash_combine(digest->hash, nodeTag(node));
+	if (IsA(node, Var))
+	{
+		const Var *var = (Var *) node;
+
+		digest->hash = hash_combine(digest->hash, var->varattno);
+		return (Node *) makeVar(1, var->varattno, var->vartype, var->vartypmod,
+								var->varcollid, 0);
+	}
+	if (IsA(node, Const) && !((Const *) node)->constisnull)
+	{
+		const Const *constant = (Const *) node;
+
+		digest->has_constant = true;
+		digest->hash =
+			hash_combine(digest->hash, datum_image_hash(constant->constvalue,
+														constant->constbyval,
+														constant->constlen));
+	}
+	return expression_tree_mutator(node, normalize, context);
+}
+
+static void
+remember(Memo *memo, List *tree)
+{
+	/* Reading the text back clears the locations in the query */
+	char *text = nodeToString(stringToNode(nodeToString(tree)));
+	MemoryContext caller;
+
+	if (memo->context == NULL)
+		memo->context = AllocSetContextCreate(
+			TopMemoryContext, "global_index wish", ALLOCSET_SMALL_SIZES);
+	memo->tree = NIL;
+	MemoryContextReset(memo->context);
+	caller = MemoryContextSwitchTo(memo->context);
+	memo->text = strlen(text) < GI_TALLY_TEXT_SIZE ? pstrdup(text) : NULL;
+	memo->tree = copyObject(tree);
+	MemoryContextSwitchTo(caller);
+}
+
+char *
+gi_wish_encode(const GiWish *wish)
+{
+	Digest digest = {wish->indexes != NIL ? llast_oid(wish->indexes) : 0};
+	List *details = NIL;
+	List *exprs = NIL;
+	List *tree;
+	Oid author;
+	Memo *memo;
+	ListCell *cell;
+
+	foreach (cell, wish->columns)
+	{
+		const GiWishColumn *column = lfirst(cell);
+
+		details = lappend_oid(lappend_oid(details, column->collation),
+							  column->options);
+		exprs = lappend(exprs, normalize(column->expr, &digest));
+		digest.hash += exprType(column->expr) + column->options;
+	}
+	author = digest.has_constant ? GetUserId() : InvalidOid;
+	tree = list_make3(
+		list_concat(list_make2_oid(wish->writes, author), wish->indexes),
+		details, exprs);
+
+	memo =
+		&memos[(murmurhash32(digest.hash + author) + wish->writes) % NUM_MEMOS];
+	if (!equal(memo->tree, tree))
+		remember(memo, tree);
+	return memo->text != NULL ? pstrdup(memo->text) : NULL;
+}
+
+GiWish *
+gi_wish_decode(const char *text)
+{
+	List *tree = stringToNode(text);
+	List *oids = list_nth(tree, TREE_OIDS);
+	List *details = list_nth(tree, TREE_DETAILS);
+	List *exprs = list_nth(tree, TREE_EXPRS);
+	GiWish *wish = palloc0(sizeof(GiWish));
+
+	wish->writes = linitial_oid(oids) != 0;
+	wish->author = lsecond_oid(oids);
+	wish->indexes = list_copy_tail(oids, 2);
+	for (int i = 0; i < list_length(exprs); i++)
+	{
+		GiWishColumn *column = palloc(sizeof(GiWishColumn));
+
+		*column =
+			(GiWishColumn){list_nth(exprs, i), list_nth_oid(details, 2 * i),
+						   (int) list_nth_oid(details, 2 * i + 1)};
+		wish->columns = lappend(wish->columns, column);
+	}
+	return wish;
+}
