@@ -74,17 +74,17 @@ typedef struct Task
 	TimestampTz reconciled; /* or 0 */
 } Task;
 
-typedef enum Result
+typedef enum TaskResult
 {
 	FINISHED,
 	UNFINISHED, /* it can go on at once */
 	WAITING
-} Result;
+} TaskResult;
 
 typedef struct Run
 {
 	Task *task;
-	Result result;
+	TaskResult result;
 	const ErrorData *error;
 } Run;
 
