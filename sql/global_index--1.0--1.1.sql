@@ -135,6 +135,22 @@ COMMENT ON VIEW preparations IS 'the tables that are indexed ahead of ATTACH PAR
 GRANT SELECT ON preparations TO PUBLIC;
 
 --
+-- Standbys
+--
+
+-- What the worker tells them about an index.  The watermark is overwritten in
+-- place, so it has to follow the OID.
+CREATE TABLE bulletin (
+    indexrelid oid PRIMARY KEY,
+    watermark timestamptz NOT NULL,
+    changed timestamptz NOT NULL,
+    members bigint NOT NULL,
+    superseded timestamptz NOT NULL,
+    stragglers bytea NOT NULL,
+    grants bytea NOT NULL
+);
+
+--
 -- Uniqueness leaves the options for pg_index, and the row key for labels
 --
 
@@ -234,7 +250,7 @@ COMMENT ON FUNCTION reset_advice IS 'forget the statements that the advice rests
 -- session look up the installed version again, so every update has to make one.
 UPDATE pg_catalog.pg_class SET relrowsecurity = true
 WHERE relnamespace = 'global_index'::regnamespace AND relkind = 'r'
-  AND relname ~ '^(coordinator|store|member|progress|leftover|split|decision|duplicate|schedule|preparation|collision|entries_[0-9]+_[0-9]+)$';
+  AND relname ~ '^(coordinator|store|member|progress|leftover|split|decision|bulletin|duplicate|schedule|preparation|collision|entries_[0-9]+_[0-9]+)$';
 
 -- Take back what ALTER DEFAULT PRIVILEGES has given away
 DO $$

@@ -1,10 +1,8 @@
 /*
  * status.c
- *	  How current an index is: the views, watermarks and tokens.
+ *	  How current an index is: the views and watermarks.
  */
 #include "postgres.h"
-
-#include <math.h>
 
 #include "funcapi.h"
 #include "utils/builtins.h"
@@ -21,11 +19,6 @@ PG_FUNCTION_INFO_V1(gi_sql_list_indexes);
 PG_FUNCTION_INFO_V1(gi_sql_index_size);
 PG_FUNCTION_INFO_V1(gi_sql_list_watermarks);
 PG_FUNCTION_INFO_V1(gi_sql_watermark);
-PG_FUNCTION_INFO_V1(gi_sql_token);
-PG_FUNCTION_INFO_V1(gi_sql_wait_for);
-
-/* A token is a reading of the clock in this many hexadecimal digits */
-#define TOKEN_LENGTH 16
 
 enum
 {
@@ -65,9 +58,9 @@ shown_state(const GiIndex *index, const char *state)
 static const char *
 state_of(const GiIndex *index)
 {
-	static const char *const states[] = {"passive", "building", "catching_up",
-										 "ready"};
-	int worst = index->valid ? lengthof(states) - 1 : 1;
+	static const char *const states[] = {"standby", "passive", "building",
+										 "catching_up", "ready"};
+	int worst = index->valid ? lengthof(states) - 1 : 2;
 
 	for (int i = 0; i < index->table->npartitions; i++)
 	{
@@ -203,49 +196,4 @@ gi_sql_watermark(PG_FUNCTION_ARGS)
 	if (oldest == DT_NOBEGIN)
 		PG_RETURN_NULL();
 	PG_RETURN_TIMESTAMPTZ(oldest);
-}
-
-Datum
-gi_sql_token(PG_FUNCTION_ARGS)
-{
-	PG_RETURN_TEXT_P(cstring_to_text(
-		psprintf("%0*llx", TOKEN_LENGTH, (unsigned long long) gi_clock())));
-}
-
-static TimestampTz
-parse_token(const char *token)
-{
-	char *end;
-	unsigned long long time;
-
-	token += strspn(token, " \t\r\n");
-	time = strtoull(token, &end, 16);
-	if (strspn(token, "0123456789abcdefABCDEF") != TOKEN_LENGTH ||
-		end[strspn(end, " \t\r\n")] != '\0' || time >= END_TIMESTAMP)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg("invalid token: \"%s\"", token),
-						errhint("Pass what global_index.token() returned.")));
-	return (TimestampTz) time;
-}
-
-static int64
-milliseconds_of(Datum interval)
-{
-	double seconds = DatumGetFloat8(DirectFunctionCall2(
-		interval_part, CStringGetTextDatum("epoch"), interval));
-
-	if (seconds < 0)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg("timeout must not be negative")));
-	return (int64) Min(ceil(seconds * 1000), PG_INT32_MAX);
-}
-
-Datum
-gi_sql_wait_for(PG_FUNCTION_ARGS)
-{
-	const GiIndex *index = gi_api_open_visible(PG_GETARG_OID(0));
-	TimestampTz time = parse_token(text_to_cstring(PG_GETARG_TEXT_PP(1)));
-
-	PG_RETURN_BOOL(
-		gi_route_await(index->oid, time, milliseconds_of(PG_GETARG_DATUM(2))));
 }

@@ -155,6 +155,12 @@ struct GiIndex
 		*local_cache;  /* made by store/local/ when it is needed */
 	GiMember *members; /* parallel to table->partitions */
 	GiMember **by_id;  /* those that are attached, in order of id */
+
+	/* What trust/ and route/ remember from one read to the next */
+	struct GiCalm *calm;
+	TimestampTz grants_learned;
+	TimestampTz least_watermark;
+	TimestampTz least_watermark_seen;
 };
 
 struct GiTable

@@ -326,6 +326,7 @@ gi_index_unregister(Oid indexoid)
 	gi_rows_end(&rows);
 
 	forget_progress(partitions);
+	gi_bulletin_forget(indexoid);
 	gi_splits_forget();
 	gi_schedule_forget(indexoid);
 	return store;

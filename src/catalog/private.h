@@ -25,6 +25,7 @@ typedef enum GiRelation
 	GI_REL_LEFTOVER,
 	GI_REL_SPLIT, /* from 1.1 on */
 	GI_REL_DECISION,
+	GI_REL_BULLETIN,
 	GI_REL_DUPLICATE,
 	GI_REL_SCHEDULE,
 	GI_REL_PREPARATION,
@@ -94,6 +95,9 @@ extern char *gi_member_source(const GiMember *member);
 /* splits.c: as an index is registered, and unregistered */
 extern void gi_splits_adopt(Oid indexoid, Oid relid);
 extern void gi_splits_forget(void);
+
+/* bulletin.c: as an index is unregistered */
+extern void gi_bulletin_forget(Oid indexoid);
 
 /* Append the options of a server that say which database it is */
 extern void gi_append_address(StringInfo address, const ForeignServer *server);

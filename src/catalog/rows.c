@@ -39,6 +39,7 @@ static const struct
 	[GI_REL_LEFTOVER] = {"leftover", GI_VERSION_1_0},
 	[GI_REL_SPLIT] = {"split", GI_VERSION_1_1},
 	[GI_REL_DECISION] = {"decision", GI_VERSION_1_1},
+	[GI_REL_BULLETIN] = {"bulletin", GI_VERSION_1_1},
 	[GI_REL_DUPLICATE] = {"duplicate", GI_VERSION_1_1},
 	[GI_REL_SCHEDULE] = {"schedule", GI_VERSION_1_1},
 	[GI_REL_PREPARATION] = {"preparation", GI_VERSION_1_1},

@@ -15,6 +15,7 @@
 #include "utils/rel.h"
 
 #include "capture/capture.h"
+#include "catalog/duplicate.h"
 #include "catalog/preparation.h"
 #include "ddl/foreign_keys.h"
 #include "ddl/private.h"
@@ -137,6 +138,9 @@ alter_index(GiCommand *command, AlterTableStmt *stmt, Oid indexoid)
 	{
 		reinstall_captures(after);
 		gi_announce_refusal(after);
+		if (after->refuse_direct_writes && after->unique &&
+			after->table->nforeign > 0)
+			gi_duplicate_note(after, NULL, NULL);
 	}
 	gi_worker_wake_at_end();
 }

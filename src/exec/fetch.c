@@ -8,7 +8,7 @@
 #include "access/htup_details.h"
 #include "executor/executor.h"
 
-#include "exec/scan.h"
+#include "exec/found.h"
 
 static int
 compare_pointers(const void *a, const void *b, void *index)
@@ -113,9 +113,13 @@ void
 gi_fetch_receive_for(GiFetch *fetch, GiPointer *pointer, TupleTableSlot *row)
 {
 	GiScan *scan = fetch->scan;
+	bool qualifies;
 
 	row->tts_tableOid = fetch->member->partition->relid;
-	if (!gi_scan_accepts(scan, row))
+	qualifies = gi_scan_accepts(scan, row);
+	if (scan->hunt != NULL)
+		gi_found_row(scan, row, qualifies);
+	if (!qualifies)
 		return;
 
 	if (pointer == NULL)

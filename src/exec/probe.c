@@ -18,7 +18,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "exec/scan.h"
+#include "exec/found.h"
 
 /* Entries in a first batch; later ones grow while they fit in work_mem */
 #define SHARD_BATCH 1000
@@ -37,7 +37,9 @@ struct GiProbe
 	GiScan *scan;
 	bool secured; /* a shard has row security, so only rows can tell */
 	bool covering;
-	Bitmapset *keyless; /* partitions where the role may not use the row key */
+	bool hinted;		/* the entries are mere hints, whatever is trusted */
+	Bitmapset *denied;	/* partitions where the role may not use the entries */
+	Bitmapset *keyless; /* those, and where it may not use the row key */
 	int64 wanted;		/* rows that are likely to be enough, or 0 for all */
 	bool bounded;		/* no more than those will be asked for */
 
@@ -76,7 +78,7 @@ next_entry(GiProbe *probe)
 		probe->member = gi_member_get(scan->index, entry->member);
 		if (gi_scan_ignores(scan, probe->member->partition->position))
 			continue;
-		if (probe->secured || gi_cover_passes(scan, entry))
+		if (probe->secured || probe->hinted || gi_cover_passes(scan, entry))
 			return entry;
 		if (scan->report != NULL)
 			InstrCountFiltered1(scan, 1);
@@ -91,6 +93,10 @@ read_batch(GiProbe *probe)
 	GiEntry *entry;
 	int capacity = Min(probe->batch_size, LOCAL_BATCH);
 
+	if (probe->batch_context == NULL)
+		probe->batch_context = AllocSetContextCreate(
+			GetMemoryChunkContext(probe), "global_index batch",
+			ALLOCSET_DEFAULT_SIZES);
 	MemoryContextReset(probe->batch_context);
 	probe->batch =
 		MemoryContextAlloc(probe->batch_context, capacity * sizeof(GiPointer));
@@ -454,18 +460,17 @@ create_probe(GiScan *scan)
 	probe->covering =
 		plan->covering && !probe->secured && !has_several_moments(scan);
 
-	/* A plan that was to fetch no rows has not asked if it may return early */
+	/*
+	 * A plan that was to fetch no rows has not asked if it may return early,
+	 * and none has reckoned with a standby's entries, which are behind.
+	 */
 	probe->bounded = scan->count >= 0;
 	if (probe->bounded)
 		probe->wanted = Max(scan->offset + scan->count, 1);
 	else if (plan->limit == GI_LIMIT_LIKELY && !has_several_moments(scan) &&
-			 (probe->covering == plan->covering || plan->sort_exprs == NIL))
+			 (plan->sort_exprs == NIL || probe->covering ||
+			  (!plan->covering && !scan->route->on_standby)))
 		probe->wanted = plan->likely_rows;
-
-	if (!probe->covering || (probe->bounded && scan->table->nforeign > 0))
-		probe->batch_context =
-			AllocSetContextCreate(CurrentMemoryContext, "global_index batch",
-								  ALLOCSET_DEFAULT_SIZES);
 	return probe;
 }
 
@@ -480,8 +485,51 @@ check_privileges(GiProbe *probe)
 		attnums = bms_add_member(attnums, index->columns[i].attnum);
 	probe->keyless = gi_route_denied(index, scan->roleid, attnums);
 	if (probe->keyless != NULL)
-		ask_each(scan, gi_route_denied(index, scan->roleid, scan->attnums),
-				 GI_DENIED);
+		probe->denied = gi_route_denied(index, scan->roleid, scan->attnums);
+}
+
+/* Of a distrusted shard, the grants may merely be unknown */
+static bool
+is_denied(const GiProbe *probe)
+{
+	for (int i = -1; (i = bms_next_member(probe->denied, i)) >= 0;)
+		if (probe->scan->route->distrust[i] == GI_TRUSTED)
+			return true;
+	return false;
+}
+
+/* Try to do without the distrusted partitions, by finding every key's row */
+static bool
+finds_all(GiProbe *probe)
+{
+	GiScan *scan = probe->scan;
+	bool found = false;
+
+	if (!gi_found_would_do(scan) || is_denied(probe))
+		return false;
+
+	probe->cursor = gi_walk_begin(scan->search, scan->plan.backward,
+								  scan->route->snapshot, 0);
+	if (probe->cursor == NULL)
+	{
+		gi_route_abandon(scan->route);
+		return false;
+	}
+	probe->hinted = true;
+	probe->batch_size = list_length(scan->search->ranges) + 1;
+	read_batch(probe);
+	probe->hinted = false;
+
+	if (!bms_overlap(batch_partitions(probe), probe->keyless))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(probe->batch_context);
+
+		found = gi_found_all(scan, probe->batch, probe->npointers);
+		MemoryContextSwitchTo(caller);
+	}
+	if (!found)
+		reset(probe);
+	return found;
 }
 
 GiProbe *
@@ -495,6 +543,15 @@ gi_probe_begin(GiScan *scan)
 	{
 		Outcome outcome;
 
+		if (scan->route->ndistrusted > 0 && bms_is_empty(scan->direct) &&
+			finds_all(probe))
+		{
+			probe->covering = false;
+			scan->route->is_moot = true;
+			return probe;
+		}
+
+		ask_each(scan, probe->denied, GI_DENIED);
 		gi_scan_ask_distrusted(scan);
 		if (bms_num_members(scan->direct) + bms_num_members(scan->pruned) ==
 			scan->table->npartitions)

@@ -80,6 +80,7 @@ typedef struct GiScan
 	GiSearch *search;
 	GiRoute *route;
 	GiProbe *probe;
+	struct GiKeyHunt *hunt; /* while found.c fetches */
 	Bitmapset *asked;  /* positions of the partitions that were contacted */
 	Bitmapset *direct; /* of those whose entries are ignored */
 	Bitmapset *vetted; /* of those that the role has a mapping for */

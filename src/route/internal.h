@@ -12,6 +12,8 @@ extern void gi_route_distrust(GiRoute *route, int position, GiDistrust reason);
 
 /* staleness.c */
 extern void gi_staleness_init(void);
+/* May the read believe entries that are behind, within a bound? */
+extern bool gi_tolerates_lag(const GiRoute *route);
 /* Apply max_staleness and on_stale to the partitions that are still trusted */
 extern void gi_judge_staleness(GiRoute *route);
 

@@ -5,13 +5,17 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
+#include "catalog/duplicate.h"
 #include "remote/remote.h"
 #include "route/internal.h"
 #include "trust/fallbacks.h"
+#include "trust/standby.h"
 #include "wake/wake.h"
 #include "write/write.h"
 
@@ -124,6 +128,18 @@ check_trust(const GiRoute *route, const GiMember *member)
 {
 	static const GiKeySet no_keys;
 
+	/* The watermarks are judged once, and a promotion leaves them true. */
+	if (route->on_standby && member->partition->is_foreign &&
+		member->state == GI_MEMBER_BUILT)
+	{
+		if (route->lag < 0)
+			return GI_DISTRUST_STANDBY;
+		return route->expires == DT_NOEND ||
+					   GetCurrentTimestamp() < route->expires ?
+				   GI_TRUSTED :
+				   GI_DISTRUST_STALE;
+	}
+
 	return gi_trust_check(member, route->has_begun ? &route->keys : &no_keys,
 						  gi_horizon_for(&route->horizon, member->partition));
 }
@@ -147,11 +163,13 @@ judge(const GiRoute *route, const GiMember *member, bool has_written)
 static void
 judge_all(GiRoute *route)
 {
-	const GiIndex *index = route->index;
+	GiIndex *index = route->index;
 	bool has_written = gi_xact.has_written;
 	bool catching_up = false;
+	Bitmapset *positions = gi_trust_restless(
+		index, has_written ? DT_NOBEGIN : route->horizon.transaction);
 
-	for (int i = 0; i < index->table->npartitions; i++)
+	for (int i = -1; (i = bms_next_member(positions, i)) >= 0;)
 	{
 		GiDistrust verdict = judge(route, &index->members[i], has_written);
 
@@ -177,16 +195,18 @@ begin_route(GiIndex *index, List *ranges, Snapshot snapshot, bool bounded)
 	route->index = index;
 	route->snapshot = snapshot;
 	route->distrust = palloc0(index->table->npartitions * sizeof(GiDistrust));
-	route->lag = -1;
+	route->on_standby = RecoveryInProgress();
+	route->lag = gi_tolerates_lag(route) ? 0 : -1;
+	route->expires = DT_NOEND;
 	route->has_begun = !bounded;
+	route->horizon = gi_horizon_of(snapshot);
 	if (index->table->nforeign > 0)
-	{
-		route->horizon = gi_horizon_of(snapshot);
 		collect_keys(&route->keys, index, ranges);
-	}
+	if (index->table->nforeign > 0 && route->on_standby)
+		gi_standby_learn_grants(index);
 
 	judge_all(route);
-	if (index->async)
+	if (route->lag >= 0)
 		gi_judge_staleness(route);
 	gi_test_point("route_after_judging");
 	return route;
@@ -234,16 +254,19 @@ gi_route_reach(GiRoute *route, const GiEntry *entry)
 bool
 gi_route_recheck(GiRoute *route)
 {
-	const GiIndex *index = route->index;
+	GiIndex *index = route->index;
 	int ndistrusted = route->ndistrusted;
+	Bitmapset *positions;
 
 	if (index->table->nforeign == 0)
 		return false;
 
-	for (int i = 0; i < index->table->npartitions; i++)
+	positions = gi_trust_restless(index, route->horizon.transaction);
+	for (int i = -1; (i = bms_next_member(positions, i)) >= 0;)
 		if (route->distrust[i] == GI_TRUSTED)
 			gi_route_distrust(route, i,
 							  check_trust(route, &index->members[i]));
+	bms_free(positions);
 	return route->ndistrusted > ndistrusted;
 }
 
@@ -253,9 +276,30 @@ gi_route_holds(const GiRoute *route, int position)
 	return check_trust(route, &route->index->members[position]) == GI_TRUSTED;
 }
 
+/*
+ * While shards refuse direct writes, a duplicate comes only of an event that
+ * has a member rebuilt, and the rebuild notes each one that it meets.  A
+ * writer is left out, as its snapshot may show a key's old row beside its own
+ * new one.
+ */
+bool
+gi_route_is_unique(const GiRoute *route)
+{
+	const GiIndex *index = route->index;
+
+	if (!index->unique || !index->refuse_direct_writes || gi_xact.has_written)
+		return false;
+	for (int i = 0; i < index->table->npartitions; i++)
+		if (index->members[i].state != GI_MEMBER_BUILT ||
+			!sees_build(&index->members[i], route->snapshot))
+			return false;
+	return !gi_has_duplicates(index);
+}
+
 void
 gi_route_abandon(GiRoute *route)
 {
+	route->is_abandoned = true;
 	distrust_all(route, GI_DISTRUST_INDEX_SERVER);
 }
 
@@ -267,7 +311,7 @@ gi_route_end(GiRoute *route, int nasked)
 	gi_count(index, GI_COUNT_ROUTED_READS, 1);
 	gi_count(index, GI_COUNT_PARTITIONS_SKIPPED,
 			 index->table->npartitions - nasked);
-	if (route->ndistrusted > 0)
+	if (route->ndistrusted > 0 && !route->is_moot)
 		gi_count_fallbacks(index, route->distrust);
 	if (route->own_snapshot)
 		UnregisterSnapshot(route->snapshot);

@@ -6,6 +6,8 @@
 #ifndef GI_ROUTE_H
 #define GI_ROUTE_H
 
+#include "access/xlogdefs.h"
+
 #include "store/store.h"
 #include "trust/trust.h"
 
@@ -19,7 +21,11 @@ typedef struct GiRoute
 	GiDistrust *distrust; /* by partition position; unless GI_TRUSTED, ask the
 						   * partition directly and ignore its entries */
 	int ndistrusted;
-	int64 lag; /* of an async read, in microseconds; else -1 */
+	bool is_moot;	   /* the read has found its rows without the verdicts */
+	bool is_abandoned; /* the entries cannot be read at all */
+	int64 lag; /* in microseconds, if the entries may be behind; else -1 */
+	bool on_standby; /* as it was at the start; only watermarks count there */
+	TimestampTz expires; /* no verdict holds after this */
 	bool own_snapshot;
 } GiRoute;
 
@@ -69,6 +75,9 @@ extern bool gi_route_recheck(GiRoute *route);
 /* Would that leave this partition trusted?  It changes no verdict. */
 extern bool gi_route_holds(const GiRoute *route, int position);
 
+/* Is the first row with a key the only one that this read could find? */
+extern bool gi_route_is_unique(const GiRoute *route);
+
 /* Believe no entry, because an index server is unavailable */
 extern void gi_route_abandon(GiRoute *route);
 
@@ -101,5 +110,8 @@ extern bool gi_route_may_be_shown(const GiTable *table);
 
 /* Wait until the watermarks reach a time; false after "timeout" milliseconds */
 extern bool gi_route_await(Oid indexoid, TimestampTz time, int64 timeout);
+/* The same, and on a standby also until it has replayed the WAL so far */
+extern bool gi_route_await_replay(Oid indexoid, TimestampTz time,
+								  XLogRecPtr position, int64 timeout);
 
 #endif /* GI_ROUTE_H */

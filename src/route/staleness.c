@@ -1,19 +1,25 @@
 /*
  * staleness.c
- *	  What a read of an async index does about partitions that are behind.
+ *	  What a read does about partitions on which the entries are behind.
+ *
+ * Those of an async index always are.  On a standby so are those of a sync one.
  */
 #include "postgres.h"
 
 #include <limits.h>
 
 #include "access/xact.h"
+#include "access/xlog.h"
+#include "access/xlogrecovery.h"
 #include "utils/guc.h"
 #include "utils/inval.h"
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "remote/remote.h"
 #include "route/internal.h"
+#include "trust/standby.h"
 #include "wake/wake.h"
 #include "write/write.h"
 
@@ -22,6 +28,18 @@
 
 /* The longest pause between looks at the watermarks, in milliseconds */
 #define MAX_PAUSE 20
+
+/* Microseconds for which the least watermark is not looked for again */
+#define LEAST_WATERMARK_LIFE 100000
+
+/* A watermark further ahead shows that the primary's clock is not like ours */
+#define MAX_SKEW USECS_PER_SEC
+
+typedef struct Awaited
+{
+	Oid indexoid;
+	XLogRecPtr position;
+} Awaited;
 
 static int max_staleness = INDEX_CHOOSES;
 static int on_stale = INDEX_CHOOSES;
@@ -40,7 +58,7 @@ gi_staleness_init(void)
 {
 	DefineCustomIntVariable(
 		"global_index.max_staleness",
-		"How old an answer from an asynchronous global index may be.",
+		"How old an answer from an asynchronous global index may be, or from any on a standby.",
 		"-1 uses the index's own option, and 0 asks for exact answers.",
 		&max_staleness, INDEX_CHOOSES, INDEX_CHOOSES, INT_MAX, PGC_USERSET,
 		GUC_UNIT_MS, NULL, NULL, NULL);
@@ -57,27 +75,51 @@ await(bool (*condition)(const void *, TimestampTz), const void *subject,
 	  TimestampTz time, int64 timeout)
 {
 	TimestampTz start = GetCurrentTimestamp();
+	MemoryContext scratch = AllocSetContextCreate(
+		CurrentMemoryContext, "global_index wait", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	bool holds;
 
-	for (int round = 0; !condition(subject, time); round++)
+	for (int round = 0; !(holds = condition(subject, time)); round++)
 	{
 		int64 left = timeout - (GetCurrentTimestamp() - start) / 1000;
 
 		if (round == 0)
 			gi_worker_wake();
 		if (left <= 0)
-			return false;
+			break;
 		gi_sleep(Min(Min(round + 1, MAX_PAUSE), left));
+		MemoryContextReset(scratch);
 	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+	return holds;
+}
+
+static bool
+standby_has_reached(const GiIndex *index, TimestampTz time)
+{
+	TimestampTz *marks = gi_standby_watermarks(index, NULL);
+
+	for (int i = 0; i < index->table->npartitions; i++)
+		if (index->members[i].state != GI_MEMBER_BUILT ||
+			(index->table->partitions[i].is_foreign && marks[i] < time))
+			return false;
 	return true;
 }
 
 static bool
 index_has_reached(const void *subject, TimestampTz time)
 {
+	const Awaited *awaited = subject;
 	const GiIndex *index;
 
 	AcceptInvalidationMessages();
-	index = gi_index_get(*(const Oid *) subject, false);
+	index = gi_index_get(awaited->indexoid, false);
+	if (RecoveryInProgress())
+		return GetXLogReplayRecPtr(NULL) >= awaited->position &&
+			   standby_has_reached(index, time);
+
 	for (int i = 0; i < index->table->npartitions; i++)
 	{
 		GiStatus status;
@@ -90,9 +132,25 @@ index_has_reached(const void *subject, TimestampTz time)
 }
 
 bool
+gi_route_await_replay(Oid indexoid, TimestampTz time, XLogRecPtr position,
+					  int64 timeout)
+{
+	return await(index_has_reached, &(Awaited){indexoid, position}, time,
+				 timeout);
+}
+
+bool
 gi_route_await(Oid indexoid, TimestampTz time, int64 timeout)
 {
-	return await(index_has_reached, &indexoid, time, timeout);
+	return gi_route_await_replay(indexoid, time, InvalidXLogRecPtr, timeout);
+}
+
+bool
+gi_tolerates_lag(const GiRoute *route)
+{
+	return route->index->async ||
+		   (route->on_standby && route->index->table->nforeign > 0 &&
+			max_staleness > 0);
 }
 
 static bool
@@ -102,20 +160,42 @@ relies_on_worker(const GiRoute *route, int position)
 		   route->index->table->partitions[position].is_foreign;
 }
 
+/* By position; it is set for the partitions that rely on the worker */
+static TimestampTz *
+watermarks_for(const GiRoute *route, Snapshot snapshot)
+{
+	const GiIndex *index = route->index;
+	TimestampTz *marks;
+
+	if (route->on_standby)
+		return gi_standby_watermarks(index, snapshot);
+
+	marks = palloc0(index->table->npartitions * sizeof(TimestampTz));
+	for (int i = 0; i < index->table->npartitions; i++)
+		if (relies_on_worker(route, i))
+			marks[i] = gi_trust_watermark(&index->members[i], snapshot);
+	return marks;
+}
+
 static bool
 is_behind(const GiRoute *route, TimestampTz time, Snapshot snapshot)
 {
+	const TimestampTz *marks = watermarks_for(route, snapshot);
+
 	for (int i = 0; i < route->index->table->npartitions; i++)
-		if (relies_on_worker(route, i) &&
-			gi_trust_watermark(&route->index->members[i], snapshot) < time)
+		if (relies_on_worker(route, i) && marks[i] < time)
 			return true;
 	return false;
 }
 
+/* After a promotion, no further bulletin is coming */
 static bool
 route_has_reached(const void *subject, TimestampTz time)
 {
-	return !is_behind(subject, time, NULL);
+	const GiRoute *route = subject;
+
+	return (route->on_standby && !RecoveryInProgress()) ||
+		   !is_behind(route, time, NULL);
 }
 
 /*
@@ -158,6 +238,69 @@ report_lag(int level, const GiRoute *route, const GiPartition *partition,
 			 "See the view global_index.watermarks, or set global_index.on_stale to \"fallback\".")));
 }
 
+/* Why a standby cannot go by a watermark, however much lag is allowed */
+static bool
+is_unfit_for_standby(const GiIndex *index, TimestampTz watermark,
+					 TimestampTz now)
+{
+	return watermark == DT_NOBEGIN || watermark > now + MAX_SKEW ||
+		   (gi_store_commits_apart(index) &&
+			watermark < now - GI_STANDBY_GRACE);
+}
+
+/*
+ * Sets the lag, and returns the partition that has it.  Those whose watermark
+ * is before "needed" are distrusted.
+ */
+static const GiPartition *
+judge_watermarks(GiRoute *route, TimestampTz now, TimestampTz needed)
+{
+	GiIndex *index = route->index;
+	TimestampTz *marks = watermarks_for(route, route->snapshot);
+	const GiPartition *furthest = NULL;
+
+	for (int i = 0; i < index->table->npartitions; i++)
+	{
+		const GiPartition *partition = &index->table->partitions[i];
+
+		if (!relies_on_worker(route, i))
+			continue;
+
+		if (route->on_standby && is_unfit_for_standby(index, marks[i], now))
+			gi_route_distrust(route, i, GI_DISTRUST_STANDBY);
+		else if (marks[i] == DT_NOBEGIN)
+			gi_route_distrust(route, i, GI_DISTRUST_SNAPSHOT);
+		else if (marks[i] < gi_write_last_commit(partition))
+			gi_route_distrust(route, i, GI_DISTRUST_OWN_WRITE);
+		else if (marks[i] < needed)
+			gi_route_distrust(route, i, GI_DISTRUST_STALE);
+		else if (now - marks[i] > route->lag)
+		{
+			route->lag = now - marks[i];
+			furthest = partition;
+		}
+	}
+	pfree(marks);
+
+	if (route->ndistrusted == 0)
+	{
+		index->least_watermark = now - route->lag;
+		index->least_watermark_seen = gi_clock();
+	}
+	return furthest;
+}
+
+/* What held for one snapshot holds for later ones, which saves a look at each */
+static bool
+was_current_lately(const GiRoute *route, TimestampTz now, TimestampTz needed)
+{
+	const GiIndex *index = route->index;
+
+	return index->least_watermark_seen < route->horizon.snapshot &&
+		   index->least_watermark_seen > now - LEAST_WATERMARK_LIFE &&
+		   index->least_watermark >= Max(needed, gi_write_last_commit(NULL));
+}
+
 void
 gi_judge_staleness(GiRoute *route)
 {
@@ -173,32 +316,20 @@ gi_judge_staleness(GiRoute *route)
 	/* Whoever asks for exact answers wants neither a warning nor an error. */
 	if (max_staleness == 0 && policy != GI_ON_STALE_WAIT)
 		policy = GI_ON_STALE_FALLBACK;
-	if (policy == GI_ON_STALE_WAIT)
-		wait_for_worker(route, needed);
-
-	route->lag = 0;
-	for (int i = 0; i < index->table->npartitions; i++)
+	if (was_current_lately(route, now, needed))
+		route->lag = now - index->least_watermark;
+	else
 	{
-		const GiMember *member = &index->members[i];
-		TimestampTz watermark;
-
-		if (!relies_on_worker(route, i))
-			continue;
-
-		watermark = gi_trust_watermark(member, route->snapshot);
-		if (watermark == DT_NOBEGIN)
-			gi_route_distrust(route, i, GI_DISTRUST_SNAPSHOT);
-		else if (watermark < gi_write_last_commit(member->partition))
-			gi_route_distrust(route, i, GI_DISTRUST_OWN_WRITE);
-		else if (watermark < needed && (policy == GI_ON_STALE_FALLBACK ||
-										policy == GI_ON_STALE_WAIT))
-			gi_route_distrust(route, i, GI_DISTRUST_STALE);
-		else if (now - watermark > route->lag)
-		{
-			route->lag = now - watermark;
-			furthest = member->partition;
-		}
+		if (policy == GI_ON_STALE_WAIT)
+			wait_for_worker(route, needed);
+		furthest = judge_watermarks(route, now,
+									policy == GI_ON_STALE_FALLBACK ||
+											policy == GI_ON_STALE_WAIT ?
+										needed :
+										DT_NOBEGIN);
 	}
+	if (route->on_standby && gi_store_commits_apart(index))
+		route->expires = now - route->lag + GI_STANDBY_GRACE;
 
 	if (furthest != NULL && route->lag > now - needed)
 		report_lag(policy == GI_ON_STALE_ERROR ? ERROR : WARNING, route,

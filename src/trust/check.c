@@ -52,9 +52,10 @@ check_state(const GiMember *member)
 static GiDistrust
 check_slot(const GiSlot *slot, const GiMember *member, TimestampTz since)
 {
+	if (RecoveryInProgress())
+		return GI_DISTRUST_STANDBY;
 	if (slot == NULL)
-		return RecoveryInProgress() ? GI_DISTRUST_STANDBY :
-									  GI_DISTRUST_CATCHING_UP;
+		return GI_DISTRUST_CATCHING_UP;
 	if (slot->suspended)
 		return GI_DISTRUST_PASSIVE;
 	if (slot->stage != gi_stage_of(member) || slot->ready_since == DT_NOEND)

@@ -7,11 +7,13 @@
 #include "miscadmin.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "mb/pg_wchar.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "trust/slot.h"
+#include "trust/standby.h"
 
 /* Returns with the lock held, even if there is no slot */
 static GiSlot *
@@ -236,6 +238,9 @@ gi_trust_status(const GiMember *member, Snapshot snapshot, GiStatus *status)
 		status->last_error = pstrdup(
 			"there is no room for this partition: raise global_index.max_members");
 	LWLockRelease(gi_slots_lock);
+
+	if (RecoveryInProgress())
+		gi_standby_status(member, snapshot, status);
 }
 
 bool

@@ -47,7 +47,7 @@ void
 gi_trust_request_memory(void)
 {
 	RequestAddinShmemSpace(MAXALIGN(sizeof(Shared)) +
-						   gi_pool_size(max_members) +
+						   gi_pool_size(max_members) + gi_changes_size() +
 						   hash_estimate_size(max_members, sizeof(GiSlot)) +
 						   hash_estimate_size(max_members, sizeof(Counters)));
 	RequestNamedLWLockTranche(LOCK_TRANCHE, 1);
@@ -79,6 +79,7 @@ gi_trust_attach_memory(void)
 	slots = attach_table("global_index members", sizeof(GiSlot));
 	counters = attach_table("global_index counters", sizeof(Counters));
 	gi_pool_attach(max_members);
+	gi_changes_attach();
 	gi_slots_lock = &GetNamedLWLockTranche(LOCK_TRANCHE)->lock;
 	gi_slotless_committers = &shared->slotless_committers;
 }
@@ -195,9 +196,9 @@ gi_slot_changed(GiSlot *slot)
 					slot->unlisted_failure != 0;
 
 	pg_write_barrier();
-	pg_atomic_write_u64(
-		&slot->quiet_since,
-		in_doubt ? DT_NOEND : Max(slot->ready_since, slot->last_resolved));
+	gi_slot_set_quiet(slot, in_doubt ?
+								DT_NOEND :
+								Max(slot->ready_since, slot->last_resolved));
 }
 
 static bool
@@ -235,7 +236,7 @@ free_slot(const GiSlotKey *key)
 	/* A writer that is committing points to it. */
 	if (slot == NULL || slot->ncommitters > 0)
 		return;
-	pg_atomic_write_u64(&slot->quiet_since, DT_NOEND);
+	gi_slot_set_quiet(slot, DT_NOEND);
 	gi_pool_release(slot);
 	hash_search(slots, key, HASH_REMOVE, NULL);
 }

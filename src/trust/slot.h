@@ -26,7 +26,7 @@ typedef struct GiSlotKey
 typedef enum GiDoubtState
 {
 	GI_DOUBT_RESOLVED,	 /* the entries are right, since "time" */
-	GI_DOUBT_COMMITTING, /* the writer may have committed on some servers */
+	GI_DOUBT_COMMITTING, /* since "time", and may have on some servers */
 	GI_DOUBT_FAILED		 /* it failed here at "time", and awaits repair */
 } GiDoubtState;
 
@@ -120,6 +120,13 @@ extern void gi_slot_changed(GiSlot *slot);
 
 /* Without the lock: has the member been quiet since then?  False if unsure. */
 extern bool gi_slot_is_quiet(const GiMember *member, TimestampTz since);
+
+/* changes.c */
+
+extern Size gi_changes_size(void);
+extern void gi_changes_attach(void);
+/* The only way to change quiet_since; with the lock held exclusively */
+extern void gi_slot_set_quiet(GiSlot *slot, TimestampTz since);
 
 /* pool.c: with the lock held exclusively */
 

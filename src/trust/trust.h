@@ -57,7 +57,7 @@ typedef struct GiHorizon
 /* A member's state as the views show it */
 typedef struct GiStatus
 {
-	const char *state;	   /* building, catching_up, ready or passive */
+	const char *state; /* building, catching_up, ready, passive or standby */
 	TimestampTz watermark; /* as the snapshot sees it; DT_NOBEGIN if unknown */
 	int64 backlog;
 	char *last_error; /* or NULL */
@@ -114,6 +114,13 @@ extern GiHorizon gi_horizon_of(Snapshot snapshot);
 /* Counting the snapshot that postgres_fdw may hold of the partition's shard */
 extern TimestampTz gi_horizon_for(const GiHorizon *horizon,
 								  const GiPartition *partition);
+
+/*
+ * The positions of the members that are worth a check.  The others were built
+ * before any snapshot of this transaction, and have been ready with nothing in
+ * doubt since that time, which is gi_trust_horizon().
+ */
+extern Bitmapset *gi_trust_restless(GiIndex *index, TimestampTz since);
 
 /*
  * Has the member been ready, and these keys out of doubt, ever since then? May

@@ -179,6 +179,9 @@ extern void gi_roll_call_again(void);
 /* Wait until then at most, or until another server has answered or failed */
 extern void gi_roll_call_wait(GiUptime until);
 
+/* publish.c: tell the standbys, if it is time; returns when it next will be */
+extern GiUptime gi_publish(void);
+
 /* resolve.c: one round; returns whether it found anything to look at */
 extern bool gi_resolve_prepared(bool has_won, bool *awaits_answer);
 

@@ -20,6 +20,7 @@
 #include "catalog/schedule.h"
 #include "reconcile/reconcile.h"
 #include "route/route.h"
+#include "trust/standby.h"
 #include "worker/internal.h"
 
 /* Milliseconds that a search for duplicates waits for the worker */
@@ -324,6 +325,11 @@ sweep_entries(void *arg)
 
 	if (index == NULL)
 		return;
+	if (gi_store_commits_apart(index) && gi_standby_needs_retired(index))
+	{
+		run->result = WAITING;
+		return;
+	}
 
 	/* The coordinator that this is a copy of may still use the member. */
 	if (!gi_store_commits_apart(index) || !gi_trust_is_passive(index))

@@ -71,6 +71,7 @@ gi_worker_main(Datum arg)
 	MemoryContext scratch = AllocSetContextCreate(
 		TopMemoryContext, "global_index worker", ALLOCSET_DEFAULT_SIZES);
 	GiUptime next_review = GI_AT_ONCE;
+	GiUptime next_bulletin;
 
 	if (!gi_seat_take(DatumGetObjectId(arg)))
 		proc_exit(0);
@@ -97,7 +98,8 @@ gi_worker_main(Datum arg)
 
 		if (gi_chores_run())
 			next_review = GI_AT_ONCE;
-		gi_followers_run(next_review);
+		next_bulletin = gi_publish();
+		gi_followers_run(Min(next_review, next_bulletin));
 		gi_process_interrupts();
 		MemoryContextReset(scratch);
 	}

@@ -25,6 +25,7 @@ typedef struct Written
 } Written;
 
 static HTAB *all_written;
+static TimestampTz last_commit = DT_NOBEGIN; /* of any of them */
 
 void
 gi_note_partition(Oid relid)
@@ -73,8 +74,11 @@ gi_note_unapplied(const GiMember *member)
 TimestampTz
 gi_write_last_commit(const GiPartition *partition)
 {
-	const Written *entry = find_written(partition->relid);
+	const Written *entry;
 
+	if (partition == NULL)
+		return last_commit;
+	entry = find_written(partition->relid);
 	return entry ? entry->last_commit : DT_NOBEGIN;
 }
 
@@ -204,6 +208,6 @@ gi_write_end_transaction(void)
 		Written *entry = lfirst(cell);
 
 		entry->in_transaction = entry->unapplied = false;
-		entry->last_commit = now;
+		entry->last_commit = last_commit = now;
 	}
 }

@@ -72,7 +72,10 @@ extern bool gi_write_is_pending(const GiMember *member, Snapshot snapshot);
 /* Has a local partition changes that gi_write_flush() may have left? */
 extern bool gi_local_changes_pending(Oid relid);
 
-/* When this session last committed a write to the partition, or DT_NOBEGIN */
+/*
+ * When this session last committed a write to the partition, or with NULL to
+ * any; or DT_NOBEGIN
+ */
 extern TimestampTz gi_write_last_commit(const GiPartition *partition);
 
 #endif /* GI_WRITE_H */

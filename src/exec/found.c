@@ -1,0 +1,112 @@
+/*
+ * found.c
+ *	  A row that is found proves itself.
+ *
+ * If a row has a unique key, no other partition needs to be asked for it.  The
+ * entry that led to the row is then a mere hint, and may be as old as it
+ *likes. Only a key that is not found depends on trust.
+ */
+#include "postgres.h"
+
+#include "executor/executor.h"
+
+#include "exec/found.h"
+
+typedef struct GiKeyHunt
+{
+	GiEntry **keys; /* sorted */
+	int nkeys;
+	bool *is_found;
+	int nfound;
+	bool is_plain; /* telling a row's key runs no expression */
+	ExprState *predicate;
+} GiKeyHunt;
+
+bool
+gi_found_would_do(const GiScan *scan)
+{
+	ListCell *cell;
+
+	/* The arms of an OR share out the rows by verdicts that all can renew. */
+	if (scan->route->is_abandoned || scan->search->nslices > 0 ||
+		scan->plan.kind == GI_SCAN_ARM)
+		return false;
+
+	foreach (cell, scan->search->ranges)
+		for (int i = 0; i < scan->index->nkeys; i++)
+			if (gi_range_equality(lfirst(cell), i) == NULL)
+				return false;
+	return gi_route_is_unique(scan->route);
+}
+
+static int
+compare_keys(const void *a, const void *b, void *index)
+{
+	return gi_compare_keys(index, *(GiEntry *const *) a,
+						   *(GiEntry *const *) b);
+}
+
+/*
+ * A row that fails the scan's other conditions still holds its key.  But it
+ * may be one that row security hides, and no expression may be shown that.
+ */
+void
+gi_found_row(GiScan *scan, TupleTableSlot *row, bool qualifies)
+{
+	GiKeyHunt *hunt = scan->hunt;
+	Datum values[INDEX_MAX_KEYS];
+	bool isnull[INDEX_MAX_KEYS];
+	GiEntry *key = &(GiEntry){.values = values, .isnull = isnull};
+	GiEntry **place;
+
+	scan->rows_context->ecxt_scantuple = row;
+	if (!(qualifies || hunt->is_plain) ||
+		!ExecQualAndReset(hunt->predicate, scan->rows_context))
+		return;
+
+	for (int i = 0; i < scan->index->nkeys; i++)
+		values[i] = gi_scan_key(scan, row, i, &isnull[i]);
+	place = bsearch_arg(&key, hunt->keys, hunt->nkeys, sizeof(GiEntry *),
+						compare_keys, scan->index);
+	if (place != NULL && !hunt->is_found[place - hunt->keys])
+	{
+		hunt->is_found[place - hunt->keys] = true;
+		hunt->nfound++;
+	}
+}
+
+/*
+ * Each range is one key.  With as many different keys among the entries, and a
+ * row for each of those, no key is left that another partition could have.
+ */
+bool
+gi_found_all(GiScan *scan, GiPointer *pointers, int n)
+{
+	GiIndex *index = scan->index;
+	GiKeyHunt hunt = {.nkeys = n, .is_plain = index->predicate == NIL};
+	bool own_connection;
+	Bitmapset *outdated;
+
+	if (n != list_length(scan->search->ranges))
+		return false;
+
+	hunt.keys = palloc(n * sizeof(GiEntry *));
+	for (int i = 0; i < n; i++)
+		hunt.keys[i] = pointers[i].entry;
+	qsort_arg(hunt.keys, n, sizeof(GiEntry *), compare_keys, index);
+	for (int i = 1; i < n; i++)
+		if (compare_keys(&hunt.keys[i - 1], &hunt.keys[i], index) == 0)
+			return false;
+
+	hunt.is_found = palloc0(n * sizeof(bool));
+	hunt.predicate = ExecInitQual(copyObject(index->predicate), NULL);
+	for (int i = 0; i < index->nkeys; i++)
+		hunt.is_plain &= index->columns[i].attnum != 0;
+
+	own_connection = gi_fast_read_allowed(scan);
+	scan->may_use_own_connection = false;
+	scan->hunt = &hunt;
+	outdated = gi_fetch_rows(scan, pointers, n, &own_connection);
+	scan->hunt = NULL;
+	return hunt.nfound == n && bms_is_empty(outdated);
+}

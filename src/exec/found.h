@@ -1,0 +1,22 @@
+/*
+ * found.h
+ *	  Letting the rows of unique keys be the whole answer, once all are found.
+ */
+#ifndef GI_FOUND_H
+#define GI_FOUND_H
+
+#include "exec/scan.h"
+
+/* Does the scan want nothing but whole keys, which no two rows can have? */
+extern bool gi_found_would_do(const GiScan *scan);
+
+/*
+ * Fill in the rows of the pointers, which are all that the scan's ranges have.
+ * Returns whether those are the answer, whatever is in other partitions.
+ */
+extern bool gi_found_all(GiScan *scan, GiPointer *pointers, int n);
+
+/* Meanwhile, for each row that is fetched, and whether it qualifies */
+extern void gi_found_row(GiScan *scan, TupleTableSlot *row, bool qualifies);
+
+#endif /* GI_FOUND_H */
