@@ -25,32 +25,68 @@
 PG_FUNCTION_INFO_V1(gi_sql_take_over);
 PG_FUNCTION_INFO_V1(gi_sql_cleanup);
 
-/* Unless the shard was ours all along, the entries have missed its changes. */
 static void
-adopt_member(const GiMember *member, const char *signature)
+refuse_on_copy(const char *function)
 {
-	GiStatus status;
-
-	gi_trust_status(member, NULL, &status);
-	if (strcmp(status.state, "passive") != 0 && !member->moved &&
-		signature != NULL && member->signature != NULL &&
-		strcmp(signature, member->signature) == 0)
-		return;
-	gi_trust_withdraw(member);
-	gi_member_update(member, GI_MEMBER_BUILDING, member->epoch + 1, signature);
+	PreventCommandIfReadOnly(function);
+	if (gi_always_passive)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("cannot execute %s while global_index.passive is on",
+						function),
+				 errhint("Turn the setting off, and restart the server.")));
 }
 
 static void
-take_partition(const GiPartition *partition)
+connect_owner(void *partition)
 {
-	char *signature = NULL;
-	ListCell *cell;
+	gi_connect_owner(partition);
+}
 
-	gi_capture_install(gi_connect_partition(partition), partition,
-					   GI_INSTALL_TAKE_OVER, &signature);
-	foreach (cell, partition->table->indexes)
-		adopt_member(&((GiIndex *) lfirst(cell))->members[partition->position],
-					 signature);
+/* The foreign partitions whose shards answer.  Raises an error if none does. */
+static List *
+reachable_partitions(const GiTable *table)
+{
+	List *reachable = NIL;
+	List *silent = NIL; /* OIDs of servers */
+	ErrorData *error = NULL;
+
+	for (int i = 0; i < table->npartitions; i++)
+	{
+		GiPartition *partition = &table->partitions[i];
+		ErrorData *failure;
+
+		if (!partition->is_foreign ||
+			list_member_oid(silent, partition->serverid))
+			continue;
+		if ((failure = gi_attempt(connect_owner, partition)) == NULL)
+		{
+			reachable = lappend(reachable, partition);
+			continue;
+		}
+		error = failure;
+		if (ERRCODE_TO_CATEGORY(error->sqlerrcode) !=
+			ERRCODE_CONNECTION_EXCEPTION)
+			ReThrowError(error);
+		silent = lappend_oid(silent, partition->serverid);
+	}
+	if (error != NULL && reachable == NIL)
+		ReThrowError(error);
+	return reachable;
+}
+
+static void
+take_later(const GiPartition *partition)
+{
+	gi_lease_seize_later(partition);
+	ereport(
+		WARNING,
+		(errcode(ERRCODE_CONNECTION_FAILURE),
+		 errmsg("could not reach the shard of partition \"%s\"",
+				partition->name),
+		 errdetail(
+			 "It will be taken over in the background once server \"%s\" answers.",
+			 GetForeignServer(partition->serverid)->servername)));
 }
 
 static void
@@ -94,17 +130,15 @@ gi_sql_take_over(PG_FUNCTION_ARGS)
 {
 	Oid indexoid = PG_GETARG_OID(0);
 	const GiTable *table;
+	List *reachable;
 	ListCell *cell;
 
-	PreventCommandIfReadOnly("take_over()");
+	refuse_on_copy("take_over()");
 	LockRelationOid(gi_api_open_owned(indexoid)->table->relid,
 					ShareUpdateExclusiveLock);
 	table = gi_index_get(indexoid, false)->table;
 
-	/* A shard that is down should not leave the table with two owners. */
-	for (int i = 0; i < table->npartitions; i++)
-		if (table->partitions[i].is_foreign)
-			gi_connect_owner(&table->partitions[i]);
+	reachable = reachable_partitions(table);
 
 	/* First, so that the present owner's writers can go on meanwhile */
 	foreach (cell, table->indexes)
@@ -112,8 +146,14 @@ gi_sql_take_over(PG_FUNCTION_ARGS)
 
 	gi_worker_wake_at_end();
 	for (int i = 0; i < table->npartitions; i++)
-		if (table->partitions[i].is_foreign)
-			take_partition(&table->partitions[i]);
+	{
+		const GiPartition *partition = &table->partitions[i];
+
+		if (list_member_ptr(reachable, partition))
+			gi_lease_seize(gi_connect_partition(partition), partition);
+		else if (partition->is_foreign)
+			take_later(partition);
+	}
 	foreach (cell, table->indexes)
 		gi_store_take_over(lfirst(cell));
 	PG_RETURN_VOID();
@@ -127,7 +167,7 @@ gi_sql_cleanup(PG_FUNCTION_ARGS)
 	AclResult permission =
 		gi_server_aclcheck(server->serverid, GetUserId(), ACL_USAGE);
 
-	PreventCommandIfReadOnly("cleanup()");
+	refuse_on_copy("cleanup()");
 	if (permission != ACLCHECK_OK)
 		aclcheck_error(permission, OBJECT_FOREIGN_SERVER, server->servername);
 

@@ -10,30 +10,19 @@
 #ifndef GI_CAPTURE_H
 #define GI_CAPTURE_H
 
+#include "capture/lease.h"
 #include "entry/entry.h"
-#include "remote/remote.h"
-
-/* Milliseconds for which a shard stays with an owner that it has not heard of */
-#define GI_LEASE 5000
 
 /* Each capture has a schema on its shard, whose name is this and its id */
 #define GI_CAPTURE_SCHEMA "global_index_shard_"
 
 /* install.c */
 
-typedef enum GiOwnership
-{
-	GI_OWNER_US = 'u',
-	GI_OWNER_TWIN =
-		't', /* a physical copy of this coordinator, with a lease */
-	GI_OWNER_LAPSED = 'l', /* such a copy, whose lease has run out */
-	GI_OWNER_OTHER = 'o'
-} GiOwnership;
-
 typedef enum GiInstallMode
 {
 	GI_INSTALL_EXTEND,	  /* keep what is captured already, and add to it */
 	GI_INSTALL_EXACT,	  /* capture just what the committed indexes need */
+	GI_INSTALL_INHERIT,	  /* as EXTEND, even for a passive partition */
 	GI_INSTALL_TAKE_OVER, /* as EXTEND, and fence any other coordinator */
 	GI_INSTALL_MIGRATE	  /* only bring an older format up to date */
 } GiInstallMode;
@@ -65,10 +54,10 @@ extern GiInstallResult gi_capture_adjust(GiConn *conn,
 
 /*
  * Bring a capture of an older format up to date, keeping its records and its
- * signature.  Returns false if there is none, or if *ownership is not ours.
+ * signature.  Returns false if there is none, or if *standing is not ours.
  */
 extern bool gi_capture_migrate(GiConn *conn, const GiPartition *partition,
-							   GiOwnership *ownership);
+							   GiStanding *standing);
 
 /* Is a member of the partition passive? */
 extern bool gi_capture_is_passive(const GiPartition *partition);
@@ -225,12 +214,13 @@ typedef struct GiPollRequest
 	int64 batches;		/* the count of batches, once they are deleted */
 	char *bookmark;		/* of any earlier poll, or NULL to look everywhere */
 	bool find_orphans;
+	bool rests;			/* give the lease up, and ask only for our standing */
 	TransactionId xmin; /* set by sending: all before it had ended by then */
 } GiPollRequest;
 
 typedef struct GiPollReply
 {
-	GiOwnership ownership; /* the rest is set only if the shard is ours */
+	GiStanding standing; /* the rest is set only if the shard is ours */
 	char *signature; /* NULL if the capture is damaged, and then so is the rest
 					  */
 	char *
@@ -241,8 +231,9 @@ typedef struct GiPollReply
 	bool as_wanted;	 /* captures what the indexes need, and no more */
 	bool no_orphans; /* they were looked for, and there were none */
 	int64 batches;
-	int64 last_version; /* the highest in the log, or 0 */
-	int nrecords;		/* the result's first rows, in order of version */
+	TimestampTz former_run; /* the start of the last other that polled, or 0 */
+	int64 last_version;		/* the highest in the log, or 0 */
+	int nrecords;			/* the result's first rows, in order of version */
 } GiPollReply;
 
 /* What became of the coordinator's transaction that took a record */

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "common/pg_prng.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
 #include "storage/proc.h"
@@ -32,6 +33,22 @@ static const char tables_template[] =
 #include "capture/tables.sql.inc"
 	;
 
+static const char state_template[] =
+#include "capture/state.sql.inc"
+	;
+
+static const char persistence_template[] =
+#include "capture/persistence.sql.inc"
+	;
+
+static const char standing_sql[] =
+#include "capture/standing.sql.inc"
+	;
+
+static const char tenure_sql[] =
+#include "capture/tenure.sql.inc"
+	;
+
 static const char functions_template[] =
 #include "capture/trigger.sql.inc"
 #include "capture/take.sql.inc"
@@ -54,7 +71,9 @@ enum
 	OUTCOME_SIGNATURE,
 	OUTCOME_BATCHES,
 	OUTCOME_PARTITION,
-	OUTCOME_SOURCE
+	OUTCOME_SOURCE,
+	OUTCOME_STANDING,
+	OUTCOME_LEAP
 };
 
 int
@@ -145,8 +164,12 @@ make_request(const GiPartition *partition, GiInstallMode mode, Oid evict)
 	add_string(&json, "schema",
 			   psprintf(GI_CAPTURE_SCHEMA "%s", partition->capture_id));
 	add_string(&json, "table", partition->remote_table);
-	add_string(&json, "coordinator", gi_identity()->coordinator);
-	add_string(&json, "owner", gi_identity()->owner);
+	appendStringInfo(&json, "\"claim\": %s, ",
+					 gi_lease_claim(partition, false));
+	add_number(&json, "leap",
+			   (int64) pg_prng_uint64_range(&pg_global_prng_state,
+											UINT64CONST(1) << 32,
+											UINT64CONST(1) << 40));
 	add_string(&json, "lease", CppAsString2(GI_LEASE) " ms");
 	add_number(&json, "partition", partition->relid);
 	add_string(&json, "source", partition->source);
@@ -157,7 +180,8 @@ make_request(const GiPartition *partition, GiInstallMode mode, Oid evict)
 
 	add_bool(&json, "exact", mode == GI_INSTALL_EXACT);
 	add_bool(&json, "take_over", mode == GI_INSTALL_TAKE_OVER);
-	add_bool(&json, "passive", gi_capture_is_passive(partition));
+	add_bool(&json, "passive",
+			 mode != GI_INSTALL_INHERIT && gi_capture_is_passive(partition));
 	add_number(&json, "evict", evict);
 	add_number(&json, "lock_class",
 			   gi_capture_lock_class(partition->capture_id));
@@ -167,6 +191,10 @@ make_request(const GiPartition *partition, GiInstallMode mode, Oid evict)
 	add_string(&json, "privileges", privileges_template);
 	add_string(&json, "deferred", gi_deferred_sql);
 	add_string(&json, "tables", tables_template);
+	add_string(&json, "state", state_template);
+	add_string(&json, "persistence", persistence_template);
+	add_string(&json, "standing", standing_sql);
+	add_string(&json, "tenure", tenure_sql);
 	add_string(&json, "functions", functions_template);
 	add_string(&json, "writers", gi_writers_query(partition));
 
@@ -227,6 +255,23 @@ refuse_if_in_use(const GiPartition *partition, Oid relid, const char *source)
 			 errhint("Give each partition a table of its own on the shard.")));
 }
 
+static GiStanding
+standing_in(const PGresult *result)
+{
+	return (GiStanding) PQgetvalue(result, 0, OUTCOME_STANDING)[0];
+}
+
+/* If our transaction fails, the counts disagree, which is safe. */
+static void
+follow_leap(const GiPartition *partition, const PGresult *result)
+{
+	int64 leap = pg_strtoint64(PQgetvalue(result, 0, OUTCOME_LEAP));
+	int64 batches;
+
+	if (leap != 0 && (batches = gi_batches_get(partition)) >= 0)
+		gi_batches_set(partition, batches + leap);
+}
+
 static GiInstallResult
 install(GiConn *conn, const GiPartition *partition, GiInstallMode mode,
 		int lease_wait, PGresult **result)
@@ -239,6 +284,7 @@ install(GiConn *conn, const GiPartition *partition, GiInstallMode mode,
 
 		*result = send_request(conn, make_request(partition, mode, evict));
 		outcome = PQgetvalue(*result, 0, OUTCOME_WORD);
+		follow_leap(partition, *result);
 
 		if (strcmp(outcome, "installed") == 0)
 			return GI_INSTALLED;
@@ -258,7 +304,8 @@ install(GiConn *conn, const GiPartition *partition, GiInstallMode mode,
 			refuse_if_in_use(partition, evict,
 							 PQgetvalue(*result, 0, OUTCOME_SOURCE));
 		}
-		else if (strcmp(outcome, "twin") == 0 && lease_wait > 0)
+		else if (gi_twin_has_lease(standing_in(*result)) && lease_wait > 0 &&
+				 !gi_capture_is_passive(partition))
 		{
 			/* This may be a standby that was promoted a moment ago. */
 			gi_sleep(LEASE_RETRY);
@@ -283,18 +330,14 @@ gi_capture_adjust(GiConn *conn, const GiPartition *partition,
 
 bool
 gi_capture_migrate(GiConn *conn, const GiPartition *partition,
-				   GiOwnership *ownership)
+				   GiStanding *standing)
 {
 	PGresult *result;
 	GiInstallResult outcome =
 		install(conn, partition, GI_INSTALL_MIGRATE, 0, &result);
 
-	if (outcome != GI_INSTALL_NOT_OURS)
-		*ownership = GI_OWNER_US;
-	else if (strcmp(PQgetvalue(result, 0, OUTCOME_WORD), "twin") == 0)
-		*ownership = GI_OWNER_TWIN;
-	else
-		*ownership = GI_OWNER_OTHER;
+	*standing = outcome == GI_INSTALL_NOT_OURS ? standing_in(result) :
+												 GI_STANDING_OURS;
 	gi_clear(result);
 	return outcome == GI_INSTALLED;
 }

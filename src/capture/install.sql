@@ -5,6 +5,7 @@ DECLARE
 	request CONSTANT jsonb := current_setting('global_index_shard.request');
 	id CONSTANT text := request->>'id';
 	home CONSTANT text := request->>'schema';
+	claim CONSTANT jsonb := request->'claim';
 	old_timeout CONSTANT text := current_setting('lock_timeout');
 	state_table text := home || '.state';
 	log_table text := home || '.log';
@@ -12,12 +13,19 @@ DECLARE
 	base_owner oid;
 	was jsonb;			-- the definition that is installed
 	will jsonb;			-- and the one that is to be
-	lease timestamptz;
+	lease bigint;
+	has_written boolean := false;	-- the owner so far, as the log shows
+	standing text;
+	ownership jsonb;
+	last_version bigint;
 	batches bigint;
+	leap bigint := 0;	-- by which the count of batches was raised
+	persistence text;	-- that the tables have to be given
 	signature text;
 	outcome text;
 	migrating boolean;	-- the capture has format 1.0
 	anew boolean;		-- nothing in the log is of any use
+	file text;
 	columns jsonb;
 	item record;
 BEGIN
@@ -58,7 +66,16 @@ BEGIN
 				MESSAGE = format('change log of table %s has the unknown format %s', base, was->>'format'),
 				HINT = 'Install a newer version of global_index on the coordinator.';
 		END IF;
-		EXECUTE 'SELECT lease FROM ' || state_table INTO lease;
+		IF migrating THEN
+			EXECUTE 'SELECT extract(epoch FROM lease) * 1000 FROM ' || state_table INTO lease;
+		ELSIF to_regclass(home || '.lease') IS NOT NULL THEN
+			EXECUTE format('SELECT last_value FROM %s.lease', home) INTO lease;
+		END IF;
+		IF was->'tenure'->'lenders' <> '[]' OR was->'tenure'->'written' < was->'tenure'->'timeline' THEN
+			EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE version > $1 AND run IS NOT NULL)', log_table)
+			INTO has_written USING (was->'tenure'->>'since')::bigint;
+		END IF;
+		EXECUTE request->>'standing' INTO standing USING was, claim, lease, has_written;
 	END IF;
 
 	outcome := CASE
@@ -67,21 +84,20 @@ BEGIN
 		WHEN (request->'passive')::boolean THEN 'other'
 		WHEN was IS NULL OR was ? 'retired' THEN 'installed'
 		-- Another coordinator has no claim on a copy of its shard.
-		WHEN was->'coordinator' <> request->'coordinator'
+		WHEN standing = 'o'
 			 AND was->>'place' <> concat_ws(' ', to_regnamespace(home)::oid, to_regclass(log_table)::oid, current_database())
 			THEN 'installed'
-		WHEN was->'coordinator' <> request->'coordinator' OR was->'fenced' = request->'owner' THEN 'other'
-		WHEN was->'owner' <> request->'owner'
-			 AND lease >= clock_timestamp() - (was->>'lease')::interval THEN 'twin'
+		WHEN standing NOT IN ('u', 'l') THEN 'other'
 		WHEN was->'partition' NOT IN (request->'partition', request->'evict') THEN 'shared'
 		ELSE 'installed' END;
 
 	IF outcome = 'installed' THEN
 		anew := was IS NULL OR was ? 'retired'
-			OR was->'coordinator' <> request->'coordinator' OR was->'partition' <> request->'partition'
-			OR (was->'owner' <> request->'owner' AND (request->'take_over')::boolean);
+			OR standing = 'o' OR was->'partition' <> request->'partition'
+			OR (standing <> 'u' AND (request->'take_over')::boolean);
 		IF NOT anew AND NOT migrating THEN
-			anew := (SELECT count(to_regproc(home || '.' || name)) < 4 FROM unnest('{take,taken,signature,poll}'::text[]) name);
+			anew := (SELECT count(to_regproc(home || '.' || name)) < 4 FROM unnest('{take,taken,signature,poll}'::text[]) name)
+				OR lease IS NULL OR to_regclass(home || '.recall') IS NULL;
 		END IF;
 		IF NOT anew AND NOT migrating THEN
 			EXECUTE format('SELECT %s.signature(%L::integer[]) IS NULL', home, request->>'numbers') INTO anew;
@@ -114,7 +130,7 @@ BEGIN
 				  UNION ALL
 				  SELECT *, false FROM jsonb_to_recordset(was->'columns') AS c(number integer, name text)
 				  WHERE NOT (request->'exact')::boolean
-					AND was->'coordinator' = request->'coordinator' AND was->'partition' = request->'partition'
+					AND standing <> 'o' AND was->'partition' = request->'partition'
 				 ) AS c(number, name, wanted)
 			LEFT JOIN pg_attribute ON attrelid = base AND attname = name::name
 			ORDER BY number, wanted DESC
@@ -135,23 +151,35 @@ BEGIN
 	END IF;
 
 	IF columns IS NOT NULL THEN
-		SELECT jsonb_object_agg(key, request->key) || jsonb_build_object(
+		-- No take of the former owner may follow this.
+		IF standing <> 'u' THEN
+			EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', base);
+			last_version := CASE WHEN NOT anew THEN pg_sequence_last_value(pg_get_serial_sequence(log_table, 'version')) END;
+		END IF;
+		EXECUTE request->>'tenure' INTO ownership
+		USING CASE WHEN NOT was ? 'retired' THEN was END, claim, has_written,
+			  (request->'take_over')::boolean, coalesce(last_version, 0);
+
+		-- The change moves the records, of which a writer knows the places.
+		IF (request->'exact')::boolean THEN
+			EXECUTE format(request->>'persistence', home) INTO persistence;
+		END IF;
+
+		SELECT jsonb_object_agg(key, (request || claim)->key) || ownership || jsonb_build_object(
 				   'columns', columns,
 				   'place', was->'place',
 				   'readers', (SELECT concat(relacl, relrowsecurity, ARRAY(
 					   SELECT has_schema_privilege(grantee, relnamespace, 'USAGE') FROM aclexplode(relacl))) FROM pg_class WHERE oid = base),
-				   -- An owner that was put out on purpose does not return when the lease lapses.
-				   'fenced', CASE WHEN (request->'take_over')::boolean AND was->'owner' <> request->'owner'
-								  THEN was->'owner' ELSE was->'fenced' END,
+				   'files', CASE WHEN NOT anew THEN was->'files' END,
 				   'incarnation', CASE WHEN anew THEN gen_random_uuid()::text ELSE was->>'incarnation' END)
 		INTO will
 		FROM unnest('{format,table,coordinator,owner,key,lease,partition,source,label,guarded}'::text[]) key;
 	END IF;
 
-	IF will IS NOT NULL AND will IS DISTINCT FROM was THEN
+	IF will IS NOT NULL AND (will IS DISTINCT FROM was OR persistence IS NOT NULL) THEN
 		-- Wait for the writers whose records would lack something.
-		IF anew OR migrating OR NOT was->'columns' @> columns
-		   OR was->'owner' <> will->'owner' OR was->'guarded' <> will->'guarded' THEN
+		IF anew OR migrating OR persistence IS NOT NULL
+		   OR NOT was->'columns' @> columns OR was->'guarded' <> will->'guarded' THEN
 			EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', base);
 		END IF;
 
@@ -175,8 +203,39 @@ BEGIN
 			PERFORM set_config(home || '.head', '', true),
 					set_config('global_index_shard.untaken',
 							   regexp_replace(current_setting('global_index_shard.untaken', true), id || '\S* ', '', 'g'), true);
-		ELSIF was->'owner' <> will->'owner' THEN
-			EXECUTE format('UPDATE %s SET lease = clock_timestamp()', state_table);
+		END IF;
+		IF anew OR migrating THEN
+			EXECUTE format(request->>'state', home);
+			EXECUTE format(request->>'persistence', home) INTO persistence;
+		END IF;
+
+		IF persistence IS NOT NULL THEN
+			file := pg_relation_filenode(log_table);
+			EXECUTE format('ALTER TABLE %1$s.log SET %2$s; ALTER TABLE %1$s.state SET %2$s', home, persistence);
+			IF NOT anew THEN
+				will := will || jsonb_build_object('files', jsonb_build_object(
+					pg_relation_filenode(log_table), coalesce(was->'files'->>file, file)));
+			END IF;
+
+			-- From PostgreSQL 15 on, the sequences have followed their tables.
+			FOR item IN
+				SELECT oid::regclass AS name FROM pg_class
+				WHERE relnamespace = home::regnamespace AND relkind = 'S' AND relpersistence = 'u'
+			LOOP
+				EXECUTE format('ALTER SEQUENCE %s SET LOGGED', item.name);
+			END LOOP;
+		END IF;
+
+		IF anew THEN
+			EXECUTE format('INSERT INTO %s VALUES (0)', state_table);
+		ELSIF standing <> 'u' THEN
+			-- Twins count on from the same number.  With a leap, none can take
+			-- another's batches for its own.
+			leap := (request->>'leap')::bigint;
+			EXECUTE format('UPDATE %s SET batches = batches + $1', state_table) USING leap;
+		END IF;
+		IF anew OR migrating OR standing <> 'u' THEN
+			PERFORM setval(home || '.lease', (extract(epoch FROM clock_timestamp()) * 1000)::bigint);
 		END IF;
 
 		-- A restored dump has other OIDs, and a database made from this one another name.
@@ -206,7 +265,9 @@ BEGIN
 							 string_agg('NEW.' || quote_ident(name), ', ' ORDER BY number) FILTER (WHERE is_guarded)) END,
 			-- 11, 12: the id, and whether the table has partitions
 			id, (SELECT relkind = 'p' FROM pg_class WHERE oid = base),
-			request->>'deferred') AS command
+			request->>'deferred',
+			-- 14, 15: the queries of standing.sql and persistence.sql
+			request->>'standing', format(request->>'persistence', home)) AS command
 		INTO item
 		FROM jsonb_to_recordset(columns) AS c(number integer, name text)
 		JOIN pg_attribute ON attrelid = base AND attname = name::name,
@@ -247,7 +308,7 @@ BEGIN
 	PERFORM set_config('lock_timeout', old_timeout, true),
 			set_config('global_index_shard.outcome', jsonb_build_object(
 				'outcome', outcome, 'signature', signature, 'batches', coalesce(batches, 0),
-				'partition', was->'partition', 'source', was->'source')::text, true);
+				'partition', was->'partition', 'source', was->'source', 'standing', standing, 'leap', leap)::text, true);
 EXCEPTION WHEN lock_not_available THEN
 	RAISE lock_not_available USING
 		MESSAGE = format('could not lock table %s on its shard within %s ms', request->>'table', request->>'lock_timeout'),
@@ -256,4 +317,4 @@ EXCEPTION WHEN lock_not_available THEN
 END $install$;
 
 SELECT * FROM jsonb_to_record(current_setting('global_index_shard.outcome')::jsonb)
-	AS outcome(outcome text, signature text, batches bigint, partition bigint, source text)
+	AS outcome(outcome text, signature text, batches bigint, partition bigint, source text, standing text, leap bigint)

@@ -29,3 +29,4 @@ ALTER TABLE %1$s.log_%2$s RENAME TO log;
 ALTER INDEX %1$s.log_%2$s_pkey RENAME TO log_pkey;
 ALTER SEQUENCE %1$s.log_%2$s_version_seq RENAME TO log_version_seq;
 ALTER TABLE %1$s.log ADD origin xid8, ADD guarded boolean, ADD checked boolean;
+ALTER TABLE %1$s.state DROP lease;

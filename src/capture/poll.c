@@ -15,8 +15,7 @@ gi_poll_send(GiPollConn *poll, void *asker, const GiPartition *partition,
 			 GiPollRequest *request)
 {
 	const char *params[] = {
-		gi_identity()->coordinator,
-		gi_identity()->owner,
+		gi_lease_claim(partition, request->rests),
 		gi_wanted_numbers(partition->table),
 		gi_guarded_numbers(partition),
 		request->acknowledged,
@@ -34,9 +33,8 @@ gi_poll_send(GiPollConn *poll, void *asker, const GiPartition *partition,
 		poll, asker,
 		psprintf(
 			"SELECT * FROM " GI_CAPTURE_SCHEMA
-			"%s.poll($1::text, $2::text, $3::int[], $4::int[], $5::bigint[], "
-			"$6::text, $7::bigint, $8::bigint, $9::boolean, $10::jsonb, "
-			"$11::jsonb)",
+			"%s.poll($1::jsonb, $2::int[], $3::int[], $4::bigint[], $5::text, "
+			"$6::bigint, $7::bigint, $8::boolean, $9::jsonb, $10::jsonb)",
 			partition->capture_id),
 		lengthof(params), params);
 }
@@ -53,14 +51,12 @@ gi_poll_reply(const PGresult *result, const GiPollRequest *request,
 {
 	int last = PQntuples(result) - 1;
 
-	if (last < 0 || PQnfields(result) <= FIELD_BOOKMARK)
+	if (last < 0 || PQnfields(result) <= FIELD_FORMER_RUN)
 		elog(ERROR, "unexpected reply to a poll");
 
 	*reply = (GiPollReply){.nrecords = last};
-	reply->ownership =
-		(GiOwnership) PQgetvalue(result, last, FIELD_OWNERSHIP)[0];
-	if (reply->ownership != GI_OWNER_US ||
-		PQgetisnull(result, last, FIELD_SIGNATURE))
+	reply->standing = (GiStanding) PQgetvalue(result, last, FIELD_STANDING)[0];
+	if (PQgetisnull(result, last, FIELD_SIGNATURE))
 		return;
 
 	reply->signature = PQgetvalue(result, last, FIELD_SIGNATURE);
@@ -75,6 +71,8 @@ gi_poll_reply(const PGresult *result, const GiPollRequest *request,
 						 request->xmin) == NIL;
 	reply->batches = get_int64(result, last, FIELD_BATCHES);
 	reply->last_version = get_int64(result, last, FIELD_LAST_VERSION);
+	if (!PQgetisnull(result, last, FIELD_FORMER_RUN))
+		reply->former_run = get_int64(result, last, FIELD_FORMER_RUN);
 }
 
 static GiStamp

@@ -1,8 +1,14 @@
--- The function that the coordinator's worker calls.  A template for format();
+-- The functions that the coordinator's worker calls.  A template for format();
 -- install.sql lists the arguments.
---
+
+CREATE OR REPLACE FUNCTION %1$s.release(owner text) RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $body$
+	SELECT setval('%1$s.lease', -last_value) FROM %1$s.lease WHERE last_value > 0 AND owner = %2$L::jsonb->>'owner'
+$body$;
+
 -- Deletes the records that were acknowledged, renews the lease, and returns one
--- page of records, followed by a row that has only the later fields.
+-- page of records, followed by a row that has only the later fields.  Anybody
+-- but the owner learns only its standing, and so does an owner that rests.
 --
 -- A scan of the log has to step over the records of open transactions, and over
 -- deleted ones.  The bookmark, which one poll hands to a later one, says where
@@ -17,21 +23,27 @@
 --
 -- A record that is visible now was so then, or its transaction has ended since.
 CREATE OR REPLACE FUNCTION %1$s.poll(
-	coordinator text, owner text, wanted integer[], guarded integer[],
+	claim jsonb, wanted integer[], guarded integer[],
 	acknowledged bigint[], read_under text, new_batches bigint,
 	after_version bigint, find_writers boolean, readers jsonb, last_bookmark jsonb)
 RETURNS TABLE (kind "char", version bigint, layout text, old_row text, new_row text,
 			   run bigint, xid bigint, members integer[], through_fdw boolean,
-			   ownership "char", signature text, as_wanted boolean,
+			   standing "char", signature text, as_wanted boolean,
 			   writers text, batches bigint, last_version bigint,
-			   receipt text, grants text, defers boolean, bookmark jsonb)
+			   receipt text, grants text, defers boolean, bookmark jsonb, former_run_start bigint)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET jit = off AS $body$
 #variable_conflict use_variable
 DECLARE
 	definition CONSTANT jsonb := %2$L;
 	base CONSTANT oid := to_regclass(definition->>'table');
-	lease timestamptz;
+	tenure CONSTANT jsonb := definition->'tenure';
+	now CONSTANT bigint := extract(epoch FROM clock_timestamp()) * 1000;
+	lease CONSTANT bigint := (SELECT last_value FROM %1$s.lease);
+	-- The definition does not say yet that the owner has written.
+	on_trial CONSTANT boolean := tenure->'lenders' <> '[]' OR tenure->'written' < tenure->'timeline';
+	has_written boolean := false;
+	is_new_run boolean;
 	durable boolean := false;
 	reached CONSTANT bigint := (SELECT last_value - (NOT is_called)::integer FROM %1$s.log_version_seq);
 	history text;
@@ -40,24 +52,54 @@ DECLARE
 	unlisted bigint;
 	open jsonb;
 BEGIN
-	SELECT s.lease, s.batches INTO lease, batches FROM %1$s.state s;
-	ownership := CASE WHEN owner = definition->>'owner' THEN 'u'
-					  WHEN coordinator <> definition->>'coordinator' OR owner = definition->>'fenced' THEN 'o'
-					  WHEN lease < clock_timestamp() - (definition->>'lease')::interval THEN 'l'
-					  ELSE 't' END;
-	IF ownership <> 'u' THEN
+	IF on_trial THEN
+		has_written := EXISTS (SELECT FROM %1$s.log l WHERE l.version > (tenure->>'since')::bigint AND l.run IS NOT NULL);
+	END IF;
+
+	IF claim->'owner' <> definition->'owner' THEN
+		EXECUTE %14$L INTO standing USING definition, claim, lease, has_written;
+		IF standing IN ('t', 'e') AND tenure->'lenders' ? (claim->>'owner') THEN
+			PERFORM setval('%1$s.recall', now);
+		END IF;
 		RETURN NEXT;
 		RETURN;
 	END IF;
+
+	standing := CASE WHEN (claim->'rests')::boolean THEN 'z' ELSE 'u' END;
+	IF on_trial THEN
+		has_written := has_written OR (claim->'has_written')::boolean;
+		IF NOT has_written AND tenure->'lenders' <> '[]'
+		   AND (SELECT to_timestamp(last_value / 1000.0) FROM %1$s.recall) > clock_timestamp() - (definition->>'lease')::interval THEN
+			standing := 'r';
+		END IF;
+	END IF;
+	IF (claim->'rests')::boolean THEN
+		PERFORM %1$s.release(claim->>'owner');
+	END IF;
+	IF standing <> 'u' THEN
+		RETURN NEXT;
+		RETURN;
+	END IF;
+
+	-- A crash empties the tables if they are unlogged.
+	IF NOT EXISTS (SELECT FROM %1$s.state) THEN
+		LOCK TABLE %1$s.state IN EXCLUSIVE MODE;
+		INSERT INTO %1$s.state (batches, generation, survivors)
+		SELECT 0, gen_random_uuid(), ARRAY(SELECT transaction FROM pg_prepared_xacts WHERE database = current_database())
+		WHERE NOT EXISTS (SELECT FROM %1$s.state);
+	END IF;
+
+	SELECT s.batches, s.run_start IS DISTINCT FROM (claim->>'started')::bigint,
+		   CASE s.run_start WHEN (claim->>'started')::bigint THEN s.former_run_start ELSE s.run_start END
+	INTO batches, is_new_run, former_run_start FROM %1$s.state s;
 
 	signature := %1$s.signature(wanted);
-	IF signature IS NULL OR batches IS NULL THEN
-		signature := NULL;
+	IF signature IS NULL THEN
 		RETURN NEXT;
 		RETURN;
 	END IF;
 
-	SELECT wanted::text = %4$L AND guarded::text = definition->>'guarded'
+	SELECT wanted::text = %4$L AND guarded::text = definition->>'guarded' AND NOT has_written AND NOT EXISTS (%15$s)
 		   AND concat(relacl, relrowsecurity, ARRAY(
 			   SELECT has_schema_privilege(grantee, relnamespace, 'USAGE') FROM aclexplode(relacl))) = definition->>'readers'
 	INTO as_wanted FROM pg_class WHERE oid = base;
@@ -125,7 +167,7 @@ BEGIN
 		RETURN QUERY
 		SELECT p.kind, p.version, p.layout, p.old_row, p.new_row, p.run, p.xid, p.members, p.through_fdw,
 			   NULL::"char", NULL, NULL::boolean, NULL, NULL::bigint, NULL::bigint,
-			   NULL, NULL, NULL::boolean, NULL::jsonb
+			   NULL, NULL, NULL::boolean, NULL::jsonb, NULL::bigint
 		FROM (SELECT l.*, sum(coalesce(octet_length(l.old_row), 0) + coalesce(octet_length(l.new_row), 0))
 						  OVER (ORDER BY l.version ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes
 			  FROM %1$s.log l
@@ -138,8 +180,11 @@ BEGIN
 	-- A record can be visible before it is on disk.  Flushing this commit makes
 	-- sure that no crash takes back one that the coordinator has acted on.  And
 	-- only a poll that has a transaction ID can move the bookmark.
-	IF durable OR reached > unlisted OR lease NOT BETWEEN clock_timestamp() - interval '1 s' AND clock_timestamp() THEN
-		UPDATE %1$s.state SET lease = clock_timestamp(), batches = batches;
+	IF durable OR is_new_run OR reached > unlisted OR lease NOT BETWEEN now - 1000 AND now THEN
+		PERFORM setval('%1$s.lease', now);
+		UPDATE %1$s.state
+		SET batches = batches, run_start = (claim->>'started')::bigint, former_run_start = former_run_start
+		WHERE durable OR is_new_run;
 		PERFORM set_config('synchronous_commit', CASE WHEN durable THEN 'local' ELSE 'off' END, true)
 		WHERE NOT durable OR current_setting('synchronous_commit') = 'off';
 	END IF;

@@ -1,8 +1,8 @@
 -- A digest that changes whenever the log may have missed a change of the given
--- columns: after a promotion, a rewrite of the table, or any change of its
--- triggers.  It ends in "r" if the table has row security, and is NULL while
--- the capture is damaged, or is a copy.  A template for format(); install.sql
--- lists the arguments.
+-- columns: after a promotion, a rewrite of the table, any change of its
+-- triggers, or a crash while it is unlogged.  It ends in "r" if the table has
+-- row security, and is NULL while the capture is damaged, or is a copy.  A
+-- template for format(); install.sql lists the arguments.
 CREATE OR REPLACE FUNCTION %1$s.signature(wanted integer[]) RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan AS $body$
@@ -12,6 +12,8 @@ DECLARE
 	parts oid[] := ARRAY(SELECT base UNION SELECT relid FROM pg_partition_tree(base));
 	triggers text[];
 	history text;
+	file text := pg_relation_filenode('%1$s.log');
+	losses text;
 BEGIN
 	SELECT array_agg(concat_ws(':', tgrelid, t.xmin, relfilenode) ORDER BY t.oid) INTO triggers
 	FROM pg_trigger t JOIN pg_class c ON c.oid = tgrelid
@@ -41,7 +43,18 @@ BEGIN
 		history := extract(epoch FROM pg_postmaster_start_time());
 	END;
 
+	-- A crash also takes the records of the transactions that are prepared, whose
+	-- rows change only later.  So the end of each counts as another loss.
+	SELECT generation::text || (SELECT count(*) FROM pg_prepared_xacts WHERE transaction = ANY (survivors))
+	INTO losses FROM %1$s.state;
+	IF NOT FOUND THEN
+		losses := 'unnoticed';
+	END IF;
+
+	-- A change of the log's persistence gives it another file, and loses nothing.
+	file := coalesce(definition->'files'->>file, file);
+
 	RETURN left(encode(sha256(convert_to(concat_ws(' ',
-			   definition->>'incarnation', triggers, history, pg_relation_filenode('%1$s.log')), 'UTF8')), 'hex'), 32)
+			   definition->>'incarnation', triggers, history, file, losses), 'UTF8')), 'hex'), 32)
 		|| (SELECT CASE WHEN relrowsecurity THEN 'r' ELSE '' END FROM pg_class WHERE oid = base);
 END $body$;

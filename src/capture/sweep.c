@@ -119,11 +119,17 @@ sweep_capture(GiConn *conn, Oid roleid, const PGresult *captures, int row)
 int
 gi_sweep_server(Oid serverid, Oid roleid)
 {
-	int nremoved = gi_store_sweep_server(serverid, roleid);
-	GiConn *conn = gi_connect(serverid, roleid, GI_CHANNEL_SHARD);
+	int nremoved;
+	GiConn *conn;
 	const char *owner = gi_identity()->owner;
-	PGresult *captures = gi_query(conn, captures_sql, 1, &owner);
+	PGresult *captures;
 
+	if (gi_always_passive)
+		return 0;
+
+	nremoved = gi_store_sweep_server(serverid, roleid);
+	conn = gi_connect(serverid, roleid, GI_CHANNEL_SHARD);
+	captures = gi_query(conn, captures_sql, 1, &owner);
 	for (int i = 0; i < PQntuples(captures); i++)
 		nremoved += sweep_capture(conn, roleid, captures, i);
 	gi_clear(captures);

@@ -22,10 +22,7 @@ CREATE TABLE %1$s.log (
 	checked boolean		-- the first of a run of those, which is checked at commit
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 2000);
 
--- One row.  The table's comment holds the capture's definition.
-CREATE TABLE %1$s.state (
-	lease timestamptz NOT NULL,
-	batches bigint NOT NULL
-);
+-- One row, which is lost whenever the log is.  The table's comment holds the
+-- capture's definition.
+CREATE TABLE %1$s.state (batches bigint NOT NULL);
 ALTER TABLE %1$s.state REPLICA IDENTITY FULL;
-INSERT INTO %1$s.state VALUES (clock_timestamp(), 0);

@@ -191,6 +191,9 @@ gi_is_attached(const GiPartition *partition)
 	return partition->position < partition->table->npartitions;
 }
 
+/* global_index.passive: so is every member on a foreign partition */
+extern bool gi_always_passive;
+
 /* Lookups.  They lock the root table in AccessShareLock, and no partition. */
 extern void gi_catalog_init(void);
 extern bool gi_catalog_exists(void); /* is the extension in this database? */

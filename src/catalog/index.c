@@ -31,6 +31,8 @@
 #include "catalog/private.h"
 #include "catalog/splits.h"
 
+bool gi_always_passive;
+
 bool
 gi_is_global_index(Oid relid)
 {
@@ -293,6 +295,8 @@ set_member(GiMember *member, const GiMemberRow *row, MemoryContext context)
 	member->state = member->moved && row->state != GI_MEMBER_PASSIVE ?
 						GI_MEMBER_BUILDING :
 						row->state;
+	if (gi_always_passive && member->partition->is_foreign)
+		member->state = GI_MEMBER_PASSIVE;
 }
 
 static void

@@ -38,7 +38,7 @@ withdraw(GiSlot *slot)
 {
 	slot->ready_since = DT_NOEND;
 	slot->withdrawn_at = gi_clock();
-	slot->suspended = false;
+	slot->suspended = slot->was_ready = false;
 	gi_slot_changed(slot);
 	pg_write_barrier();
 }
@@ -79,6 +79,20 @@ gi_trust_vouch(const GiMember *member, TimestampTz as_of)
 		begin_stage(slot, member);
 		add_watermark(slot, as_of);
 		slot->ready_since = as_of;
+		gi_slot_changed(slot);
+	}
+	LWLockRelease(gi_slots_lock);
+}
+
+void
+gi_trust_restore(const GiMember *member)
+{
+	GiSlot *slot = lock_to_change(member);
+
+	if (slot != NULL && slot->was_ready && slot->ready_since == DT_NOEND &&
+		slot->stage == gi_stage_of(member))
+	{
+		slot->ready_since = gi_clock();
 		gi_slot_changed(slot);
 	}
 	LWLockRelease(gi_slots_lock);
@@ -248,6 +262,8 @@ gi_trust_is_passive(const GiIndex *index)
 {
 	bool passive = index->table->npartitions > 0;
 
+	if (gi_always_passive)
+		return true;
 	for (int i = 0; passive && i < index->table->npartitions; i++)
 	{
 		const GiMember *member = &index->members[i];

@@ -24,6 +24,8 @@ typedef struct Shared
 	int64 boot_id;
 	pg_atomic_uint64 clock;
 	int slotless_committers;
+	TimestampTz saved_at;
+	bool has_written; /* it only ever becomes true, so it needs no lock */
 } Shared;
 
 /* Their key has no member */
@@ -75,6 +77,7 @@ gi_trust_attach_memory(void)
 							errmsg("could not generate random values")));
 		pg_atomic_init_u64(&shared->clock, 0);
 		shared->slotless_committers = 0;
+		shared->has_written = false;
 	}
 	slots = attach_table("global_index members", sizeof(GiSlot));
 	counters = attach_table("global_index counters", sizeof(Counters));
@@ -82,6 +85,12 @@ gi_trust_attach_memory(void)
 	gi_changes_attach();
 	gi_slots_lock = &GetNamedLWLockTranche(LOCK_TRANCHE)->lock;
 	gi_slotless_committers = &shared->slotless_committers;
+	if (found)
+		return;
+
+	/* The saved watermarks are in the past, whatever the system's clock says. */
+	shared->saved_at = gi_saved_trust_load();
+	pg_atomic_write_u64(&shared->clock, Max(shared->saved_at, gi_clock()));
 }
 
 void
@@ -92,6 +101,11 @@ gi_trust_init(void)
 		"How many pairs of a global index and a foreign partition the server can vouch for.",
 		"Those beyond the limit are always asked directly.", &max_members,
 		max_members, 16, 1000000, PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	DefineCustomBoolVariable(
+		"global_index.passive",
+		"Keeps this server from ever owning a shard or an index server.",
+		"It is for copies of a coordinator, as in the test of a backup.",
+		&gi_always_passive, false, PGC_POSTMASTER, 0, NULL, NULL, NULL);
 }
 
 TimestampTz
@@ -111,6 +125,27 @@ int64
 gi_boot_id(void)
 {
 	return shared->boot_id;
+}
+
+TimestampTz
+gi_trust_saved_at(void)
+{
+	return shared->saved_at;
+}
+
+bool
+gi_server_has_written(void)
+{
+	return shared != NULL && shared->has_written;
+}
+
+bool
+gi_server_note_write(void)
+{
+	if (shared == NULL || shared->has_written)
+		return false;
+	shared->has_written = true;
+	return true;
 }
 
 GiSlotKey
@@ -187,6 +222,12 @@ gi_trust_slots_elsewhere(int *limit)
 	LWLockRelease(gi_slots_lock);
 	*limit = max_members;
 	return count;
+}
+
+void
+gi_slots_scan(HASH_SEQ_STATUS *scan)
+{
+	hash_seq_init(scan, slots);
 }
 
 void

@@ -10,6 +10,7 @@
 #include "lib/ilist.h"
 #include "port/atomics.h"
 #include "storage/lwlock.h"
+#include "utils/hsearch.h"
 
 #include "trust/digest.h"
 
@@ -68,6 +69,7 @@ typedef struct GiSlot
 	TimestampTz ready_since; /* DT_NOEND if it is not ready */
 	TimestampTz withdrawn_at;
 	bool suspended;
+	bool was_ready; /* at the last shutdown, and nothing has changed that yet */
 
 	dlist_head unresolved;
 	dlist_head resolved; /* the latest first */
@@ -114,6 +116,8 @@ extern GiSlot *gi_slot_enter(const GiSlotKey *key);
 /* Returns with the lock shared, even if there is no slot */
 extern const GiSlot *gi_slot_lock_to_read(const GiMember *member);
 extern bool gi_slots_are_full(void);
+/* Begin a scan of all slots, which needs the lock or no other process */
+extern void gi_slots_scan(HASH_SEQ_STATUS *scan);
 
 /* Call after any change to a slot's readiness or doubts */
 extern void gi_slot_changed(GiSlot *slot);
@@ -138,6 +142,11 @@ extern GiDoubt *gi_pool_add(GiSlot *slot, const GiDigest *digest);
 extern void gi_pool_resolve(GiDoubt *doubt, TimestampTz now);
 /* The slot is about to be freed */
 extern void gi_pool_release(GiSlot *slot);
+
+/* saved.c */
+
+/* When shared memory has been made.  Returns when trust was saved, or 0. */
+extern TimestampTz gi_saved_trust_load(void);
 
 /* doubt.c */
 

@@ -3,8 +3,8 @@
  *	  What the index can vouch for, kept in shared memory.
  *
  * Each member on a foreign partition has a slot with its readiness, its
- * watermarks and the keys in doubt.  Nothing here survives a restart, and a
- * member without a slot is not trusted, so losing this state is always safe.
+ * watermarks and the keys in doubt.  A member without a slot is not trusted,
+ *so losing this state is always safe.  Only a clean shutdown saves it.
  */
 #ifndef GI_TRUST_H
 #define GI_TRUST_H
@@ -104,6 +104,12 @@ extern TimestampTz gi_clock(void);
 /* Random, and new whenever shared memory is: transaction IDs may then repeat */
 extern int64 gi_boot_id(void);
 
+/* Has a write to an indexed table, in any database, committed since the start?
+ */
+extern bool gi_server_has_written(void);
+/* One has; returns whether it is the first */
+extern bool gi_server_note_write(void);
+
 /* For readers and claims */
 
 /* No snapshot of this transaction, here or on a shard, is older than this */
@@ -175,6 +181,13 @@ extern void gi_trust_vouch(const GiMember *member, TimestampTz as_of);
 extern void gi_trust_withdraw(const GiMember *member);
 /* The same, because another coordinator holds the shard's lease */
 extern void gi_trust_suspend(const GiMember *member);
+/* When the trust that this server started with was saved, or 0 if it had none */
+extern TimestampTz gi_trust_saved_at(void);
+/* Trust the member again, if it was trusted then and nothing has withdrawn
+ * that */
+extern void gi_trust_restore(const GiMember *member);
+/* Let no further member of this database be restored */
+extern void gi_trust_discard_saved(void);
 /*
  * Call before each pass over a built member's log.  Returns whether the member
  * is not ready, or a failed commit keeps a key in doubt.

@@ -18,6 +18,7 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "capture/lease.h"
 #include "catalog/owner.h"
 #include "reconcile/reconcile.h"
 #include "trust/trust.h"
@@ -54,7 +55,7 @@ gi_refuse_passive(const GiMember *member)
 		 errmsg("cannot check unique global index \"%s\" while it is passive",
 				member->index->name),
 		 errdetail(
-			 "This coordinator does not own the shard of partition \"%s\".",
+			 "Only one coordinator can write a shard's indexed data, and this one does not own the shard of partition \"%s\".",
 			 member->partition->name),
 		 errhint(
 			 "To make it the owner, call global_index.take_over(). A promoted standby becomes the owner by itself within seconds.")));
@@ -124,7 +125,7 @@ is_restoring(const GiMember *member)
 	Oid roleid = gi_calling_role();
 
 	return !check_function_bodies && member->state == GI_MEMBER_PASSIVE &&
-		   gi_batches_get(member->partition) < 0 && OidIsValid(roleid) &&
+		   !gi_lease_was_held(member->partition) && OidIsValid(roleid) &&
 		   gi_owns_relation(member->index->table->relid, roleid);
 }
 

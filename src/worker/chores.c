@@ -211,9 +211,9 @@ gi_chores_run(void)
 	 * Prepared transactions block the lock that taking a shard over needs, so
 	 * these cannot wait until we are sure.
 	 */
-	resolve.has_won = gi_followers_have_won();
+	resolve.has_won = gi_leases_won();
 	if (!finished && findings.any_decision &&
-		(resolve.has_won || !(findings.any_passive || gi_followers_unsure())))
+		(resolve.has_won || !(findings.any_passive || gi_leases_unsure())))
 		assign(&resolve);
 
 	/* The findings are then out of date; and a copy has to learn that it is

@@ -106,8 +106,7 @@ gi_followers_list(Oid root, const GiTable *table)
 	{
 		GiFollower *follower;
 
-		if (!table->partitions[i].is_foreign ||
-			gi_logged_members(&table->partitions[i]) == NIL)
+		if (!gi_is_followed(&table->partitions[i]))
 			continue;
 		follower = follower_for(&table->partitions[i]);
 		follower->interval = interval_for(table);
@@ -138,6 +137,12 @@ gi_followers_sweep(void)
 	}
 }
 
+List *
+gi_followers(void)
+{
+	return followers;
+}
+
 void
 gi_followers_hurry(void)
 {
@@ -158,41 +163,6 @@ gi_followers_are_starting(void)
 			now < ((GiFollower *) lfirst(cell))->created + STARTING_TIME)
 			return true;
 	return false;
-}
-
-bool
-gi_followers_unsure(void)
-{
-	bool unsure = false;
-	ListCell *cell;
-
-	foreach (cell, followers)
-	{
-		const GiFollower *follower = lfirst(cell);
-
-		if (follower->may_own && follower->twin_since == 0)
-			return false;
-		unsure |= !follower->heard || follower->twin_since != 0;
-	}
-	return unsure;
-}
-
-bool
-gi_followers_have_won(void)
-{
-	bool any = false;
-	ListCell *cell;
-
-	foreach (cell, followers)
-	{
-		const GiFollower *follower = lfirst(cell);
-
-		if (!follower->heard ||
-			(follower->twin_since != 0 && !follower->may_own))
-			return false;
-		any |= follower->may_own;
-	}
-	return any;
 }
 
 static void
@@ -252,6 +222,7 @@ fail(GiFollower *follower, const ErrorData *error)
 	Failure failure = {follower, error};
 
 	follower->heard = true;
+	gi_lease_unreachable(follower);
 	follower->request.after = 0;
 	gi_follower_set_bookmark(follower, NULL);
 	follower->delay = Max(follower->delay, 5 * MIN_DELAY);

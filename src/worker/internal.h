@@ -10,6 +10,7 @@
 #include "capture/capture.h"
 #include "trust/trust.h"
 #include "wake/wake.h"
+#include "worker/lease.h"
 #include "worker/worker.h"
 
 /* Milliseconds for which background work may wait for a lock that users want */
@@ -91,23 +92,19 @@ typedef struct GiFollower
 	GiPollRequest request;
 	char *fingerprint;		 /* of the members, when the poll was sent */
 	int64 confirmed_batches; /* the count that the shard last reported */
-	TimestampTz twin_since;	 /* or 0 */
-	bool may_own; /* the last poll found the shard ours, or its lease lapsed */
+	GiLease lease;
 	TimestampTz next_adjustment;
 } GiFollower;
 
 /* Bring the followers in line with the catalog: list each table, then sweep */
 extern void gi_followers_list(Oid root, const GiTable *table);
 extern void gi_followers_sweep(void);
+extern List *gi_followers(void);
 extern void gi_followers_hurry(void);
 /* Send the polls that are due, wait at most until then, and handle replies */
 extern void gi_followers_run(GiUptime until);
 /* Is a shard that has only just been asked yet to say whose it is? */
 extern bool gi_followers_are_starting(void);
-/* Could this server still turn out to be a copy of the shards' owner? */
-extern bool gi_followers_unsure(void);
-/* Is some shard ours or free to take, and none known to be another's? */
-extern bool gi_followers_have_won(void);
 
 /* reply.c */
 
@@ -120,6 +117,8 @@ typedef enum GiProgress
 
 /* The follower's partition, or NULL if it is gone or its table is locked */
 extern GiPartition *gi_follower_open(const GiFollower *follower);
+/* Are its members still those polled for?  If so, no build can change that. */
+extern bool gi_follower_hold(const GiFollower *follower);
 extern char *gi_fingerprint(const GiPartition *partition);
 /* The partition's members that rely on its log */
 extern List *gi_logged_members(const GiPartition *partition);

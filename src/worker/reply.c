@@ -20,9 +20,6 @@
 /* Milliseconds between attempts to bring a capture in line with the indexes */
 #define ADJUSTMENT_INTERVAL 1000
 
-/* A lease that has not lapsed after this many milliseconds is being renewed */
-#define TWIN_PATIENCE (GI_LEASE + 1500)
-
 typedef struct Reply
 {
 	GiPollReply poll;
@@ -103,9 +100,8 @@ reopen(const GiFollower *follower)
 			   NULL;
 }
 
-/* Make sure that they stay so: no build is under way, and none can start */
-static bool
-hold_members(const GiFollower *follower)
+bool
+gi_follower_hold(const GiFollower *follower)
 {
 	return gi_capture_try_lock(follower->relid) && reopen(follower) != NULL;
 }
@@ -145,7 +141,7 @@ start_over(const GiFollower *follower, List *members, const char *signature,
 		gi_trust_withdraw(lfirst(cell));
 		locked &= gi_member_try_lock(lfirst(cell));
 	}
-	if (!locked || !hold_members(follower))
+	if (!locked || !gi_follower_hold(follower))
 		return false;
 
 	foreach (cell, members)
@@ -165,71 +161,6 @@ start_over(const GiFollower *follower, List *members, const char *signature,
 	return true;
 }
 
-static void
-become_passive(const GiFollower *follower, const GiPartition *partition)
-{
-	ListCell *cell;
-
-	if (!hold_members(follower))
-		return;
-
-	ereport(
-		LOG,
-		(errmsg("global indexes are now passive for partition \"%s\"",
-				partition->name),
-		 errdetail("Another coordinator owns its shard."),
-		 errhint(
-			 "To make this coordinator the owner, call global_index.take_over().")));
-	foreach (cell, partition->table->indexes)
-	{
-		const GiMember *member =
-			&((GiIndex *) lfirst(cell))->members[partition->position];
-
-		if (member->id != 0)
-			gi_member_update(member, GI_MEMBER_PASSIVE, member->epoch, NULL);
-	}
-	gi_worker_wake_at_end();
-}
-
-/*
- * A copy of this server may be the primary that we were promoted from, and
- * then its lease lapses.  If it does not, we are the copy.
- */
-static GiProgress
-yield_to_owner(GiFollower *follower, const GiPartition *partition,
-			   GiOwnership ownership)
-{
-	TimestampTz now = GetCurrentTimestamp();
-	ListCell *cell;
-
-	foreach (cell, gi_logged_members(partition))
-		gi_trust_suspend(lfirst(cell));
-	if (follower->twin_since == 0)
-		follower->twin_since = now;
-
-	if (ownership == GI_OWNER_LAPSED)
-	{
-		if (!hold_members(follower) ||
-			gi_capture_adjust(&follower->poll->conn, partition,
-							  GI_INSTALL_EXTEND) != GI_INSTALLED)
-			return GI_HELD_UP;
-		ereport(
-			LOG,
-			(errmsg(
-				 "this coordinator has taken over the shard of partition \"%s\"",
-				 partition->name),
-			 errdetail("The lease of its last owner had lapsed.")));
-		foreach (cell, gi_logged_members(partition))
-			gi_trust_withdraw(lfirst(cell));
-		return GI_MORE_TO_DO;
-	}
-
-	if (ownership == GI_OWNER_OTHER ||
-		TimestampDifferenceExceeds(follower->twin_since, now, TWIN_PATIENCE))
-		become_passive(follower, partition);
-	return GI_HELD_UP;
-}
-
 static bool
 signatures_agree(const GiPage *page)
 {
@@ -245,7 +176,7 @@ signatures_agree(const GiPage *page)
 	if (damaged != NIL)
 		start_over(
 			page->follower, damaged, NULL,
-			_("Its table was truncated, rewritten, altered or restored, or lost its trigger, or its shard was promoted."));
+			_("Its table was truncated, rewritten, altered or restored, or lost its trigger, or its shard was promoted, or crashed with wal_level = logical."));
 	return damaged == NIL;
 }
 
@@ -291,7 +222,7 @@ adjust_if_needed(GiPage *page)
 	if (page->reply->as_wanted || now < follower->next_adjustment ||
 		list_length(page->members) <
 			list_length(page->partition->table->indexes) ||
-		!hold_members(follower))
+		!gi_follower_hold(follower))
 		return;
 
 	error = gi_attempt(adjust_capture, page);
@@ -330,7 +261,8 @@ handle_page(Reply *reply)
 					_("A change is missing from its log, or cannot be read.")))
 		return;
 
-	if (page->may_delete && (page->lost != NIL || hold_members(follower)) &&
+	if (page->may_delete &&
+		(page->lost != NIL || gi_follower_hold(follower)) &&
 		(reply->acknowledged = gi_page_acknowledge(page)) != NULL)
 	{
 		gi_batches_set(page->partition, reply->poll.batches + 1);
@@ -372,6 +304,7 @@ first_step(void *arg)
 	Reply *reply = arg;
 	GiPage *page = &reply->page;
 	GiFollower *follower = page->follower;
+	GiVerdict verdict;
 
 	if (PQresultStatus(page->result) == PGRES_TUPLES_OK)
 		gi_poll_reply(page->result, &follower->request, &reply->poll);
@@ -380,29 +313,24 @@ first_step(void *arg)
 	gi_follower_forget_acknowledgement(follower);
 
 	page->partition = reopen(follower);
-	if (page->partition == NULL ||
-		(page->members = gi_logged_members(page->partition)) == NIL)
+	if (page->partition == NULL)
 		return;
+	page->members = gi_logged_members(page->partition);
 
 	/* An earlier release kept the capture under other names. */
 	if (PQresultStatus(page->result) != PGRES_TUPLES_OK &&
 		gi_capture_migrate(&follower->poll->conn, page->partition,
-						   &reply->poll.ownership))
+						   &reply->poll.standing))
 	{
 		reply->progress = GI_MORE_TO_DO;
 		return;
 	}
 
-	follower->may_own = reply->poll.ownership == GI_OWNER_US ||
-						reply->poll.ownership == GI_OWNER_LAPSED;
-	if (reply->poll.ownership != GI_OWNER_US)
-	{
-		reply->progress =
-			yield_to_owner(follower, page->partition, reply->poll.ownership);
-		return;
-	}
-	follower->twin_since = 0;
-	if (signatures_agree(page) && counts_agree(page))
+	verdict = gi_lease_answer(follower, page->partition, &reply->poll);
+	if (verdict == GI_VERDICT_AGAIN)
+		reply->progress = GI_MORE_TO_DO;
+	if (verdict == GI_VERDICT_OURS && page->members != NIL &&
+		signatures_agree(page) && counts_agree(page))
 		handle_page(reply);
 }
 

@@ -79,6 +79,8 @@ gi_worker_main(Datum arg)
 	SetConfigOption("lock_timeout", GI_BRIEF_LOCK_TIMEOUT, PGC_SUSET,
 					PGC_S_SESSION);
 
+	before_shmem_exit(gi_leases_release, 0);
+
 	MemoryContextSwitchTo(scratch);
 	for (;;)
 	{
@@ -100,6 +102,7 @@ gi_worker_main(Datum arg)
 			next_review = GI_AT_ONCE;
 		next_bulletin = gi_publish();
 		gi_followers_run(Min(next_review, next_bulletin));
+		gi_leases_confirm();
 		gi_process_interrupts();
 		MemoryContextReset(scratch);
 	}

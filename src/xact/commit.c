@@ -153,6 +153,8 @@ end_transaction(bool committed)
 
 	if (!finished || (!committed && gi_xact.doubt_published))
 		gi_worker_wake_at_end();
+	if (committed && gi_xact.written != NIL && gi_server_note_write())
+		gi_worker_wake_at_end();
 	gi_write_end_transaction();
 	gi_remote_end(1, committed);
 	gi_doubt_conclude(committed && finished);

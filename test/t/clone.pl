@@ -15,8 +15,7 @@ my $is_passive = q{SELECT count(*) = 6 FROM global_index.watermarks WHERE state 
 sub lapse_leases
 {
 	$_->sql(<<'SQL') for $cluster->shards;
-SELECT format($$UPDATE %s SET lease = '-infinity'$$, oid::regclass)
-FROM pg_class WHERE relname LIKE 'state\_%' AND relkind = 'r' \gexec
+SELECT setval(oid, 1) FROM pg_class WHERE relname = 'lease' AND relkind = 'S'
 SQL
 }
 

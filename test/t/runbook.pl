@@ -213,9 +213,22 @@ healthy_ok(60, 'staging works');
 $coordinator = node('the coordinator');
 healthy_ok(55, 'and production is as it was');
 
+follow('Publish tables', 1);
+is(app(q{UPDATE users SET mail = 'fed@example.com' WHERE id = 21; UPDATE users SET mail = 'user21@example.com' WHERE id = 21}),
+	'', 'a published shard is written');
+{
+	local $ENV{SHARD} = node('shard c')->connstr('postgres');
+	my $script = shift @{ $blocks{'Publish tables'} };
+	my $folder = PostgreSQL::Test::Utils::tempdir;
+
+	command_ok([ 'sh', '-ec', "cd \"\$0\"; $script", $folder ], 'its changes are decoded');
+	like(slurp_file("$folder/changes"), qr/fed\@example/, 'they have the row');
+	unlike(slurp_file("$folder/changes"), qr/global_index/, 'and nothing of the index');
+}
+node('shard c')->wait_until('NOT EXISTS (SELECT FROM pg_replication_slots WHERE active)');
 follow('Publish tables');
-is(node('shard c')->sql('SELECT tablename FROM pg_publication_tables ORDER BY 1'),
-	"users_2\nusers_3", 'only the user\'s tables are published');
+is($coordinator->sql('SELECT DISTINCT schemaname FROM pg_publication_tables') =~ s/^public$//r,
+	'', "the coordinator publishes none of the extension's tables");
 
 is(follow('What to alert on', 1), '', 'no alert is raised while all is well');
 is(follow('What to alert on'), '', 'and there is nothing to repair');

@@ -117,12 +117,12 @@ void
 gi_token_add_check(GiExchange *exchange, int server)
 {
 	bool writes = exchange->batch.use == GI_USE_WRITE;
-	GiCall *call =
-		gi_exchange_add(exchange, server,
-						psprintf("SELECT seal FROM %s WHERE " IS_CURRENT "%s",
-								 token_table(exchange->index, server),
-								 writes ? " AND " IS_FREE : ""),
-						writes ? list_make1(holder()) : NIL);
+	GiCall *call = gi_exchange_add(
+		exchange, server,
+		psprintf("SELECT seal FROM %s WHERE " IS_CURRENT "%s",
+				 token_table(exchange->index, server),
+				 writes ? " AND " IS_FREE " AND $2" : ""),
+		writes ? list_make2(holder(), gi_always_passive ? "f" : "t") : NIL);
 
 	call->recurs = true;
 }

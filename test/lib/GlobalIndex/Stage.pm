@@ -11,7 +11,8 @@
 #   $stage->release('after_shard_commit');
 #
 # The worker needs no setting: holding one of its points stops it there.  Shards
-# commit one by one, unless "conf" sets global_index.atomic_commit.
+# commit one by one, unless "conf" sets global_index.atomic_commit.  Their logs
+# survive a crash, unless "shard_conf" sets wal_level.
 package GlobalIndex::Stage;
 
 use strict;
@@ -44,6 +45,7 @@ sub new
 {
 	my ($class, %params) = @_;
 	my $self = $class->SUPER::new(%params,
+		shard_conf => "wal_level = replica\n" . ($params{shard_conf} // ''),
 		conf => "global_index.test_points = '$WORKER_POINTS'\nglobal_index.atomic_commit = off\n"
 		  . ($params{conf} // ''));
 

@@ -1,0 +1,15 @@
+-- What format 1.1 has added to a capture's state.  A template for format(),
+-- whose argument is the capture's schema.
+ALTER TABLE %1$s.state
+	-- When the last two runs of the coordinator that polled were started
+	ADD run_start bigint,
+	ADD former_run_start bigint,
+	-- Set when the log was found lost, with the transactions that were prepared
+	ADD generation uuid,
+	ADD survivors xid[];
+
+-- Times in milliseconds: when the owner renewed its lease, negated if it has
+-- given that up, and when a lender asked for it back.  Unlike a table, a
+-- sequence can outlast a crash without being published.
+CREATE SEQUENCE %1$s.lease MINVALUE -9223372036854775807 START 0 OWNED BY %1$s.state.batches;
+CREATE SEQUENCE %1$s.recall MINVALUE 0 OWNED BY %1$s.state.batches;
