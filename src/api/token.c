@@ -9,11 +9,14 @@
 
 #include <math.h>
 
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
 #include "access/xlogrecovery.h"
+#include "tcop/pquery.h"
 #include "utils/builtins.h"
 #include "utils/fmgrprotos.h"
+#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "api/api.h"
@@ -80,6 +83,26 @@ milliseconds_of(Datum interval)
 	return (int64) Min(ceil(seconds * 1000), PG_INT32_MAX);
 }
 
+/* Is the call all that the client's statement does, and nothing else open? */
+static bool
+snapshots_are_spent(FunctionCallInfo fcinfo)
+{
+	const Plan *plan;
+
+	if (IsolationUsesXactSnapshot() || ActivePortal == NULL ||
+		ActivePortal->name[0] != '\0' ||
+		ActivePortal->strategy != PORTAL_ONE_SELECT)
+		return false;
+
+	plan = linitial_node(PlannedStmt, ActivePortal->stmts)->planTree;
+	InvalidateCatalogSnapshot();
+	return IsA(plan, Result) && outerPlan(plan) == NULL &&
+		   list_length(plan->targetlist) == 1 &&
+		   (Node *) linitial_node(TargetEntry, plan->targetlist)->expr ==
+			   fcinfo->flinfo->fn_expr &&
+		   ThereAreNoPriorRegisteredSnapshots();
+}
+
 Datum
 gi_sql_wait_for(PG_FUNCTION_ARGS)
 {
@@ -89,5 +112,6 @@ gi_sql_wait_for(PG_FUNCTION_ARGS)
 
 	parse_token(text_to_cstring(PG_GETARG_TEXT_PP(1)), &time, &position);
 	PG_RETURN_BOOL(gi_route_await_replay(index->oid, time, position,
+										 snapshots_are_spent(fcinfo),
 										 milliseconds_of(PG_GETARG_DATUM(2))));
 }

@@ -110,8 +110,12 @@ extern bool gi_route_may_be_shown(const GiTable *table);
 
 /* Wait until the watermarks reach a time; false after "timeout" milliseconds */
 extern bool gi_route_await(Oid indexoid, TimestampTz time, int64 timeout);
-/* The same, and on a standby also until it has replayed the WAL so far */
+/*
+ * The same, and on a standby also until it has replayed the WAL so far.  If no
+ * snapshot that exists will be used again, replay is not held up for them.
+ */
 extern bool gi_route_await_replay(Oid indexoid, TimestampTz time,
-								  XLogRecPtr position, int64 timeout);
+								  XLogRecPtr position,
+								  bool snapshots_are_spent, int64 timeout);
 
 #endif /* GI_ROUTE_H */

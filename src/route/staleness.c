@@ -11,6 +11,7 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "access/xlogrecovery.h"
+#include "storage/proc.h"
 #include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
@@ -29,6 +30,10 @@
 /* The longest pause between looks at the watermarks, in milliseconds */
 #define MAX_PAUSE 20
 
+/* Milliseconds that a read waits on a standby, whose replay it may be blocking
+ */
+#define STANDBY_WAIT 1000
+
 /* Microseconds for which the least watermark is not looked for again */
 #define LEAST_WATERMARK_LIFE 100000
 
@@ -39,6 +44,7 @@ typedef struct Awaited
 {
 	Oid indexoid;
 	XLogRecPtr position;
+	bool snapshots_are_spent;
 } Awaited;
 
 static int max_staleness = INDEX_CHOOSES;
@@ -97,7 +103,7 @@ await(bool (*condition)(const void *, TimestampTz), const void *subject,
 }
 
 static bool
-standby_has_reached(const GiIndex *index, TimestampTz time)
+bulletin_has_reached(const GiIndex *index, TimestampTz time)
 {
 	TimestampTz *marks = gi_standby_watermarks(index, NULL);
 
@@ -108,6 +114,26 @@ standby_has_reached(const GiIndex *index, TimestampTz time)
 	return true;
 }
 
+/*
+ * Replay stops before it removes a row that our xmin protects, and would so
+ * wait for us while we wait for it.  The next snapshot sets xmin again, so
+ * none is taken while replay is catching up.
+ */
+static bool
+standby_has_reached(const Awaited *awaited, TimestampTz time)
+{
+	bool reached =
+		GetXLogReplayRecPtr(NULL) >= awaited->position &&
+		bulletin_has_reached(gi_index_get(awaited->indexoid, false), time);
+
+	if (awaited->snapshots_are_spent)
+	{
+		InvalidateCatalogSnapshot();
+		MyProc->xmin = InvalidTransactionId;
+	}
+	return reached;
+}
+
 static bool
 index_has_reached(const void *subject, TimestampTz time)
 {
@@ -115,11 +141,10 @@ index_has_reached(const void *subject, TimestampTz time)
 	const GiIndex *index;
 
 	AcceptInvalidationMessages();
-	index = gi_index_get(awaited->indexoid, false);
 	if (RecoveryInProgress())
-		return GetXLogReplayRecPtr(NULL) >= awaited->position &&
-			   standby_has_reached(index, time);
+		return standby_has_reached(awaited, time);
 
+	index = gi_index_get(awaited->indexoid, false);
 	for (int i = 0; i < index->table->npartitions; i++)
 	{
 		GiStatus status;
@@ -133,16 +158,18 @@ index_has_reached(const void *subject, TimestampTz time)
 
 bool
 gi_route_await_replay(Oid indexoid, TimestampTz time, XLogRecPtr position,
-					  int64 timeout)
+					  bool snapshots_are_spent, int64 timeout)
 {
-	return await(index_has_reached, &(Awaited){indexoid, position}, time,
+	return await(index_has_reached,
+				 &(Awaited){indexoid, position, snapshots_are_spent}, time,
 				 timeout);
 }
 
 bool
 gi_route_await(Oid indexoid, TimestampTz time, int64 timeout)
 {
-	return gi_route_await_replay(indexoid, time, InvalidXLogRecPtr, timeout);
+	return gi_route_await_replay(indexoid, time, InvalidXLogRecPtr, false,
+								 timeout);
 }
 
 bool
@@ -207,13 +234,14 @@ static void
 wait_for_worker(GiRoute *route, TimestampTz time)
 {
 	const GiTable *table = route->index->table;
+	int64 timeout = gi_remote_timeout > 0 ? gi_remote_timeout : PG_INT64_MAX;
 
 	if (IsolationUsesXactSnapshot() || IsInParallelMode() ||
 		!is_behind(route, time, route->snapshot))
 		return;
 
 	(void) await(route_has_reached, route, time,
-				 gi_remote_timeout > 0 ? gi_remote_timeout : PG_INT64_MAX);
+				 route->on_standby ? Min(timeout, STANDBY_WAIT) : timeout);
 	route->snapshot = RegisterSnapshot(GetLatestSnapshot());
 	route->own_snapshot = true;
 	for (int i = 0; i < table->npartitions; i++)

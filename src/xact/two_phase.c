@@ -55,6 +55,17 @@ record_decisions(const GiCommitPlan *plan)
 	HOLD_INTERRUPTS();
 	SyncRepWaitForLSN(XactLastRecEnd, false);
 	RESUME_INTERRUPTS();
+
+	/* That wait also ends when the process is cancelled or terminated. */
+	CHECK_FOR_INTERRUPTS();
+	if (commit_awaits_standby() && !gi_standby_has(XactLastRecEnd))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_QUERY_CANCELED),
+			 errmsg(
+				 "canceling commit because no synchronous standby has confirmed its start"),
+			 errdetail(
+				 "The transaction has been rolled back on all servers.")));
 }
 
 static List *

@@ -251,9 +251,17 @@ subtest 'a promoted standby that was synchronous' => sub {
 	$primary->configure("synchronous_standby_names = '*'")->reload;
 	$stage->wait_until("EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync')");
 
+	my $waiter = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+
+	$standby->stop;
+	my $early = $stage->session->start($transfer);
+	$primary->wait_until("EXISTS (SELECT $waiter AND backend_type = 'client backend')");
+	$primary->sql("SELECT pg_cancel_backend(pid) $waiter AND backend_type = 'client backend'");
+	is($early->finish . ' ' . count_prepared(), 'error 57014 0,0', 'nothing is prepared that the standby does not know of');
+	$standby->start;
+
 	# The standby has the decisions, but is cut off before the commit.
 	my $writer = $stage->stop_at('after_shard_commit', $transfer);
-	my $waiter = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
 
 	$standby->stop;
 	$stage->release('after_shard_commit');

@@ -49,7 +49,7 @@ sub catch_up
 	my (@indexes) = @_;
 	my $token = token();
 
-	$reader->wait_until("global_index.wait_for('$_', '$token', '1s')") for @indexes ? @indexes : qw(by_k by_n);
+	$reader->wait_until("global_index.wait_for('$_', '$token', '200ms')") for @indexes ? @indexes : qw(by_k by_n);
 	return;
 }
 
@@ -108,9 +108,29 @@ subtest 'replication lag counts' => sub {
 	is(read_of('SELECT id FROM t WHERE n = 40'), '10 {}', 'and then the row is found');
 };
 
+subtest 'a wait for a token does not hold up replay' => sub {
+	my $waiter = GlobalIndex::Session->new($standby);
+
+	$stage->sql('CREATE TABLE churn AS SELECT 1 AS n');
+	catch_up();
+	pause_replay();
+	$stage->sql('UPDATE churn SET n = 2');
+	$stage->sql('VACUUM (TRUNCATE false) churn');
+	my $pid = $waiter->sql('SELECT pg_backend_pid()');
+
+	$waiter->start(sprintf "SELECT global_index.wait_for('by_n', '%s', '1min')", token());
+	$reader->wait_until("SELECT wait_event_type = 'Extension' FROM pg_stat_activity WHERE pid = $pid");
+	$standby->sql('SELECT pg_wal_replay_resume()');
+	is($waiter->finish, 't', 'though that removes rows which its snapshot saw');
+};
+
 subtest 'a watermark holds for the snapshot' => sub {
 	my $old = GlobalIndex::Session->new($standby);
+	my $keeper = $stage->session;
 
+	# The same on the primary keeps the rows whose removal would wait for it.
+	$keeper->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT');
+	catch_up();
 	$old->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT');
 	$stage->sql("INSERT INTO t VALUES (2, 11, 'eel', 50)");
 	my $now = $stage->sql('SELECT clock_timestamp()');
