@@ -47,3 +47,14 @@ CALL wait_applied();
 SET ROLE regress_gi_user;
 SELECT result FROM outcome($$SELECT k FROM t WHERE k = 'bee'$$);
 RESET ROLE;
+
+-- What a session has been allowed does not outlast its user mapping
+SELECT on_shard('shard2', 'GRANT SELECT (k) ON t TO regress_gi_user');
+CALL wait_applied();
+SET ROLE regress_gi_user;
+SELECT contacted($$SELECT k FROM t WHERE k = 'bee'$$);
+RESET ROLE;
+DROP USER MAPPING FOR regress_gi_user SERVER shard3;
+SET ROLE regress_gi_user;
+SELECT result FROM outcome($$SELECT k FROM t WHERE k = 'bee'$$);
+RESET ROLE;

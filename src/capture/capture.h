@@ -81,6 +81,8 @@ extern void gi_capture_pin(Oid relid);
  */
 extern bool gi_shard_grants(const GiMember *member, Oid roleid,
 							const Bitmapset *attnums);
+/* What it has allowed for a member stays allowed until this number changes */
+extern uint64 gi_grants_era(void);
 
 /* sweep.c */
 

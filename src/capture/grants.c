@@ -110,20 +110,39 @@ load_readers(void)
 }
 
 static void
-forget_readers(Datum arg, int cacheid, uint32 hash)
+count_invalidation(Datum arg, int cacheid, uint32 hash)
 {
 	invalidations++;
+}
+
+static void
+watch_roles(void)
+{
+	static bool is_watching;
+
+	if (is_watching)
+		return;
+	CacheRegisterSyscacheCallback(USERMAPPINGOID, count_invalidation, 0);
+	CacheRegisterSyscacheCallback(AUTHOID, count_invalidation, 0);
+	CacheRegisterSyscacheCallback(AUTHMEMROLEMEM, count_invalidation, 0);
+	is_watching = true;
+}
+
+/* A change of a server, or of the table's owner, has the members loaded anew */
+uint64
+gi_grants_era(void)
+{
+	watch_roles();
+	return invalidations + gi_trust_grant_changes();
 }
 
 const char *
 gi_readers_of(Oid serverid)
 {
+	watch_roles();
 	if (readers_context == NULL)
-	{
 		readers_context = AllocSetContextCreate(
 			CacheMemoryContext, "global_index readers", ALLOCSET_SMALL_SIZES);
-		CacheRegisterSyscacheCallback(USERMAPPINGOID, forget_readers, 0);
-	}
 	while (loaded_after != invalidations)
 	{
 		uint64 before = invalidations;

@@ -158,6 +158,7 @@ struct GiIndex
 
 	/* What trust/ and route/ remember from one read to the next */
 	struct GiCalm *calm;
+	struct GiAccessCache *access_cache;
 	TimestampTz grants_learned;
 	TimestampTz least_watermark;
 	TimestampTz least_watermark_seen;

@@ -112,7 +112,8 @@ gi_steps_forget(GiConn *conn)
 		GiStep *step = lfirst(cell);
 
 		/* It was not prepared, or we do not know */
-		if (list_member_ptr(conn->statements, step->prepares))
+		if (step->prepares != NULL &&
+			list_member_ptr(conn->statements, step->prepares))
 		{
 			conn->statements =
 				list_delete_ptr(conn->statements, step->prepares);

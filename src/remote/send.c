@@ -18,10 +18,11 @@
 #include "remote/internal.h"
 
 /*
- * Those of dropped indexes pile up.  Beyond this many, an own connection gives
- * them all up, and postgres_fdw's gets further statements unprepared.
+ * A server needs a few for each of its partitions, and those of dropped
+ * indexes pile up.  Beyond this many, an own connection gives them all up, and
+ * postgres_fdw's gets further statements unprepared.
  */
-#define MAX_STATEMENTS 200
+#define MAX_STATEMENTS 2000
 
 /* Milliseconds for which the worker waits for a lock on a shard */
 #define POLL_LOCK_TIMEOUT 200
@@ -57,6 +58,31 @@ expect(GiConn *conn, int sent)
 	return step;
 }
 
+/* Where a statement is, or belongs.  They are kept in the order of their
+ * texts. */
+static int
+find_statement(const GiConn *conn, const char *sql, bool *found)
+{
+	int low = 0;
+	int high = list_length(conn->statements);
+
+	*found = false;
+	while (low < high)
+	{
+		int middle = (low + high) / 2;
+		int order = strcmp(
+			((GiStatement *) list_nth(conn->statements, middle))->sql, sql);
+
+		if ((*found = order == 0))
+			return middle;
+		if (order < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
 /*
  * The name of the statement, which is prepared first if need be; NULL if it
  * goes unprepared.  After an interruption we cannot tell what is prepared, so
@@ -72,16 +98,14 @@ prepare(GiConn *conn, const char *sql, int nparams)
 	GiStatement *statement;
 	MemoryContext caller;
 	GiStep *step;
-	ListCell *cell;
+	int position;
+	bool found;
 
 	if (conn->path != GI_PATH_DIRECT)
 		return NULL;
-	foreach (cell, conn->statements)
-	{
-		statement = lfirst(cell);
-		if (strcmp(statement->sql, sql) == 0)
-			return statement->name;
-	}
+	position = find_statement(conn, sql, &found);
+	if (found)
+		return ((GiStatement *) list_nth(conn->statements, position))->name;
 	if (list_length(conn->statements) >= MAX_STATEMENTS)
 		return NULL;
 
@@ -93,7 +117,7 @@ prepare(GiConn *conn, const char *sql, int nparams)
 	statement = palloc(offsetof(GiStatement, sql) + length + 1);
 	strlcpy(statement->name, name, sizeof(statement->name));
 	memcpy(statement->sql, sql, length + 1);
-	conn->statements = lappend(conn->statements, statement);
+	conn->statements = list_insert_nth(conn->statements, position, statement);
 	step->prepares = statement;
 	MemoryContextSwitchTo(caller);
 	return statement->name;

@@ -166,8 +166,11 @@ judge_all(GiRoute *route)
 	GiIndex *index = route->index;
 	bool has_written = gi_xact.has_written;
 	bool catching_up = false;
-	Bitmapset *positions = gi_trust_restless(
-		index, has_written ? DT_NOBEGIN : route->horizon.transaction);
+	Bitmapset *positions =
+		gi_trust_restless(index, route->horizon.transaction);
+
+	if (has_written)
+		positions = bms_join(positions, gi_write_may_be_pending(index->table));
 
 	for (int i = -1; (i = bms_next_member(positions, i)) >= 0;)
 	{

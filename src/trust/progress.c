@@ -351,9 +351,19 @@ gi_trust_set_facts(const GiMember *member, GiShardFacts *facts)
 
 		facts->grants[i].login = known != NULL ? known->login : 0;
 	}
+	if (slot != NULL && (slot->facts.ngrants != facts->ngrants ||
+						 memcmp(slot->facts.grants, facts->grants,
+								facts->ngrants * sizeof(GiGrant)) != 0))
+		pg_atomic_fetch_add_u64(gi_grant_changes, 1);
 	if (slot != NULL)
 		slot->facts = *facts;
 	LWLockRelease(gi_slots_lock);
+}
+
+uint64
+gi_trust_grant_changes(void)
+{
+	return pg_atomic_read_u64(gi_grant_changes);
 }
 
 void

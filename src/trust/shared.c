@@ -23,6 +23,7 @@ typedef struct Shared
 {
 	int64 boot_id;
 	pg_atomic_uint64 clock;
+	pg_atomic_uint64 grant_changes;
 	int slotless_committers;
 	TimestampTz saved_at;
 	bool has_written; /* it only ever becomes true, so it needs no lock */
@@ -37,6 +38,7 @@ typedef struct Counters
 
 LWLock *gi_slots_lock;
 int *gi_slotless_committers;
+pg_atomic_uint64 *gi_grant_changes;
 
 static int max_members = 2048;
 
@@ -76,6 +78,7 @@ gi_trust_attach_memory(void)
 			ereport(FATAL, (errcode(ERRCODE_INTERNAL_ERROR),
 							errmsg("could not generate random values")));
 		pg_atomic_init_u64(&shared->clock, 0);
+		pg_atomic_init_u64(&shared->grant_changes, 0);
 		shared->slotless_committers = 0;
 		shared->has_written = false;
 	}
@@ -85,6 +88,7 @@ gi_trust_attach_memory(void)
 	gi_changes_attach();
 	gi_slots_lock = &GetNamedLWLockTranche(LOCK_TRANCHE)->lock;
 	gi_slotless_committers = &shared->slotless_committers;
+	gi_grant_changes = &shared->grant_changes;
 	if (found)
 		return;
 

@@ -104,6 +104,9 @@ extern LWLock *gi_slots_lock;
 /* Writers that are committing for a member which could not be given a slot */
 extern int *gi_slotless_committers;
 
+/* Counts the changes of any slot's grants */
+extern pg_atomic_uint64 *gi_grant_changes;
+
 extern GiSlotKey gi_slot_key(const GiMember *member);
 extern int64 gi_stage_of(const GiMember *member);
 

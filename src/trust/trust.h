@@ -217,6 +217,8 @@ extern void gi_trust_set_backlog(const GiMember *member, int64 backlog);
 extern void gi_trust_facts(Oid indexoid, int32 member, GiShardFacts *facts);
 /* This keeps the logins of the roles that were known before */
 extern void gi_trust_set_facts(const GiMember *member, GiShardFacts *facts);
+/* How often that has changed any member's grants; read it before the facts */
+extern uint64 gi_trust_grant_changes(void);
 extern void gi_trust_note_login(const GiMember *member, uint64 tag,
 								uint64 login);
 /* NULL if the facts have no such role */

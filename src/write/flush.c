@@ -98,6 +98,26 @@ gi_write_is_pending(const GiMember *member, Snapshot snapshot)
 		   gi_local_changes_pending(partition->relid);
 }
 
+Bitmapset *
+gi_write_may_be_pending(GiTable *table)
+{
+	Bitmapset *positions = NULL;
+	ListCell *cell;
+
+	if (gi_xact.statements != NIL || gi_xact.pending_takes != NIL ||
+		gi_xact.local_changes != NIL)
+		return bms_add_range(NULL, 0, table->npartitions - 1);
+	foreach (cell, gi_xact.written)
+	{
+		const GiPartition *partition =
+			gi_partition_get(table, ((Written *) lfirst(cell))->relid);
+
+		if (partition != NULL && partition->position < table->npartitions)
+			positions = bms_add_member(positions, partition->position);
+	}
+	return positions;
+}
+
 /* Async indexes get one too, as the writer keeps the local entries */
 static List *
 begin_deltas(const GiTable *table)

@@ -69,6 +69,8 @@ extern void gi_write_end_transaction(void);
  * entries would miss?
  */
 extern bool gi_write_is_pending(const GiMember *member, Snapshot snapshot);
+/* The positions of the only partitions for which that can be so */
+extern Bitmapset *gi_write_may_be_pending(GiTable *table);
 /* Has a local partition changes that gi_write_flush() may have left? */
 extern bool gi_local_changes_pending(Oid relid);
 

@@ -35,7 +35,8 @@ my @usual = (
 		lag => \&Bench::Writes::lag ],
 	[ 'Writes on shards', distance => \&Bench::Writes::distance ],
 	[ 'Operations', build => \&Bench::Operations::build, worker => \&Bench::Operations::worker ],
-	[ 'Reads on shards', shards => \&Bench::Reads::by_shard_count ]);
+	[ 'Reads on shards', shards => \&Bench::Reads::by_shard_count ],
+	[ 'Reads on shards', partitions => \&Bench::Reads::by_partition_count ]);
 my @optional = (
 	[ 'Writes on shards', split => \&Bench::Writes::hot_key ],
 	[ 'Operations', detach => \&Bench::Operations::detach ],

@@ -60,6 +60,25 @@ BEGIN
 	CALL regress.link_listings(name, name, shards, prefix);
 END $$;
 
+-- Makes a table of that many listings, whose partitions take turns on four shards.
+CREATE PROCEDURE spread_listings(name text, rows bigint, partitions int) LANGUAGE plpgsql AS $$
+DECLARE
+	width CONSTANT int := 1024 / partitions;
+	scripts text[];
+BEGIN
+	CALL regress.need_shards(4);
+	EXECUTE format('CREATE TABLE %I (%s) PARTITION BY RANGE (dealer_id)', name, regress.listing_columns());
+	FOR n IN 0..partitions - 1 LOOP
+		EXECUTE format('CREATE FOREIGN TABLE %I PARTITION OF %I FOR VALUES FROM (%s) TO (%s) SERVER %I',
+					   name || '_' || n, name, n * width, (n + 1) * width, 'shard' || 1 + n % 4);
+		scripts[1 + n % 4] := concat(scripts[1 + n % 4], format(
+			'CREATE TABLE %1$I (%s); INSERT INTO %1$I %3$s; ALTER TABLE %1$I ADD PRIMARY KEY (dealer_id, id);',
+			name || '_' || n, regress.listing_columns(), regress.listings(0, rows, n * width, (n + 1) * width)));
+	END LOOP;
+	PERFORM regress.on_shard('shard' || n, scripts[n]), regress.on_shard('shard' || n, 'VACUUM ANALYZE')
+	FROM generate_series(1, 4) n;
+END $$;
+
 -- Runs a statement on each shard that holds a partition of a table.
 CREATE PROCEDURE on_shards_of(root regclass, statement text) LANGUAGE sql AS $$
 	SELECT regress.on_shard(srvname, statement)

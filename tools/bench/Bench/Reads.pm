@@ -106,6 +106,7 @@ sub _one_client
 		page => _cheapest('listing', 49 * 20),
 		key_text => { script => by_shard_key('bare'), unprepared => 1 },
 		vin_text => { script => by_vin('listing'), unprepared => 1 },
+		key_indexed_text => { script => by_shard_key('listing'), unprepared => 1 },
 		key_block => _in_transaction(by_shard_key('bare')),
 		vin_block => _in_transaction(by_vin('listing')),
 		table => $by_lookup_table,
@@ -122,8 +123,9 @@ sub _one_client
 	  [ 'the 20 cheapest, covering', 'top', 'key', 0.35 ],
 	  [ 'page 50 of the cheapest, covering', 'page', 'key', 1 ],
 	  [ 'the 20 cheapest, by fan-out', 'fan_out_top', 'key' ];
-	$report->ratio([ 'query by shard key, with indexes', $result->{key_indexed}{latency} ],
-		[ 'no index', $result->{key}{latency} ], 0.5);
+	$report->ratio([ $_->[0], $result->{ $_->[1] }{latency} ], [ 'no index', $result->{ $_->[2] }{latency} ], 0.5)
+	  for [ 'query by shard key, with indexes', 'key_indexed', 'key' ],
+	  [ 'query by shard key, with indexes, unprepared', 'key_indexed_text', 'key_text' ];
 	return;
 }
 
@@ -191,6 +193,21 @@ sub by_shard_count
 
 	$report->ratio([ 'lookup by unique key, 128 shards', $result->{128}{latency} ],
 		[ '4 shards', $result->{4}{latency} ], 1.2);
+	return;
+}
+
+# A session has its plans for all partitions only after some thousands of lookups.
+sub by_partition_count
+{
+	my ($db, $report) = @_;
+
+	$db->run("CALL spread_listings('in$_', " . $db->rows . ", $_)", "CREATE UNIQUE INDEX ON in$_ USING global (vin)")
+	  for 4, 1024;
+	$db->settle;
+	my $result = compare_clients($db, { warm => 5, rounds => 7, seconds => 0.5 }, map { $_ => by_vin("in$_") } 4, 1024);
+
+	$report->ratio([ 'lookup by unique key, 1,024 partitions on 4 shards', $result->{1024}{latency} ],
+		[ '4 partitions', $result->{4}{latency} ], 1.3);
 	return;
 }
 
