@@ -48,8 +48,8 @@ SELECT statement, (outcome(statement)).result FROM (VALUES
 	($$EXECUTE by_note(25, 'old')$$),
 	($$UPDATE t SET live = false WHERE k = 'ibis' AND s = 3$$),
 	($$SELECT id FROM t WHERE n = 25 AND NOT live FOR UPDATE$$),
-	($$SELECT id FROM t WHERE n >= 20 ORDER BY n LIMIT 1 FOR UPDATE$$)) v (statement);
-SELECT id FROM t WHERE n >= 20 ORDER BY n LIMIT 1 FOR UPDATE;
+	($$SELECT id FROM t WHERE n >= 10 ORDER BY n LIMIT 1 FOR UPDATE$$)) v (statement);
+SELECT id FROM t WHERE n >= 10 ORDER BY n LIMIT 1 FOR UPDATE;
 SELECT id FROM t WHERE n BETWEEN 21 AND 29 ORDER BY n LIMIT 1 FOR UPDATE;
 ROLLBACK;
 
