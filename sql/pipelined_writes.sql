@@ -87,6 +87,16 @@ INSERT INTO t (s, id, score) VALUES (2, 51, 0.123456789012) RETURNING score;
 INSERT INTO t (s, id, score) VALUES (2, 52, 0.123456789012) RETURNING score;
 CALL on_shards('ALTER TABLE t ALTER score TYPE float8');
 INSERT INTO t (s, id, score) VALUES (2, 53, 0.123456789012) RETURNING score;
+INSERT INTO t (s, id, score) VALUES (2, 60, 0.5);
+SELECT on_shard('shard2', 'ALTER TABLE t ALTER score TYPE text');
+BEGIN;
+SAVEPOINT a;
+INSERT INTO t (s, id, score) VALUES (2, 61, 0.25);
+INSERT INTO t (s, id, score) VALUES (2, 62, 0.25) RETURNING score;
+ROLLBACK TO a;
+INSERT INTO t (s, id, score) VALUES (2, 63, 0.75) RETURNING score;
+COMMIT;
+SELECT id, score FROM t2 WHERE id >= 60 ORDER BY id;
 
 -- Values are sent in a form that does not depend on the session
 ALTER TABLE t ADD day date;

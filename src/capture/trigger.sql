@@ -29,7 +29,8 @@ BEGIN
 			old_image := ROW(%5$s)::text;
 			new_image := ROW(%6$s)::text;
 			IF old_image = new_image THEN
-				ignored := set_config('%1$s.fired', 'on', true);
+				-- That proves nothing for the other partitions, if the table has any.
+				ignored := set_config('%1$s.fired', CASE WHEN %12$L THEN '' ELSE 'on' END, true);
 				RETURN NULL;
 			END IF;
 			is_guarded := %10$s;
@@ -56,8 +57,13 @@ BEGIN
 	END;
 
 	IF head IS NULL THEN
-		ignored := set_config('global_index_shard.untaken',
-							  concat(current_setting('global_index_shard.untaken', true), %2$L::jsonb->>'label'), true);
+		INSERT INTO %1$s.log (kind, layout, old_row, new_row, origin, guarded, checked)
+		VALUES (CASE WHEN TG_LEVEL = 'ROW' THEN 'r'::"char" ELSE 't' END,
+				coalesce(numbers, %4$L), old_image, new_image, pg_current_xact_id(), is_guarded, is_guarded)
+		RETURNING set_config('%1$s.head', ctid::text, true) || set_config('global_index_shard.untaken',
+			concat(current_setting('global_index_shard.untaken', true), %2$L::jsonb->>'label'), true)
+		INTO ignored;
+		RETURN NULL;
 	END IF;
 
 	-- Anybody can set or reset the head.  So only the record that it names can

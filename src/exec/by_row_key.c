@@ -134,6 +134,7 @@ add_row_keys(const RowsState *state, ForeignScan *scan)
 	values = gi_append_row_filter_at(
 		&sql, borrow(state), state->member, entry_array(entries),
 		list_length(entries), list_length(scan->fdw_exprs) + 1);
+
 	for (int i = 0; i < index->ncolumns - index->row_key; i++)
 		scan->fdw_exprs =
 			lappend(scan->fdw_exprs,
@@ -174,6 +175,15 @@ complete_scan(const RowsState *state)
 	return &scan->scan.plan;
 }
 
+/* Does the shard key rule out all others? */
+static bool
+is_only_partition(const RowsState *state)
+{
+	return state->targets != NULL &&
+		   list_nth_oid(linitial(state->targets->lookup),
+						GI_LOOKUP_NPARTITIONS) == 1;
+}
+
 /* In place of any earlier one */
 static void
 begin_child(RowsState *state, int eflags)
@@ -189,6 +199,8 @@ begin_child(RowsState *state, int eflags)
 		gi_result_wake(directly_modified(state));
 	state->child = ExecInitNode(
 		is_foreign ? complete_scan(state) : state->scan, estate, eflags);
+	gi_direct_allow_restart(state->child, state->way == BY_KEY_ON_TRIAL ||
+											  is_only_partition(state));
 	if (is_foreign || state->way == WHOLE)
 		state->base.custom_ps = list_make1(state->child);
 	MemoryContextSwitchTo(caller);
@@ -360,6 +372,13 @@ try_row(RowsState *state)
 	if (!TupIsNull(row) || estate->es_processed != nprocessed ||
 		gi_targets_hold(state->targets, state->member->partition->position))
 		return row;
+
+	/* The row was there, and may have been moved to a partition that we skip. */
+	if (gi_direct_has_restarted(state->child) && !is_only_partition(state))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+			 errmsg("could not serialize access due to concurrent update")));
 
 	state->way = WHOLE;
 	begin_child(state, state->eflags);

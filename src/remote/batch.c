@@ -99,7 +99,7 @@ gi_batch_run(GiBatch *batch)
 {
 	MemoryContext context = CurrentMemoryContext;
 	List *volatile conns = NIL;
-	GiConn *volatile closed = NULL;
+	volatile bool in_vain = false;
 	ListCell *cell;
 
 	foreach (cell, batch->calls)
@@ -120,22 +120,20 @@ gi_batch_run(GiBatch *batch)
 	}
 	PG_CATCH();
 	{
-		if (geterrcode() != ERRCODE_CONNECTION_FAILURE ||
-			!gi_late_was_in_vain(linitial(conns)))
+		in_vain = gi_late_was_in_vain(linitial(conns));
+		if (!in_vain)
 		{
 			clean_up(conns);
 			PG_RE_THROW();
 		}
 		MemoryContextSwitchTo(context);
 		FlushErrorState();
-		closed = linitial(conns);
 	}
 	PG_END_TRY();
 
-	/* postgres_fdw connects again, as it would have before the first attempt. */
-	if (closed != NULL)
+	if (in_vain)
 	{
-		(void) gi_borrow(closed->xact.via, closed->roleid);
+		gi_late_begin_again(linitial(conns));
 		gi_batch_run(batch);
 	}
 }

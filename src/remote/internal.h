@@ -71,8 +71,13 @@ extern void gi_late_adopt(GiConn *conn, void *fdw_conn_state);
 extern void gi_late_settle(GiConn *conn, bool is_alone);
 /* The commands that are owed, which from now on count as sent */
 extern List *gi_late_commands(GiConn *conn);
-/* Was the connection found closed by those?  Then they count as not sent. */
-extern bool gi_late_was_in_vain(GiConn *conn);
+/*
+ * After an error in the batch that began the transaction: has it met a closed
+ * connection or an altered table?  The second function then makes another try
+ * possible.
+ */
+extern bool gi_late_was_in_vain(const GiConn *conn);
+extern void gi_late_begin_again(GiConn *conn);
 
 /* settings.c: a query that makes them, and returns the session's process ID */
 extern char *gi_settings_sql(const GiConn *conn);
@@ -92,6 +97,7 @@ typedef struct GiStep
 {
 	GiStatement *prepares; /* until that is known to have worked */
 	bool makes_settings;
+	bool checks_table;
 	GiCall *call;	 /* that gets its result, if any does */
 	Size most_bytes; /* the call's, which an abort may have freed */
 	bool is_gathering;

@@ -153,12 +153,27 @@ gi_late_commands(GiConn *conn)
 }
 
 bool
-gi_late_was_in_vain(GiConn *conn)
+gi_late_was_in_vain(const GiConn *conn)
 {
-	if (!conn->xact.awaits_start || PQstatus(conn->pg) != CONNECTION_BAD)
-		return false;
-	conn->xact.awaits_start = false;
-	conn->fdw_entry->depth = 0;
+	return conn->xact.met_altered_table ||
+		   (conn->xact.awaits_start && PQstatus(conn->pg) == CONNECTION_BAD &&
+			geterrcode() == ERRCODE_CONNECTION_FAILURE);
+}
+
+/* postgres_fdw connects again if it has to, as before a first attempt */
+void
+gi_late_begin_again(GiConn *conn)
+{
+	bool is_open = conn->xact.met_altered_table;
+
+	conn->xact.awaits_start = conn->xact.met_altered_table = false;
+	conn->xact.locked_table = NULL;
 	gi_steps_forget(conn);
-	return true;
+	if (is_open)
+	{
+		gi_send_bare(conn, "ROLLBACK; DEALLOCATE ALL");
+		gi_clear(gi_receive(conn));
+	}
+	conn->fdw_entry->depth = 0;
+	(void) gi_borrow(conn->xact.via, conn->roleid);
 }

@@ -45,6 +45,8 @@ typedef struct GiRemoteXact
 
 	bool begins_late;  /* the next batch sends what postgres_fdw has yet to */
 	bool awaits_start; /* that was START TRANSACTION, which has had no answer */
+	char *locked_table; /* is as its prepared statements have it; see send.c */
+	bool met_altered_table; /* it was not, and so nothing has run */
 
 	/* The rest is for own connections: postgres_fdw keeps its savepoints */
 	List *levels;  /* our nesting level for its BEGIN and for each savepoint */
@@ -166,6 +168,8 @@ extern void gi_without_beginning(GiConn *conn, Oid relid,
 
 /* Is this READ COMMITTED, with no write, lock or cursor there?  It may ask. */
 extern bool gi_may_restart(GiConn *conn);
+/* The same, but it asks only in a new session, and otherwise says no */
+extern bool gi_is_fresh(GiConn *conn);
 /* Roll its transaction back, whatever it holds, and begin another */
 extern void gi_restart(GiConn *conn);
 /* For whoever is about to let postgres_fdw use a server without a borrow */
@@ -216,7 +220,9 @@ typedef struct GiCall
 	Size most_bytes; /* unless 0, a larger result is an error; for
 						GI_CHANNEL_READ */
 	PGresult *result;
-	bool is_users;			 /* its error is to read as postgres_fdw's would */
+	const char
+		*table;	   /* whose columns' types it takes on when it is prepared */
+	bool is_users; /* its error is to read as postgres_fdw's would */
 	void (*explain)(void *); /* an error context callback for its failure */
 } GiCall;
 

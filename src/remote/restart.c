@@ -43,6 +43,16 @@ gi_may_restart(GiConn *conn)
 	return !holds_anything;
 }
 
+/* We are not told what postgres_fdw ran before the first borrow */
+bool
+gi_is_fresh(GiConn *conn)
+{
+	if (gi_is_idle(conn))
+		return !IsolationUsesXactSnapshot();
+	return (conn->is_unused || conn->path == GI_PATH_UNKNOWN) &&
+		   gi_may_restart(conn);
+}
+
 void
 gi_restart(GiConn *conn)
 {
@@ -64,6 +74,7 @@ gi_restart(GiConn *conn)
 	gi_clear(gi_receive(conn));
 	conn->xact.use = GI_USE_READ;
 	conn->xact.write_level = 0;
+	conn->xact.locked_table = NULL;
 }
 
 bool

@@ -33,6 +33,14 @@ is_fatal(const GiConn *conn, const PGresult *result)
 					  PQstatus(conn->pg) != CONNECTION_OK;
 }
 
+static bool
+has_code(const PGresult *result, const char *code)
+{
+	const char *its = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+
+	return its != NULL && strcmp(its, code) == 0;
+}
+
 /* A step keeps its first failure, or else its last result */
 static void
 keep(GiConn *conn, GiStep *step, PGresult *result)
@@ -160,9 +168,13 @@ gi_deliver(GiConn *conn, bool returns_error)
 			continue;
 		result = hand_out(step);
 
-		/* A statement is run right after it is prepared */
-		if (step->prepares != NULL && lnext(conn->steps, cell) != NULL)
-			step = lfirst(lnext(conn->steps, cell));
+		conn->xact.met_altered_table =
+			step->checks_table && has_code(result, "0A000");
+
+		/* These steps are for the next call */
+		while ((step->prepares != NULL || step->checks_table) &&
+			   (cell = lnext(conn->steps, cell)) != NULL)
+			step = lfirst(cell);
 		culprit = step->call;
 		break;
 	}

@@ -123,11 +123,35 @@ prepare(GiConn *conn, const char *sql, int nparams)
 	return statement->name;
 }
 
+/*
+ * A prepared statement keeps the types of its parameters when the table is
+ * altered, and would round or refuse values.  So a query of all columns is
+ * prepared before it.  To describe that locks the table, and fails if they have
+ * changed.  Only a transaction that is just beginning can be begun again then.
+ */
+static bool
+lock_as_prepared(GiConn *conn, const char *table)
+{
+	const char *name;
+
+	if (conn->xact.locked_table != NULL)
+		return strcmp(conn->xact.locked_table, table) == 0;
+	if (!conn->xact.awaits_start ||
+		(name = prepare(conn, psprintf("TABLE %s", table), 0)) == NULL)
+		return false;
+	expect(conn, PQsendDescribePrepared(conn->pg, name))->checks_table = true;
+	conn->xact.locked_table =
+		MemoryContextStrdup(TopTransactionContext, table);
+	return true;
+}
+
 static GiStep *
 queue(GiConn *conn, const GiCall *call)
 {
-	const char *name =
-		call->recurs ? prepare(conn, call->sql, call->nparams) : NULL;
+	const char *name = call->recurs && (call->table == NULL ||
+										lock_as_prepared(conn, call->table)) ?
+						   prepare(conn, call->sql, call->nparams) :
+						   NULL;
 
 	GiStep *step =
 		expect(conn, name != NULL ?

@@ -309,6 +309,7 @@ abort_level(GiConn *conn, int level)
 	if (conn->channel == GI_CHANNEL_BORROWED)
 	{
 		xact->begins_late = xact->awaits_start = false;
+		xact->locked_table = NULL;
 		if (interrupted)
 			gi_steps_forget(conn);
 	}

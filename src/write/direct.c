@@ -4,15 +4,25 @@
  *
  * postgres_fdw's plan has all that is needed.  One that joins tables on the
  * shard is left to it.
+ *
+ * The shard's transaction is REPEATABLE READ, so the statement fails on a row
+ * that another has changed meanwhile.  If ours is READ COMMITTED and that one
+ * holds nothing yet, it starts over.  But the row may have been moved, so this
+ * is done only where the statement would not want it in another partition.
  */
 #include "postgres.h"
 
 #include "executor/executor.h"
 #include "nodes/nodeFuncs.h"
+#include "parser/parsetree.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
+#include "tricks/tricks.h"
 #include "write/wrapper.h"
+
+/* A trigger on the shard may raise that error every time */
+#define MAX_RESTARTS 1000
 
 /* postgres_fdw's private list */
 enum
@@ -28,6 +38,8 @@ typedef struct Direct
 	GiSender sender;
 	List *private;
 	List *params; /* of ExprState */
+	bool may_restart;
+	int nrestarts;
 	bool has_run;
 	PGresult *result;
 	int nrows;
@@ -71,12 +83,19 @@ run(Direct *direct, ExprContext *econtext)
 {
 	const char **params = evaluate_params(direct, econtext);
 	GiBatch batch = {0};
-	const GiCall *call =
-		gi_sender_add(&batch, gi_sender_connect(&direct->sender),
-					  strVal(list_nth(direct->private, PRIVATE_SQL)),
-					  list_length(direct->params), params);
+	GiConn *conn = gi_sender_connect(&direct->sender);
+	bool restartable = direct->may_restart && gi_is_fresh(conn);
+	const GiCall *call = gi_sender_add(
+		&batch, conn, strVal(list_nth(direct->private, PRIVATE_SQL)),
+		list_length(direct->params), params);
 
-	gi_sender_run(&direct->sender, &batch, true);
+	while (!gi_try_with_take(
+		&batch, restartable && direct->nrestarts < MAX_RESTARTS,
+		RelationGetRelid(direct->sender.relation), direct->sender.roleid))
+	{
+		gi_restart(conn);
+		direct->nrestarts++;
+	}
 	direct->has_run = true;
 	direct->result = call->result;
 	direct->nrows = direct->sender.decoder != NULL ?
@@ -127,11 +146,61 @@ rescan(ForeignScanState *node)
 {
 }
 
+static bool
+has_one_target(const EState *estate)
+{
+	int n = 0;
+	ListCell *cell;
+
+	foreach (cell, estate->es_plannedstmt->resultRelations)
+		n += rt_fetch(lfirst_int(cell), estate->es_range_table)->relkind !=
+			 RELKIND_PARTITIONED_TABLE;
+	return n == 1;
+}
+
+static Direct *
+direct_of(const PlanState *node)
+{
+	FdwRoutine *routine = IsA(node, ForeignScanState) ?
+							  ((ForeignScanState *) node)->fdwroutine :
+							  NULL;
+
+	return routine != NULL && routine->IterateDirectModify == iterate ?
+			   (Direct *) routine :
+			   NULL;
+}
+
+void
+gi_direct_allow_restart(PlanState *node, bool allowed)
+{
+	if (direct_of(node) != NULL)
+		direct_of(node)->may_restart = allowed;
+}
+
+bool
+gi_direct_has_restarted(const PlanState *node)
+{
+	return direct_of(node) != NULL && direct_of(node)->nrestarts > 0;
+}
+
+bool
+gi_direct_is_pruned(const ResultRelInfo *info)
+{
+	return info->ri_usesFdwDirectModify &&
+		   info->ri_FdwRoutine->BeginDirectModify == gi_begin_direct_modify;
+}
+
 void
 gi_begin_direct_modify(ForeignScanState *node, int eflags)
 {
 	const ForeignScan *plan = (ForeignScan *) node->ss.ps.plan;
 	Direct *direct;
+
+	/* The result relation's own copy of the routine is to show that we came. */
+	Assert(!gi_result_is_idle(node->resultRelInfo) ||
+		   (eflags & EXEC_FLAG_EXPLAIN_ONLY) != 0);
+	node->resultRelInfo->ri_FdwRoutine->BeginDirectModify =
+		gi_postgres_fdw.BeginDirectModify;
 
 	if ((eflags & EXEC_FLAG_EXPLAIN_ONLY) != 0 || plan->scan.scanrelid == 0 ||
 		gi_table_of(RelationGetRelid(node->ss.ss_currentRelation)) == NULL)
@@ -143,6 +212,7 @@ gi_begin_direct_modify(ForeignScanState *node, int eflags)
 	direct = palloc0(sizeof(Direct));
 	gi_sender_init(&direct->sender, node->ss.ps.state, node->resultRelInfo);
 	direct->private = plan->fdw_private;
+	direct->may_restart = has_one_target(node->ss.ps.state);
 	direct->params = ExecInitExprList(plan->fdw_exprs, &node->ss.ps);
 	gi_sender_expect(&direct->sender,
 					 list_nth(plan->fdw_private, PRIVATE_RETURNED));

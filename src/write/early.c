@@ -24,8 +24,8 @@ typedef struct Early
 	int applied; /* the level that has used the result, or 0 */
 } Early;
 
-void
-gi_run_with_take(GiBatch *batch, Oid relid, Oid roleid)
+bool
+gi_try_with_take(GiBatch *batch, bool restartable, Oid relid, Oid roleid)
 {
 	GiConn *conn = ((GiCall *) linitial(batch->calls))->conn;
 	GiTable *table = gi_table_of(relid);
@@ -34,17 +34,17 @@ gi_run_with_take(GiBatch *batch, Oid relid, Oid roleid)
 	const GiCall *call;
 	MemoryContext caller;
 	Early *early;
+	bool succeeded;
 
 	if (partition == NULL || !gi_capture_is_taken(table) ||
 		gi_capture_is_passive(partition) || !gi_log_is_known(partition))
-	{
-		gi_batch_run(batch);
-		return;
-	}
+		return gi_batch_try(batch, restartable);
 
 	call = gi_foreign_add_take(batch, conn, partition);
-	gi_batch_run(batch);
+	succeeded = gi_batch_try(batch, restartable);
 	batch->calls = list_delete_last(batch->calls);
+	if (!succeeded)
+		return false;
 
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	early = palloc(sizeof(Early));
@@ -57,6 +57,7 @@ gi_run_with_take(GiBatch *batch, Oid relid, Oid roleid)
 					 .level = GetCurrentTransactionNestLevel()};
 	gi_xact.early_takes = lappend(gi_xact.early_takes, early);
 	MemoryContextSwitchTo(caller);
+	return true;
 }
 
 /* Any later command on the connection may have made further records */

@@ -45,6 +45,7 @@ typedef struct Insert
 {
 	GiSender sender;
 	ModifyStatePrefix *state;
+	const char *remote_table;
 	PlanState *source;
 	bool pipelines; /* each row of a batch has a statement of its own */
 	int nsends;
@@ -132,7 +133,7 @@ sql_for(const Insert *insert, int nrows, int width)
 	return sql.data;
 }
 
-/* Are these likely to be the statement's last rows for the partition? */
+/* Are these its last rows in the statement?  A wrong guess costs only time. */
 static bool
 are_last(const Insert *insert, const ResultRelInfo *info, int nrows)
 {
@@ -164,9 +165,19 @@ send_rows(Insert *insert, const ResultRelInfo *info, TupleTableSlot **rows,
 	ListCell *cell;
 
 	for (int i = 0; i < nrows; i += step, params += width)
-		gi_sender_add(&batch, conn, sql, step * width, params);
+	{
+		GiCall *call = gi_sender_add(&batch, conn, sql, step * width, params);
+
+		call->recurs = step == 1;
+		call->table = insert->remote_table;
+	}
 	insert->nsends++;
-	gi_sender_run(&insert->sender, &batch, are_last(insert, info, nrows));
+	if (are_last(insert, info, nrows))
+		(void) gi_try_with_take(&batch, false,
+								RelationGetRelid(info->ri_RelationDesc),
+								insert->sender.roleid);
+	else
+		gi_batch_run(&batch);
 
 	foreach (cell, batch.calls)
 	{
@@ -289,6 +300,7 @@ begin(Beginning *beginning)
 		insert->state->has_returning != (insert->state->returned != NIL) ||
 		strcmp(insert->state->sql, insert->state->sql_for_one_row) != 0)
 		elog(ERROR, "unexpected state of an INSERT of postgres_fdw");
+	insert->remote_table = gi_remote_table(relid);
 	insert->source = outerPlanState(modify);
 	gi_sender_expect(&insert->sender, insert->state->returned);
 

@@ -59,8 +59,9 @@ extern GiCall *gi_foreign_add_take(GiBatch *batch, GiConn *conn,
 
 /* early.c: takes that travel with a write */
 
-/* Run a batch that writes to a partition, and if possible take its records */
-extern void gi_run_with_take(GiBatch *batch, Oid relid, Oid roleid);
+/* gi_batch_try() for a write to a partition; if possible, takes its records */
+extern bool gi_try_with_take(GiBatch *batch, bool restartable, Oid relid,
+							 Oid roleid);
 /*
  * The result of such a take, which the caller has to apply; NULL if none is
  * left.  *is_current tells whether another take as this role would add nothing.
@@ -69,6 +70,9 @@ extern PGresult *gi_early_next(Oid relid, Oid roleid, bool *is_current);
 /* After the table's final flush at this level */
 extern void gi_early_forget(Oid root);
 extern void gi_early_end_level(int level, bool committed);
+
+/* direct.c: has the executor pruned the scan that would write it directly? */
+extern bool gi_direct_is_pruned(const ResultRelInfo *info);
 
 /* cascade.c: indexed tables that a shard changes when another is written */
 

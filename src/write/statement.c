@@ -139,7 +139,8 @@ note_result_relations(EState *estate, List *infos, bool routed)
 		ResultRelInfo *info = lfirst(cell);
 		Bitmapset *updated;
 
-		if (info->ri_FdwRoutine == NULL || gi_result_is_idle(info))
+		if (info->ri_FdwRoutine == NULL || gi_result_is_idle(info) ||
+			gi_direct_is_pruned(info))
 			continue;
 		updated = routed ? NULL : ExecGetUpdatedCols(info, estate);
 		note_foreign_write(RelationGetRelid(info->ri_RelationDesc),

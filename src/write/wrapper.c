@@ -6,9 +6,6 @@
  * an INSERT two more to prepare and deallocate it.  The take would be another.
  * For the partitions of an indexed table, insert.c and direct.c send the SQL
  * that it has made, as one pipeline with all that.  This has what they share.
- *
- * That SQL is not kept prepared: the types of its parameters and results would
- * stay as they were, after the shard's table was altered.
  */
 #include "postgres.h"
 
@@ -69,16 +66,6 @@ gi_sender_add(GiBatch *batch, GiConn *conn, const char *sql, int nparams,
 
 	call->is_users = true;
 	return call;
-}
-
-void
-gi_sender_run(const GiSender *sender, GiBatch *batch, bool is_last)
-{
-	if (is_last)
-		gi_run_with_take(batch, RelationGetRelid(sender->relation),
-						 sender->roleid);
-	else
-		gi_batch_run(batch);
 }
 
 /* RETURNING can name system columns, which only a heap tuple has */

@@ -33,9 +33,6 @@ extern void gi_sender_expect(GiSender *sender, List *attnums);
 extern GiConn *gi_sender_connect(const GiSender *sender);
 extern GiCall *gi_sender_add(GiBatch *batch, GiConn *conn, const char *sql,
 							 int nparams, const char *const *params);
-/* A wrong guess at "is_last" costs only time */
-extern void gi_sender_run(const GiSender *sender, GiBatch *batch,
-						  bool is_last);
 /* Uses the current memory context for scratch */
 extern void gi_sender_store(const GiSender *sender, const PGresult *result,
 							int row, TupleTableSlot *slot);

@@ -74,6 +74,8 @@ takes(2, 'update the key by shard key', q{UPDATE t SET k = 'a#' WHERE s = 1 AND 
 takes(2, 'update the key by key', q{UPDATE t SET k = 'a#' WHERE k = 'k#' RETURNING id}, '#');
 takes(2, 'prepared update by shard key', q{EXECUTE by_shard_key(1, #, 'a#')}, 'a#');
 takes(2, 'prepared update by key', q{EXECUTE by_key('k#', 'y')}, 'y');
+takes(2, 'a generic plan that prunes as it starts',
+	q{SET plan_cache_mode = force_generic_plan; EXECUTE by_shard_key(1, #, 'a#'); RESET plan_cache_mode}, 'a#');
 takes(2, 'update the partition', q{UPDATE t1 SET k = 'a#' WHERE id = # RETURNING k}, 'a#');
 takes(2, 'delete by key', q{DELETE FROM t WHERE k = 'k#' RETURNING id}, '#');
 takes(2, 'delete by shard key', q{DELETE FROM t WHERE s = 1 AND id = # RETURNING k}, 'k#');
@@ -127,6 +129,32 @@ start_waiting($update);
 $shard->sql("$kill AND wait_event_type = 'Lock'");
 is($session->finish, 'error 08006', 'one that the shard has ended is not sent again');
 $other->sql('ROLLBACK');
+
+# What a write gives that has waited for another's change of the row.
+sub after
+{
+	my ($change, $sql) = @_;
+
+	$other->sql("DELETE FROM t WHERE k = 'gnu'; INSERT INTO t VALUES (1, 13, 'gnu', 0)");
+	$other->sql("BEGIN; UPDATE t SET $change WHERE k = 'gnu'");
+	start_waiting($sql);
+	$other->sql('COMMIT');
+	my $answer = $session->finish;
+	$session->sql('ROLLBACK');
+	return $answer;
+}
+
+my $by_key = q{UPDATE t SET n = n + 1 WHERE k = 'gnu' RETURNING n};
+my $by_shard_key = q{UPDATE t SET n = n + 1 WHERE s = 1 AND id = 13 RETURNING n};
+
+is(after('n = 10', $by_key), 11, 'a write by key follows a concurrent update');
+is(after('n = 10', "BEGIN; SAVEPOINT s; $by_shard_key"), 11, 'and so does one by shard key');
+is(after('n = 10', q{DELETE FROM t WHERE k = 'gnu' AND n = 0 RETURNING n}), '', 'it checks its conditions again');
+is(after('s = 2', $by_shard_key), '', 'a row that has left the partition is not wanted by shard key');
+is(after('s = 2', $by_key), 'error 40001', 'but is not missed by key');
+is(after('s = 2', 'UPDATE t SET n = 1 WHERE id = 13'), 'error 40001', 'nor by any other condition');
+is(after('n = 10', "BEGIN; $insert; $by_key"), 'error 40001', 'an earlier write keeps the snapshot');
+is(after('n = 10', "BEGIN ISOLATION LEVEL REPEATABLE READ; $by_key"), 'error 40001', 'and so does the isolation level');
 
 $cluster->wait_applied;
 is($cluster->faults, '', 'verify finds nothing');
