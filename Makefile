@@ -10,7 +10,7 @@ files = $(sort $(patsubst $(top)%,%,$(wildcard $(addprefix $(top),$(1)))))
 names = $(basename $(notdir $(call files,$(1))))
 under_src = $(sort $(patsubst $(top)%,%,$(shell find $(top)src -name '$(1)')))
 
-DATA := $(call files,sql/global_index--*.sql)
+DATA := $(call files,sql/global_index--*.sql monitoring/*.yml)
 SOURCES := $(call under_src,*.c)
 EMBEDDED := $(addsuffix .inc,$(call under_src,*.sql))
 OBJS = $(SOURCES:.c=.o)

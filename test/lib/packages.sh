@@ -59,6 +59,33 @@ need_packages() {
 		die "could not install ${missing[*]}"
 }
 
+is_available() {
+	[[ $(LC_ALL=C apt-cache policy "^$1\$") == *'Candidate: '[0-9]* ]]
+}
+
+# need_prometheus FOLDER
+#
+# Puts promtool and the SQL exporter on PATH.  Their packages would set up
+# services, so they are only unpacked, under the folder.
+need_prometheus() {
+	local target=$1/prometheus-tools promtool=promtool scratch file
+	PATH=$PATH:$target
+	has_apt || return 0
+	! { command -v promtool && command -v prometheus-sql-exporter; } >/dev/null || return 0
+
+	update_package_lists
+	is_available promtool || promtool=prometheus
+	echo "Unpacking into $target: $promtool prometheus-sql-exporter"
+	scratch=$(temporary_folder)
+	(cd "$scratch" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" $promtool prometheus-sql-exporter) ||
+		die "could not download $promtool and prometheus-sql-exporter"
+	for file in "$scratch"/*.deb; do
+		dpkg-deb --extract "$file" "$scratch/root"
+	done
+	install -D -t "$target" "$scratch"/root/usr/bin/{promtool,prometheus-sql-exporter}
+	rm -rf "$scratch"
+}
+
 # Does this pg_config belong to a supported server that has its headers?
 is_usable() {
 	command -v "$1" >/dev/null &&
@@ -75,8 +102,7 @@ choose_debian_version() {
 	echo "Found no PostgreSQL 15 to 18; looking for one to install with apt-get."
 	update_package_lists
 	for debian_version in "${supported_versions[@]}"; do
-		[[ $(LC_ALL=C apt-cache policy "^postgresql-$debian_version\$") != *'Candidate: '[0-9]* ]] ||
-			return 0
+		! is_available "postgresql-$debian_version" || return 0
 	done
 	die "this system's packages have no PostgreSQL 15 to 18; install one, and set PG_CONFIG"
 }

@@ -24,6 +24,10 @@ locate_program() {
 	realpath -s "$path"
 }
 
+control_value() {
+	sed -n "s/^$1 = '\(.*\)'$/\1/p" "$checkout/global_index.control"
+}
+
 major_version() {
 	"$1" --version | sed -E 's/^[^0-9]*([0-9]+).*/\1/'
 }
@@ -31,7 +35,7 @@ major_version() {
 # Lists the project's files under the current folder, without what a build makes.
 source_files() {
 	find . -regextype posix-extended -type f \
-		-regex '\./((\.ci|docs|expected|sql|src|test|tools)/.*|[^/]*\.(md|control)|Makefile|LICENSE|\.(clang|perl)[^/]*|\.gitignore)' \
+		-regex '\./((\.ci|docs|expected|monitoring|sql|src|test|tools)/.*|[^/]*\.(md|control)|Makefile|LICENSE|\.(clang|perl)[^/]*|\.gitignore)' \
 		! -regex '.*\.(o|d|bc|inc)' -printf '%P\n' | LC_ALL=C sort
 }
 
@@ -128,6 +132,9 @@ sandbox_install() (
 		checksums "$path/source" >"$path/installed"
 	fi
 )
+
+# shellcheck disable=SC2034
+release_1_0=f1d66efcd39bf3ae07e30b438040a9581518c7e0
 
 has_commit() {
 	[[ -e $checkout/.git ]] && git -C "$checkout" cat-file -e "$1^{commit}" 2>/dev/null

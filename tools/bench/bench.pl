@@ -6,6 +6,7 @@ use warnings FATAL => 'all';
 use FindBin;
 use lib $FindBin::Bin;
 
+use Bench::Advice;
 use Bench::Database;
 use Bench::Limits;
 use Bench::Local;
@@ -22,6 +23,8 @@ use List::Util qw(max pairkeys pairs);
 # comes first, in case the run is cut short.
 my @usual = (
 	[ 'Local partitions', local => \&Bench::Local::single_rows, keys => \&Bench::Local::as_key ],
+	[ 'Local partitions', advice => \&Bench::Advice::overhead ],
+	[ 'Local partitions', space => \&Bench::Local::space ],
 	[ 'Local partitions', copy => \&Bench::Local::copy ],
 	[ 'Local partitions', scale => \&Bench::Local::large ],
 	[ 'Writes on shards', delete => \&Bench::Routing::large_delete ],

@@ -91,6 +91,42 @@ sub as_key
 	return;
 }
 
+sub _wal_of
+{
+	my ($db, $statement) = @_;
+	my $before = $db->value('SELECT pg_current_wal_insert_lsn()');
+
+	$db->run($statement);
+	return $db->value("SELECT pg_current_wal_insert_lsn() - '$before'");
+}
+
+# The WAL of an index is what an insert writes beyond that with no index.  Every
+# page has been written since the last checkpoint, so there are few page images.
+sub space
+{
+	my ($db, $report) = @_;
+	my $rows = int($db->rows / 5);
+	my $more = int($rows / 4);
+	my (%wal, @sizes);
+
+	_make_tables($db, 0, 'vin');
+	for my $table (qw(parted whole))
+	{
+		my $index = "${table}_vin_idx";
+		my $method = $table eq 'parted' ? 'global' : 'btree';
+
+		$db->run("DROP INDEX $index", "INSERT INTO $table " . $db->listings(0, $rows - $more));
+		$wal{$table} = -_wal_of($db, "INSERT INTO $table " . $db->listings($rows - $more, $rows));
+		$db->run("CREATE UNIQUE INDEX $index ON $table USING $method (vin)");
+		$wal{$table} += _wal_of($db, "INSERT INTO $table " . $db->listings($rows, $rows + $more));
+	}
+	@sizes = map { $db->value($_) / ($rows + $more) } 'SELECT size_bytes FROM global_index.indexes',
+	  q{SELECT pg_relation_size('whole_vin_idx')};
+	$report->size('unique index on `vin`, after growing by a quarter', @sizes);
+	$report->size('WAL for a new row in that index', map { $wal{$_} / $more } qw(parted whole));
+	return;
+}
+
 # A B-tree is at its fastest with ascending keys, so both orders are measured.
 sub copy
 {
