@@ -1,6 +1,7 @@
-# Clients fight over a few hundred unique keys while servers are killed, frozen
-# and restarted.  No answer may be wrong, no duplicate may ever be committed,
-# and afterwards the indexes must be whole with no manual step.  Where the shards
+# Clients fight over a few hundred unique keys while servers are killed, frozen,
+# restarted and replaced by their standbys.  No answer may be wrong, on the
+# coordinator or on its standby, no duplicate may ever be committed, and
+# afterwards the indexes must be whole with no manual step.  Where the shards
 # allow prepared transactions, no transaction may commit in part, and no child
 # may be an orphan.
 #
@@ -13,6 +14,7 @@ use warnings FATAL => 'all';
 
 use GlobalIndex::Cluster;
 use GlobalIndex::Load;
+use GlobalIndex::Pair;
 use GlobalIndex::Session;
 use List::Util qw(shuffle sum0);
 use PostgreSQL::Test::Utils;
@@ -20,14 +22,18 @@ use Test::More;
 use Time::HiRes qw(sleep time);
 
 my $seed = $ENV{GLOBAL_INDEX_SEED} // 1;
-my $faults = $ENV{GLOBAL_INDEX_FAULTS} // 10;
+my $faults = $ENV{GLOBAL_INDEX_FAULTS} // 11;
 my $cluster = GlobalIndex::Cluster->new(
 	conf => "global_index.claim_timeout = '1s'\ndeadlock_timeout = '100ms'",
 	shard_conf => "deadlock_timeout = '100ms'");
-my $coordinator = $cluster->coordinator;
 my $index_server = $cluster->add_server('ix');
+
+# A crash empties the log of a shard that allows logical decoding, as shard 1 does.
+$cluster->shard($_)->configure('wal_level = replica')->restart for 2, 3;
+my @paired = map { $cluster->set_server("shard$_", GlobalIndex::Pair->new($cluster->shard($_))) } 1, 2;
+my $coordinator = $cluster->set_coordinator(GlobalIndex::Pair->new($cluster->coordinator));
 my $admin = GlobalIndex::Session->new($coordinator);
-my (@others, @bag, %done_in_all);
+my (@others, @bag, %done_in_all, %seconds);
 
 # Each shard keeps its own history of who held which key, as of the commits,
 # and of which move between shards that was a part.  It also delays some commits,
@@ -55,11 +61,16 @@ sub any_other
 	return $others[ rand @others ];
 }
 
+sub any_end
+{
+	return rand() < 0.5 ? 'crash' : 'stop';
+}
+
 sub crash
 {
 	my ($node) = @_;
 	$node->crash;
-	sleep rand 0.2;
+	sleep rand 0.1;
 	return $node->start;
 }
 
@@ -67,21 +78,17 @@ sub freeze
 {
 	my ($node) = @_;
 	$node->freeze;
-	sleep 0.1 + rand 0.4;
+	sleep 0.05 + rand 0.3;
 	return $node->thaw;
 }
 
 sub terminate
 {
 	my ($node, $which) = @_;
+	my $volley = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND $which;
+				  SELECT pg_sleep(random() * 0.05);";
 
-	for (1 .. 5)
-	{
-		$node->sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-					WHERE pid <> pg_backend_pid() AND $which");
-		sleep rand 0.05;
-	}
-	return;
+	return $node->sql($volley x 3);
 }
 
 # The postmaster answers this by restarting all of its processes.
@@ -108,6 +115,21 @@ my %faults = (
 			"(backend_type = 'client backend' OR backend_type LIKE 'global_index%')
 			 AND random() < 0.4");
 	});
+
+# A shard that lives on beside its promoted standby may only crash: a shutdown
+# would end its waits for that standby, and show commits that are about to be lost.
+my %promotions = (
+	'stop the coordinator, and promote' => sub { $coordinator->fail_over(any_end(), 'promote') },
+	'promote, and stop the coordinator' => sub { $coordinator->fail_over('promote', any_end()) },
+	'stop a shard, and promote' => sub { $paired[ rand @paired ]->fail_over(any_end(), 'promote') },
+	'promote, and crash a shard' => sub { $paired[ rand @paired ]->fail_over('promote', 'crash') });
+
+# Each fault comes once at first.  Later the promotions, which are slow, are rarer.
+sub next_fault
+{
+	@bag = shuffle sort +(keys %faults) x (%seconds ? 5 : 1), keys %promotions if !@bag;
+	return pop @bag;
+}
 
 # Both hot keys and unique ones move between index partitions.
 sub split_keys
@@ -228,23 +250,29 @@ sub run
 	$cluster->sql(GlobalIndex::Load::children_sql()) if $prepares;
 	$_->sql($history) for $cluster->shards;
 	wait_ready();
+	$coordinator->catch_up;
 
 	my $load = GlobalIndex::Load->start($cluster, $seed, $prepares);
 	for my $number (1 .. $count)
 	{
+		$done_in_all{"split $place"}++ if (!$done_in_all{"split $place"} || rand() < 0.2) && split_keys();
+		sleep 0.05 + rand 0.3;
+
+		my ($fault, $start) = (next_fault(), time);
+
+		note sprintf '%.3f fault %d: %s', $start, $number, $fault;
+		($faults{$fault} // $promotions{$fault})->();
+
 		# Mostly let trust come back, for only then can an answer be wrong.
 		wait_ready() if rand() < 0.7;
-		$done_in_all{"split $place"}++ if split_keys();
-		sleep 0.1 + rand 0.3;
-
-		@bag = shuffle sort keys %faults if !@bag;
-		note sprintf '%.3f fault %d: %s', time, $number, $bag[-1];
-		$faults{ pop @bag }->();
+		push @{ $seconds{$fault} }, time - $start;
 	}
 
 	wait_ready();
 	ok(eval { $admin->wait_until('SELECT bool_and(partitions_skipped > 0) FROM global_index.indexes') },
 		"$name: reads rely on every index again");
+	ok(eval { GlobalIndex::Session->new($coordinator->replica)->wait_until("global_index.wait_for('by_k', global_index.token())") },
+		"$name: the standby has its watermarks");
 	diag "$name: seed $seed, $count faults, " . check_outcome($name, $load->stop, $prepares);
 	return;
 }
@@ -253,12 +281,15 @@ srand $seed;
 run(int(($faults + 3) / 4), 0, 1);
 run(int(($faults + 2) / 4), 1, 1);
 $_->configure('max_prepared_transactions = 0')->restart for @others;
+$_->renew_standby for @paired;
 run(int(($faults + 1) / 4), 0, 0);
 run(int($faults / 4), 1, 0);
 
 ok($done_in_all{$_}, "succeeded at least once: $_")
-  for qw(move transfer count family), 'split on the coordinator', 'split on index servers';
-unlike(slurp_file($coordinator->logfile), qr/terminated by signal (?!9\b)|TRAP:|PANIC:/,
-	'the coordinator never crashed by itself');
+  for qw(move transfer count family bound token), 'split on the coordinator', 'split on index servers';
+unlike(slurp_file($_->logfile), qr/terminated by signal (?!9\b)|TRAP:|PANIC:/, $_->name . ' never crashed by itself')
+  for $coordinator->nodes;
+note sprintf '%4d times %.2f s: %s', scalar @{ $seconds{$_} }, sum0(@{ $seconds{$_} }) / @{ $seconds{$_} }, $_
+  for sort keys %seconds;
 
 done_testing();

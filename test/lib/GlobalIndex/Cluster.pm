@@ -70,6 +70,16 @@ sub server
 	return $self->{nodes}{$name} // croak "there is no server $name";
 }
 
+# Has a foreign server lead to another port, and returns what stands for that.
+sub set_server
+{
+	my ($self, $name, $node) = @_;
+
+	$self->sql(sprintf "ALTER SERVER %s OPTIONS (SET port '%d')", $name, $node->port);
+	$self->sql(sprintf "UPDATE shards SET conninfo = conninfo || ' port=%d' WHERE name = '%s'", $node->port, $name);
+	return $self->{nodes}{$name} = $node;
+}
+
 sub shard
 {
 	my ($self, $number) = @_;

@@ -5,7 +5,8 @@
 # of its own, so it knows what the indexes must say of them, and all of them
 # change the keys of the shared rows.  The fixed rows never change.  Further
 # clients transfer amounts between accounts, count with upserts, and race to
-# give children to parents and to delete those parents.
+# give children to parents and to delete those parents.  Some of the
+# answers come from the coordinator's standby.
 package GlobalIndex::Load;
 
 use strict;
@@ -27,6 +28,9 @@ my @ACCOUNT_IDS = (201 .. 209);
 my $OPENING_BALANCE = 1_000_000;
 my $COUNTERS = 4;
 my $PARENTS = 6;
+
+# The seconds by which a read on the standby may be behind
+my $BOUND = 0.6;
 
 # What faults and contention may cause.  P0001 is a shard refusing to commit.
 my $EXCUSED = qr/^error (?:lost|08...|57...|40...|55...|23505|P0001)$/;
@@ -67,7 +71,7 @@ sub start
 	my $self = bless { cluster => $cluster, folder => PostgreSQL::Test::Utils::tempdir() }, $class;
 	my @trades = (\&_transfer, \&_count, $has_children ? (\&_write_family) x 3 : ());
 	my $trade = sub { _any(@trades)->(@_) };
-	my @roles = ((\&_write) x $WRITERS, ($trade) x 3, \&_read, \&_read, \&_write_directly);
+	my @roles = ((\&_write) x $WRITERS, ($trade) x 3, \&_read, \&_read_both, \&_follow, \&_write_directly);
 
 	for my $number (1 .. @roles)
 	{
@@ -115,6 +119,7 @@ sub _run
 	$self->{rows} = [];
 	$self->{session} = GlobalIndex::Session->new($self->{cluster}->coordinator,
 		'SET client_min_messages = error');
+	$self->{replica} = GlobalIndex::Session->new($self->{cluster}->coordinator->replica);
 	eval {
 		$self->$step while getppid == $parent && !-e "$self->{folder}/stop";
 		1;
@@ -122,7 +127,7 @@ sub _run
 
 	$self->_report(live => "$_->{id}|$_->{k}") for grep { $_->{certain} } @{ $self->{rows} };
 	$self->_report(checked => $self->{checked} // 0);
-	$_->quit for $self->{session}, values %{ $self->{shards} };
+	$_->quit for @{$self}{qw(session replica)}, values %{ $self->{shards} };
 	return;
 }
 
@@ -142,7 +147,7 @@ sub _ask
 	$self->{error} = $answer =~ /^error / ? $answer : '';
 	return $answer if !$self->{error};
 	$self->_report(wrong => "$answer from $sql") if $answer !~ $EXCUSED && $answer ne ($self->{also_excused} // '');
-	sleep 0.05 if $answer =~ /lost|08...|57.../;
+	sleep 0.05 + rand 0.15 if $answer =~ /lost|08...|57.../;
 	return undef;    ## no critic (ProhibitExplicitReturnUndef)
 }
 
@@ -160,8 +165,17 @@ sub _compare
 
 sub _expect
 {
-	my ($self, $sql, $expected) = @_;
-	return $self->_compare($sql, $self->_ask($sql), $expected);
+	my ($self, $sql, $expected, $session) = @_;
+	return $self->_compare($sql, $self->_ask($sql, $session), $expected);
+}
+
+# A session on the standby.  It stays there for a while after a promotion.
+sub _replica
+{
+	my ($self) = @_;
+
+	$self->{replica}->quit if rand() < 0.1 && $self->{replica}->ask('SELECT pg_is_in_recovery()') eq 'f';
+	return $self->{replica};
 }
 
 sub _any
@@ -194,7 +208,7 @@ sub _check_row
 
 	my $before = $self->_ask($direct) // return;
 	$self->_compare($direct, $before, $row->{k}) if $row->{certain};
-	my $found = $self->_ask($lookup) // return;
+	my $found = $self->_ask($lookup, $self->{number} <= 2 && rand() < 0.5 ? $self->_replica : undef) // return;
 	return if !$row->{certain} && ($self->_ask($direct) // '?') ne $before;
 
 	$self->_compare("$lookup (times that $row->{id} is found)",
@@ -392,22 +406,65 @@ sub _write_family
 
 sub _read
 {
-	my ($self) = @_;
+	my ($self, $session) = @_;
 	my $id = 11 + int rand $FIXED_ROWS;
 
-	$self->_expect("SELECT id, n FROM t WHERE k = 'fixed$id'", "$id|$id");
-	$self->_expect("SELECT id, live FROM t WHERE k = 'fixed$id'", "$id|t");
-	$self->_expect("SELECT k FROM t WHERE id = $id", "fixed$id");
+	$self->_expect("SELECT id, n FROM t WHERE k = 'fixed$id'", "$id|$id", $session);
+	$self->_expect("SELECT id, live FROM t WHERE k = 'fixed$id'", "$id|t", $session);
+	$self->_expect("SELECT k FROM t WHERE id = $id", "fixed$id", $session);
 
 	# However their keys change, the shared rows come once each, and in order.
 	my $sql = sprintf 'SELECT k, id, %s FROM t WHERE n = -1 ORDER BY k', _any('n', 'live');
-	my @rows = map { [ split /\|/ ] } split /\n/, $self->_ask($sql) // return;
+	my @rows = map { [ split /\|/ ] } split /\n/, $self->_ask($sql, $session) // return;
 	my @keys = map { $_->[0] } @rows;
 
 	$self->_compare($sql, join(' ', sort map { $_->[1] } @rows), "@SHARED_IDS");
 	$self->_compare($sql, "@keys", join ' ', sort @keys);
 	sleep 0.01;
 	return;
+}
+
+sub _read_both
+{
+	my ($self) = @_;
+	return $self->_read(rand() < 0.5 ? $self->_replica : undef);
+}
+
+# What the standby says of a row, through both kinds of index, given a staleness.
+sub _expect_dated
+{
+	my ($self, $row, $staleness, $kind) = @_;
+	my $key = "dated$row->{id}";
+	my $sql = "SET global_index.max_staleness = '${staleness}s';
+			   SELECT k FROM t WHERE id = $row->{id}; SELECT k FROM t WHERE k BETWEEN '$key' AND '$key!'";
+	my $answer = $self->_ask($sql, $self->_replica) // return;
+
+	$self->_compare("$sql ($kind)", $answer, $row->{k} && "$key\n$key");
+	return $self->_report(done => $kind);
+}
+
+# Inserts and deletes rows, and sees each change on the standby: once the bound
+# on staleness has passed, and under any bound once a token is reached.
+sub _follow
+{
+	my ($self) = @_;
+	my $deletes = @{ $self->{rows} } > 2;
+	my $row = $deletes ? $self->{rows}[0] : $self->_new_row(1 .. 3);
+	my $key = $deletes ? '' : "dated$row->{id}";
+	my $sql = $key ? "INSERT INTO t VALUES ($row->{s}, $row->{id}, '$key', 0)" : 'DELETE FROM t ' . _where($row);
+
+	return if !$self->_change($sql, [ $row, $key ]) || !$row->{certain};
+	if (rand() < 0.5)
+	{
+		sleep $BOUND;
+		return $self->_expect_dated($row, $BOUND, 'bound');
+	}
+
+	my $token = $self->_ask('SELECT global_index.token()') // return;
+	my $wait = join ' AND ', map { "global_index.wait_for('$_', '$token', '1s')" } qw(by_k by_id);
+
+	return if ($self->_ask("SELECT $wait", $self->_replica) // '') ne 't';
+	return $self->_expect_dated($row, 50, 'token');
 }
 
 # Writes straight on the shards, with keys that nobody else wants.
