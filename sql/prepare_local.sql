@@ -51,6 +51,21 @@ FROM pg_index WHERE indrelid IN ('o_a'::regclass, 'o_b'::regclass);
 INSERT INTO o VALUES (5003, 'last', 20);
 SELECT faults();
 
+-- A referenced partition can be replaced, if all its keys are back at the commit
+CREATE TABLE lines (id int REFERENCES o);
+INSERT INTO lines VALUES (1), (2);
+CREATE TABLE o_c (LIKE o);
+INSERT INTO o_c SELECT id, ref, day FROM o_a WHERE id <> 2;
+\set swap 'ALTER TABLE o DETACH PARTITION o_a\\; ALTER TABLE o ATTACH PARTITION o_c FOR VALUES FROM (0) TO (10)'
+:swap;
+CALL global_index.prepare_partition('o', 'o_c');
+ALTER TABLE o DETACH PARTITION o_a;
+:swap;
+INSERT INTO o_c VALUES (2, 'r2', 2);
+:swap;
+DELETE FROM o WHERE id = 2;
+DROP TABLE lines, o_a;
+
 -- A command that a preparation cannot survive ends it
 CREATE TABLE p (LIKE o);
 CREATE TABLE elsewhere (LIKE o) PARTITION BY LIST (day);
@@ -93,7 +108,7 @@ SELECT (SELECT count(*) FROM pg_trigger WHERE tgrelid = 'q'::regclass) AS trigge
 CALL global_index.abandon_preparation('q');
 CALL global_index.prepare_partition('o', NULL);
 CALL global_index.prepare_partition('o', 0);
-CALL global_index.prepare_partition('o', 'o_a');
+CALL global_index.prepare_partition('o', 'o_b');
 CALL global_index.prepare_partition('o', 'elsewhere');
 CALL global_index.prepare_partition('elsewhere', 'q');
 CALL global_index.prepare_partition('q', 'q');

@@ -170,7 +170,7 @@
 #define GI_NO_PERIOD_AND(internal) (internal)
 #define GI_PARTITIONS_CAN_BE_VALIDATED false
 #define gi_has_period(constraint) false
-#define gi_is_not_enforced(constraint) false
+#define gi_is_not_enforced(constraint) ((void) (constraint), false)
 #define gi_constraint_to_relax(command) NULL
 
 #define gi_pathkey_descends(pathkey)                                          \

@@ -10,6 +10,7 @@
 
 #include "advice/advice.h"
 #include "hooks.h"
+#include "late.h"
 #include "remote/remote.h"
 #include "route/route.h"
 #include "exec/exec.h"
@@ -30,12 +31,10 @@ _PG_init(void)
 	 * schema, in servers that need not preload anything.  No row is written.
 	 */
 	if (!process_shared_preload_libraries_in_progress && !IsBinaryUpgrade)
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			 errmsg("global_index must be loaded when the server starts"),
-			 errhint(
-				 "Add global_index to shared_preload_libraries, and restart the server.")));
+	{
+		gi_late_init();
+		return;
+	}
 
 	gi_catalog_init();
 	gi_xact_init();

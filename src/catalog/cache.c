@@ -13,6 +13,7 @@
 
 #include "access/transam.h"
 #include "catalog/index.h"
+#include "catalog/pg_inherits.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/hsearch.h"
@@ -293,6 +294,29 @@ load_table(TableEntry *entry)
 	}
 }
 
+/* See GI_SET_PASSAGE_TAG() */
+static bool
+may_pass(Oid root)
+{
+	LOCKTAG tag;
+	ListCell *cell;
+
+	/* This mode conflicts with the commands', and not with itself. */
+	GI_SET_PASSAGE_TAG(tag, root);
+	if (LockAcquire(&tag, RowExclusiveLock, false, true) !=
+		LOCKACQUIRE_NOT_AVAIL)
+	{
+		LockRelease(&tag, RowExclusiveLock, false);
+		return false;
+	}
+	foreach (cell, find_all_inheritors(root, NoLock, NULL))
+		if (CheckRelationOidLockedByMe(lfirst_oid(cell), RowExclusiveLock,
+									   true) &&
+			get_rel_relkind(lfirst_oid(cell)) != RELKIND_PARTITIONED_TABLE)
+			return true;
+	return false;
+}
+
 GiTable *
 gi_table_of(Oid relid)
 {
@@ -309,7 +333,9 @@ gi_table_of(Oid relid)
 		root = root_of(relid);
 		if (!OidIsValid(root))
 			return NULL;
-		LockRelationOid(root, AccessShareLock);
+		if (!ConditionalLockRelationOid(root, AccessShareLock) &&
+			!may_pass(root))
+			LockRelationOid(root, AccessShareLock);
 		/* Members change under a lock that is held already, too */
 		AcceptInvalidationMessages();
 	} while (root_of(relid) != root);

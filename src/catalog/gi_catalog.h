@@ -21,6 +21,7 @@
 #include "nodes/bitmapset.h"
 #include "nodes/pg_list.h"
 #include "storage/lockdefs.h"
+#include "utils/relcache.h"
 
 #include "util/util.h"
 
@@ -195,6 +196,16 @@ gi_is_attached(const GiPartition *partition)
 /* global_index.passive: so is every member on a foreign partition */
 extern bool gi_always_passive;
 
+/*
+ * A writer that names a partition has locked that before it comes for the
+ * root, and so would deadlock with a command that locks the root first.  Such
+ * a command takes this lock beforehand, in ShareLock, and then the writer goes
+ * without the root's.  So whatever needs the writers out has to lock their
+ * partitions.
+ */
+#define GI_SET_PASSAGE_TAG(tag, root)                                         \
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId, root, 0)
+
 /* Lookups.  They lock the root table in AccessShareLock, and no partition. */
 extern void gi_catalog_init(void);
 extern bool gi_catalog_exists(void); /* is the extension in this database? */
@@ -213,6 +224,8 @@ extern void gi_catalog_require(GiVersion version, const char *action);
 extern GiTable *gi_table_of(Oid relid);
 /* The same, or else the one that it is prepared for */
 extern GiTable *gi_table_keeping(Oid relid);
+/* Its root, with no further lock; close it with RelationClose() */
+extern Relation gi_root_open(const GiTable *table);
 /* OIDs of all tables that have a global index; takes no lock on them */
 extern List *gi_indexed_tables(void);
 /* Anything but a registered global index is an error, unless missing_ok */

@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "access/relation.h"
 #include "access/reloptions.h"
 #include "access/table.h"
 #include "catalog/pg_class.h"
@@ -345,6 +344,17 @@ load_indexes(GiTable *table, MemoryContext context)
 	}
 }
 
+/* If we have no lock on it, we have one on a partition */
+Relation
+gi_root_open(const GiTable *table)
+{
+	Relation root = RelationIdGetRelation(table->relid);
+
+	if (root == NULL)
+		elog(ERROR, "could not open relation with OID %u", table->relid);
+	return root;
+}
+
 GiTable *
 gi_table_load(Oid relid, MemoryContext context)
 {
@@ -354,15 +364,15 @@ gi_table_load(Oid relid, MemoryContext context)
 
 	table->relid = relid;
 	gi_table_depends_on(table, relid);
-	root = try_relation_open(relid, AccessShareLock);
-	if (root == NULL)
+	if (!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(relid)))
 		return NULL;
+	root = gi_root_open(table);
 
 	scratch = MemoryContextSwitchTo(context);
 	table->owner = root->rd_rel->relowner;
 	table->desc = CreateTupleDescCopy(RelationGetDescr(root));
 	MemoryContextSwitchTo(scratch);
-	relation_close(root, NoLock);
+	RelationClose(root);
 
 	load_partitions(table, context);
 	load_indexes(table, context);

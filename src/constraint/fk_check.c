@@ -7,6 +7,7 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "access/xact.h"
+#include "catalog/pg_constraint.h"
 #include "catalog/pg_inherits.h"
 #include "commands/trigger.h"
 #include "executor/spi.h"
@@ -20,6 +21,7 @@
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "constraint/foreign_key.h"
 #include "entry/entry.h"
@@ -94,6 +96,60 @@ gi_fk_validate(const GiForeignKey *fk, bool row_by_row)
 		foreach (cell, gi_fks_from(lfirst_oid(partition)))
 			if (((GiForeignKey *) lfirst(cell))->parent == fk->oid)
 				gi_fk_validate(lfirst(cell), row_by_row);
+}
+
+void
+gi_fk_expose(const GiForeignKey *fk)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+
+	gi_xact.exposed_keys =
+		list_append_unique_oid(gi_xact.exposed_keys, fk->oid);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+explain_exposure(void *name)
+{
+	errcontext(
+		"while checking foreign key \"%s\" after a partition was detached",
+		(char *) name);
+}
+
+static void
+check_exposed(const GiForeignKey *fk)
+{
+	ErrorContextCallback callback = {error_context_stack, explain_exposure,
+									 fk->name};
+
+	/* A rollback to a savepoint may have let go of them. */
+	gi_fk_lock_children(fk);
+	error_context_stack = &callback;
+	PushActiveSnapshot(GetTransactionSnapshot());
+	gi_fk_validate(fk, true);
+	PopActiveSnapshot();
+	error_context_stack = callback.previous;
+}
+
+void
+gi_fk_check_exposed(void)
+{
+	ListCell *each;
+	ListCell *cell;
+
+	foreach (each, gi_xact.exposed_keys)
+	{
+		HeapTuple tuple =
+			SearchSysCacheCopy1(CONSTROID, ObjectIdGetDatum(lfirst_oid(each)));
+
+		/* It may have been dropped since. */
+		if (!HeapTupleIsValid(tuple))
+			continue;
+		foreach (cell, gi_fks_from(
+						   ((Form_pg_constraint) GETSTRUCT(tuple))->conrelid))
+			if (((GiForeignKey *) lfirst(cell))->oid == lfirst_oid(each))
+				check_exposed(lfirst(cell));
+	}
 }
 
 static const char *

@@ -81,6 +81,13 @@ extern void gi_fk_validate(const GiForeignKey *fk, bool row_by_row);
  */
 extern char *gi_fk_find_reference(const GiForeignKey *fk, List *relids,
 								  List *going);
+/*
+ * Rows that the key refers to are being detached, and others may be attached
+ * in their place.  The second function checks the whole key, as part of the
+ * commit.
+ */
+extern void gi_fk_expose(const GiForeignKey *fk);
+extern void gi_fk_check_exposed(void);
 /* Keep writers out of the referencing table */
 extern void gi_fk_lock_children(const GiForeignKey *fk);
 /* Refuse a foreign partition that a referenced index could not protect */

@@ -3,8 +3,7 @@
  *	  ALTER TABLE, where core would make a foreign key to a global key.
  *
  * It does so for ADD, which CREATE TABLE runs too, and anew when a column of
- * the key changes.  The statement is taken apart: first the other subcommands,
- * then the foreign keys, then what may refer to them.
+ * the key changes.  So the statement is taken apart.
  */
 #include "postgres.h"
 
@@ -28,16 +27,12 @@ typedef struct Addition
 	char *comment;
 } Addition;
 
-/* An ALTER TABLE, taken apart */
 typedef struct Parts
 {
-	AlterTableStmt *stmt;
+	GiParts alter;
 	LOCKMODE lockmode;
-	Oid relid;
 	bool row_by_row;
-	List *before;	 /* of AlterTableCmd */
 	List *additions; /* of Addition */
-	List *after;	 /* of AlterTableCmd */
 	List *renewed;	 /* of GiForeignKey: to be dropped, and added again */
 } Parts;
 
@@ -57,46 +52,23 @@ refuse_not_enforced(void)
 }
 
 static bool
-take(Parts *parts, Constraint *constraint)
+take(GiParts *alter, Constraint *constraint, List *attributes)
 {
+	Parts *parts = (Parts *) alter;
 	Addition *addition;
+	ListCell *cell;
 
 	if (constraint->contype != CONSTR_FOREIGN || gi_has_period(constraint) ||
 		!OidIsValid(gi_fk_target(constraint)))
 		return false;
-	if (gi_is_not_enforced(constraint))
-		refuse_not_enforced();
+	foreach (cell, lcons(constraint, list_copy(attributes)))
+		if (gi_is_not_enforced(lfirst_node(Constraint, cell)))
+			refuse_not_enforced();
 
 	addition = palloc(sizeof(Addition));
-	*addition = (Addition){parts->relid, constraint, NULL};
+	*addition = (Addition){alter->relid, constraint, NULL};
 	parts->additions = lappend(parts->additions, addition);
 	return true;
-}
-
-/* In a column's definition, DEFERRABLE and its like are items of their own */
-static void
-take_from_column(Parts *parts, ColumnDef *column)
-{
-	Constraint *taken = NULL;
-	ListCell *cell;
-
-	foreach (cell, column->constraints)
-	{
-		Constraint *item = lfirst(cell);
-
-		if (item->contype < CONSTR_ATTR_DEFERRABLE)
-			taken = take(parts, item) ? item : NULL;
-		if (taken == NULL)
-			continue;
-		if (gi_is_not_enforced(item))
-			refuse_not_enforced();
-		taken->fk_attrs = list_make1(makeString(column->colname));
-		taken->initdeferred |= item->contype == CONSTR_ATTR_DEFERRED;
-		taken->deferrable |=
-			item->contype == CONSTR_ATTR_DEFERRABLE || taken->initdeferred;
-		column->constraints =
-			foreach_delete_current(column->constraints, cell);
-	}
 }
 
 static GiForeignKey *
@@ -108,25 +80,6 @@ find_by_name(Oid relid, const char *name)
 		if (strcmp(((GiForeignKey *) lfirst(cell))->name, name) == 0)
 			return lfirst(cell);
 	return NULL;
-}
-
-static void
-sort_subcommand(Parts *parts, AlterTableCmd *change)
-{
-	if (change->subtype == AT_AddConstraint &&
-		take(parts, castNode(Constraint, change->def)))
-		return;
-	if (change->subtype == AT_AddColumn &&
-		(!change->missing_ok ||
-		 get_attnum(parts->relid, castNode(ColumnDef, change->def)->colname) ==
-			 InvalidAttrNumber))
-		take_from_column(parts, castNode(ColumnDef, change->def));
-
-	if (change->subtype == AT_ValidateConstraint ||
-		change->subtype == AT_AlterConstraint)
-		parts->after = lappend(parts->after, change);
-	else
-		parts->before = lappend(parts->before, change);
 }
 
 static bool
@@ -145,12 +98,13 @@ is_renewed(const GiForeignKey *fk, const Parts *parts, List *tree)
 	bool renewed = false;
 	ListCell *cell;
 
-	foreach (cell, parts->before)
+	foreach (cell, parts->alter.before)
 	{
 		const AlterTableCmd *change = lfirst(cell);
 
 		if (change->subtype == AT_DropConstraint &&
-			fk->relid == parts->relid && strcmp(change->name, fk->name) == 0)
+			fk->relid == parts->alter.relid &&
+			strcmp(change->name, fk->name) == 0)
 			return false;
 		if (change->subtype == AT_AlterColumnType ||
 			gi_recomputes_column(change))
@@ -158,7 +112,7 @@ is_renewed(const GiForeignKey *fk, const Parts *parts, List *tree)
 				(list_member_oid(tree, fk->relid) &&
 				 has_column(fk->relid, fk->columns, fk->ncolumns,
 							change->name)) ||
-				(fk->root == parts->relid &&
+				(fk->root == parts->alter.relid &&
 				 bms_is_member(Max(get_attnum(fk->root, change->name), 0),
 							   gi_index_get(fk->indexoid, false)->attnums));
 	}
@@ -170,7 +124,7 @@ changes_columns(const Parts *parts)
 {
 	ListCell *cell;
 
-	foreach (cell, parts->before)
+	foreach (cell, parts->alter.before)
 	{
 		const AlterTableCmd *change = lfirst(cell);
 
@@ -189,11 +143,11 @@ find_renewed(Parts *parts)
 	List *seen = NIL;
 	ListCell *cell;
 
-	LockRelationOid(parts->relid, AccessExclusiveLock);
-	if (get_rel_name(parts->relid) == NULL)
+	LockRelationOid(parts->alter.relid, AccessExclusiveLock);
+	if (get_rel_name(parts->alter.relid) == NULL)
 		return;
-	tree = find_all_inheritors(parts->relid, AccessExclusiveLock, NULL);
-	fks = gi_fks_to(parts->relid);
+	tree = find_all_inheritors(parts->alter.relid, AccessExclusiveLock, NULL);
+	fks = gi_fks_to(parts->alter.relid);
 	foreach (cell, tree)
 		fks = list_concat(fks, gi_fks_from(lfirst_oid(cell)));
 
@@ -245,38 +199,29 @@ add(const Parts *parts, const Addition *addition)
 }
 
 static void
-alter(GiCommand *command, const Parts *parts, List *changes)
-{
-	AlterTableStmt stmt = *parts->stmt;
-
-	stmt.cmds = changes;
-	if (changes != NIL)
-		gi_run_subcommand(command, (Node *) &stmt);
-}
-
-static void
 run_parts(GiCommand *command, void *arg)
 {
 	Parts *parts = arg;
 	List *renewals = NIL;
 	ListCell *cell;
 
-	if (AlterTableLookupRelation(parts->stmt, parts->lockmode) != parts->relid)
+	if (AlterTableLookupRelation(parts->alter.stmt, parts->lockmode) !=
+		parts->alter.relid)
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_TABLE),
 						errmsg("relation \"%s\" was replaced concurrently",
-							   parts->stmt->relation->relname)));
-	if (parts->additions != NIL && !parts->stmt->relation->inh &&
-		get_rel_relkind(parts->relid) == RELKIND_PARTITIONED_TABLE)
+							   parts->alter.stmt->relation->relname)));
+	if (parts->additions != NIL && !parts->alter.stmt->relation->inh &&
+		get_rel_relkind(parts->alter.relid) == RELKIND_PARTITIONED_TABLE)
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_WRONG_OBJECT_TYPE),
 			 errmsg(
 				 "cannot use ONLY for foreign key on partitioned table \"%s\"",
-				 get_rel_name(parts->relid))));
+				 get_rel_name(parts->alter.relid))));
 
 	foreach (cell, parts->renewed)
 		renewals = lappend(renewals, take_off(lfirst(cell)));
-	alter(command, parts, parts->before);
+	gi_run_part(command, &parts->alter, parts->alter.before);
 	foreach (cell, renewals)
 		add(parts, lfirst(cell));
 
@@ -288,12 +233,12 @@ run_parts(GiCommand *command, void *arg)
 
 		change->subtype = AT_AddConstraint;
 		change->def = (Node *) ((Addition *) lfirst(cell))->constraint;
-		EventTriggerAlterTableStart((Node *) parts->stmt);
-		EventTriggerAlterTableRelid(parts->relid);
+		EventTriggerAlterTableStart((Node *) parts->alter.stmt);
+		EventTriggerAlterTableRelid(parts->alter.relid);
 		EventTriggerCollectAlterTableSubcmd((Node *) change, address);
 		EventTriggerAlterTableEnd();
 	}
-	alter(command, parts, parts->after);
+	gi_run_part(command, &parts->alter, parts->alter.after);
 }
 
 /* Check the subcommands that core is going to run on keys of ours */
@@ -302,16 +247,19 @@ check_for_core(const Parts *parts)
 {
 	ListCell *cell;
 
-	if (parts->after == NIL)
+	if (parts->alter.after == NIL)
 		return;
-	LockRelationOid(parts->relid, parts->lockmode);
-	foreach (cell, get_rel_name(parts->relid) != NULL ? parts->after : NIL)
+	LockRelationOid(parts->alter.relid, parts->lockmode);
+	foreach (cell, get_rel_name(parts->alter.relid) != NULL ?
+					   parts->alter.after :
+					   NIL)
 	{
 		AlterTableCmd *change = lfirst(cell);
-		GiForeignKey *fk = find_by_name(parts->relid, change->name);
+		GiForeignKey *fk = find_by_name(parts->alter.relid, change->name);
 
 		if (change->subtype == AT_AlterConstraint &&
-			find_by_name(parts->relid, gi_constraint_to_relax(change)) != NULL)
+			find_by_name(parts->alter.relid, gi_constraint_to_relax(change)) !=
+				NULL)
 			refuse_not_enforced();
 
 		/* Core's query might find a row that is long gone. */
@@ -325,17 +273,14 @@ bool
 gi_alter_foreign_keys(GiCommand *command, AlterTableStmt *stmt, Oid relid)
 {
 	char relkind = get_rel_relkind(relid);
-	Parts parts = {.relid = relid, .row_by_row = gi_may_see_old_shards()};
-	ListCell *cell;
+	Parts parts = {{relid, take}, .row_by_row = gi_may_see_old_shards()};
 
 	if (relkind != RELKIND_RELATION && relkind != RELKIND_PARTITIONED_TABLE &&
 		relkind != RELKIND_FOREIGN_TABLE)
 		return false;
 
-	parts.stmt = copyObject(stmt);
+	gi_take_apart(&parts.alter, stmt);
 	parts.lockmode = AlterTableGetLockLevel(stmt->cmds);
-	foreach (cell, parts.stmt->cmds)
-		sort_subcommand(&parts, lfirst(cell));
 	if (changes_columns(&parts))
 		find_renewed(&parts);
 	if (parts.additions == NIL && parts.renewed == NIL)

@@ -3,8 +3,7 @@
  *	  ALTER TABLE ... ADD PRIMARY KEY and ADD UNIQUE, for keys that are global.
  *
  * In CREATE TABLE, core hands each key to the utility hook as an index to be
- * created.  In ALTER TABLE it does not, so the statement is taken apart here:
- * first the other subcommands, then the keys, then what may refer to them.
+ * created.  In ALTER TABLE it does not, so the statement is taken apart.
  */
 #include "postgres.h"
 
@@ -27,15 +26,11 @@ typedef struct Key
 	char *index_name; /* of USING INDEX, or NULL */
 } Key;
 
-/* An ALTER TABLE, taken apart */
 typedef struct Parts
 {
+	GiParts alter;
 	const GiCommand *command;
-	AlterTableStmt *stmt;
-	Oid relid;
-	List *before; /* of AlterTableCmd */
-	List *keys;	 /* of Key; the primary one first, to be the others' row key */
-	List *after; /* of AlterTableCmd */
+	List *keys; /* of Key; the primary one first, to be the others' row key */
 } Parts;
 
 static List *
@@ -55,7 +50,7 @@ elements_for(List *names)
 }
 
 static IndexStmt *
-describe_index(RangeVar *table, const Constraint *constraint, List *columns)
+describe_index(RangeVar *table, const Constraint *constraint)
 {
 	IndexStmt *stmt = makeNode(IndexStmt);
 
@@ -63,7 +58,7 @@ describe_index(RangeVar *table, const Constraint *constraint, List *columns)
 	stmt->relation = table;
 	stmt->accessMethod = DEFAULT_INDEX_TYPE;
 	stmt->tableSpace = constraint->indexspace;
-	stmt->indexParams = elements_for(columns);
+	stmt->indexParams = elements_for(constraint->keys);
 	stmt->indexIncludingParams = elements_for(constraint->including);
 	stmt->options = constraint->options;
 	stmt->unique = stmt->isconstraint = true;
@@ -82,96 +77,46 @@ index_named(Oid relid, const char *name)
 }
 
 /* Take a constraint out of core's hands, if it is a key that must be global */
-static Key *
-take_key(Parts *parts, const Constraint *constraint, List *columns)
+static bool
+take_key(GiParts *alter, Constraint *constraint, List *attributes)
 {
+	Parts *parts = (Parts *) alter;
 	Key *key;
+	ListCell *cell;
 
 	if ((constraint->contype != CONSTR_PRIMARY &&
 		 constraint->contype != CONSTR_UNIQUE) ||
 		gi_without_overlaps(constraint))
-		return NULL;
+		return false;
 
-	/* Core reports a column that is named twice */
-	if (list_length(list_union(NIL, columns)) < list_length(columns))
-		return NULL;
+	/* Core reports a column that is named twice, and a misplaced ENFORCED */
+	if (list_length(list_union(NIL, constraint->keys)) <
+		list_length(constraint->keys))
+		return false;
+	foreach (cell, attributes)
+		if (lfirst_node(Constraint, cell)->contype > CONSTR_ATTR_IMMEDIATE)
+			return false;
 
 	key = palloc(sizeof(Key));
-	key->stmt = describe_index(parts->stmt->relation, constraint, columns);
+	key->stmt = describe_index(alter->stmt->relation, constraint);
 	key->index_name = constraint->indexname;
 	if (key->index_name != NULL ?
-			!gi_is_global_index(index_named(parts->relid, key->index_name)) :
-			!gi_key_must_be_global(parts->relid, key->stmt,
+			!gi_is_global_index(index_named(alter->relid, key->index_name)) :
+			!gi_key_must_be_global(alter->relid, key->stmt,
 								   parts->command->call->text))
-		return NULL;
+		return false;
 
 	parts->keys = key->stmt->primary ? lcons(key, parts->keys) :
 									   lappend(parts->keys, key);
-	return key;
+	return true;
 }
 
-/* In a column's definition, DEFERRABLE and its like are items of their own */
-static void
-take_column_keys(Parts *parts, ColumnDef *column)
+static bool
+may_refer_to_key(const AlterTableCmd *change)
 {
-	Key *key = NULL;
-	ListCell *cell;
-
-	foreach (cell, column->constraints)
-	{
-		Constraint *constraint = lfirst(cell);
-		ConstrType type = constraint->contype;
-
-		if (type < CONSTR_ATTR_DEFERRABLE || type > CONSTR_ATTR_IMMEDIATE)
-			key = take_key(parts, constraint,
-						   list_make1(makeString(column->colname)));
-		if (key == NULL)
-			continue;
-		key->stmt->deferrable |=
-			type == CONSTR_ATTR_DEFERRABLE || type == CONSTR_ATTR_DEFERRED;
-		column->constraints =
-			foreach_delete_current(column->constraints, cell);
-	}
-}
-
-static void
-sort_subcommand(Parts *parts, AlterTableCmd *change)
-{
-	bool may_refer = change->subtype == AT_ReplicaIdentity ||
-					 change->subtype == AT_ValidateConstraint ||
-					 change->subtype == AT_AlterConstraint;
-
-	if (change->subtype == AT_AddConstraint)
-	{
-		Constraint *constraint = castNode(Constraint, change->def);
-
-		if (take_key(parts, constraint, constraint->keys) != NULL)
-			return;
-		may_refer = constraint->contype == CONSTR_FOREIGN;
-	}
-	else if (change->subtype == AT_AddColumn)
-	{
-		ColumnDef *column = castNode(ColumnDef, change->def);
-
-		if (!change->missing_ok ||
-			get_attnum(parts->relid, column->colname) == InvalidAttrNumber)
-			take_column_keys(parts, column);
-	}
-
-	if (may_refer)
-		parts->after = lappend(parts->after, change);
-	else
-		parts->before = lappend(parts->before, change);
-}
-
-static void
-alter(GiCommand *command, const Parts *parts, List *changes)
-{
-	AlterTableStmt stmt = *parts->stmt;
-
-	stmt.cmds = changes;
-	if (changes != NIL)
-		gi_run_subcommand(command, (Node *) &stmt);
+	return change->subtype == AT_ReplicaIdentity ||
+		   (change->subtype == AT_AddConstraint &&
+			castNode(Constraint, change->def)->contype == CONSTR_FOREIGN);
 }
 
 /* With ONLY, as in a dump, a column that has it already needs no lock */
@@ -184,17 +129,17 @@ forbid_nulls(GiCommand *command, const Parts *parts, List *elements)
 	foreach (cell, elements)
 	{
 		char *name = lfirst_node(IndexElem, cell)->name;
-		HeapTuple column = SearchSysCacheCopyAttName(parts->relid, name);
+		HeapTuple column = SearchSysCacheCopyAttName(parts->alter.relid, name);
 		AlterTableCmd *change = makeNode(AlterTableCmd);
 
-		if (!parts->stmt->relation->inh && HeapTupleIsValid(column) &&
+		if (!parts->alter.stmt->relation->inh && HeapTupleIsValid(column) &&
 			((Form_pg_attribute) GETSTRUCT(column))->attnotnull)
 			continue;
 		change->subtype = AT_SetNotNull;
 		change->name = name;
 		changes = lappend(changes, change);
 	}
-	alter(command, parts, changes);
+	gi_run_part(command, &parts->alter, changes);
 }
 
 /* A constraint is dumped as its columns, so the index may say no more */
@@ -256,7 +201,7 @@ check_usable(const GiIndex *index, const IndexStmt *definition, bool primary)
 static void
 use_index(GiCommand *command, const Parts *parts, const Key *key)
 {
-	Oid indexoid = index_named(parts->relid, key->index_name);
+	Oid indexoid = index_named(parts->alter.relid, key->index_name);
 	const char *name = key->stmt->idxname;
 	IndexStmt *definition;
 
@@ -284,8 +229,8 @@ use_index(GiCommand *command, const Parts *parts, const Key *key)
 	gi_options_check(indexoid);
 	if (key->stmt->primary)
 	{
-		gi_lock_out_writers(parts->relid);
-		gi_btrees_make(indexoid, parts->relid);
+		gi_lock_out_writers(parts->alter.relid);
+		gi_btrees_make(indexoid, parts->alter.relid);
 	}
 }
 
@@ -299,13 +244,13 @@ run_parts(GiCommand *command, void *arg)
 	Parts *parts = arg;
 	ListCell *cell;
 
-	parts->relid = AlterTableLookupRelation(
-		parts->stmt,
+	parts->alter.relid = AlterTableLookupRelation(
+		parts->alter.stmt,
 		gi_is_restoring() ? ShareRowExclusiveLock : AccessExclusiveLock);
-	if (!OidIsValid(parts->relid))
+	if (!OidIsValid(parts->alter.relid))
 		return;
 
-	alter(command, parts, parts->before);
+	gi_run_part(command, &parts->alter, parts->alter.before);
 	foreach (cell, parts->keys)
 	{
 		Key *key = lfirst(cell);
@@ -319,23 +264,20 @@ run_parts(GiCommand *command, void *arg)
 			forbid_nulls(command, parts, key->stmt->indexParams);
 		gi_run_subcommand(command, (Node *) key->stmt);
 	}
-	alter(command, parts, parts->after);
+	gi_run_part(command, &parts->alter, parts->alter.after);
 }
 
 /* Run the statement if it adds a global key, and say whether it did */
 bool
 gi_add_keys(GiCommand *command, AlterTableStmt *stmt, Oid relid)
 {
-	Parts parts = {command, NULL, relid};
-	ListCell *cell;
+	Parts parts = {{relid, take_key, may_refer_to_key}, command};
 
 	if (get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE ||
 		stmt->objtype != OBJECT_TABLE)
 		return false;
 
-	parts.stmt = copyObject(stmt);
-	foreach (cell, parts.stmt->cmds)
-		sort_subcommand(&parts, lfirst(cell));
+	gi_take_apart(&parts.alter, stmt);
 	if (parts.keys == NIL)
 		return false;
 

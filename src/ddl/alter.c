@@ -47,8 +47,10 @@ become_synchronous(const GiIndex *index)
 				 errhint("Commit first.")));
 	}
 
+	gi_give_passage(table->relid);
 	gi_lock_without_queueing(list_make1_oid(table->relid),
 							 AccessExclusiveLock);
+	(void) gi_tree_of(table->relid, ShareRowExclusiveLock);
 	index = gi_index_get(index->oid, false);
 	for (int i = 0; i < index->table->nkept; i++)
 	{

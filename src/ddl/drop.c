@@ -55,14 +55,13 @@ publish_state(Oid indexoid, Oid relid, IndexStateFlagsAction action)
 	CacheInvalidateRelcacheByRelid(relid);
 	gi_commit();
 	StartTransactionCommand();
-	gi_wait_for_lockers(list_make1_oid(relid), AccessExclusiveLock);
+	gi_wait_for_lockers(gi_tree_of(relid, NoLock), AccessExclusiveLock);
 	PushActiveSnapshot(GetTransactionSnapshot());
 }
 
 /*
  * Core's steps for an ordinary index: readers stop using it, then writers stop
- * maintaining it, then it goes.  Whoever uses a global index has the table
- * locked, also when only a partition was named.
+ * maintaining it, then it goes.
  */
 static void
 drop_concurrently(GiCommand *command, void *arg)

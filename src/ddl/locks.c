@@ -5,7 +5,9 @@
 #include "postgres.h"
 
 #include "access/relation.h"
+#include "access/xlog.h"
 #include "catalog/index.h"
+#include "catalog/namespace.h"
 #include "commands/tablecmds.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
@@ -13,6 +15,7 @@
 #include "utils/guc.h"
 #include "utils/rel.h"
 
+#include "catalog/preparation.h"
 #include "ddl/private.h"
 
 /* How long the first attempt at a lock may hold others up, in milliseconds */
@@ -24,6 +27,54 @@ typedef struct LockAttempt
 	LOCKMODE mode;
 	int patience;
 } LockAttempt;
+
+/*
+ * Until the transaction ends, let the writers that name a partition go on
+ * while the table is locked; see GI_SET_PASSAGE_TAG().
+ */
+void
+gi_give_passage(Oid root)
+{
+	LOCKTAG tag;
+
+	GI_SET_PASSAGE_TAG(tag, root);
+	(void) LockAcquire(&tag, ShareLock, false, false);
+}
+
+/* Do that for a statement after which core, or an ATTACH, locks the partitions
+ */
+void
+gi_announce_locks(Node *statement)
+{
+	List *names = NIL;
+	bool detaches = false;
+	ListCell *cell;
+
+	if (IsA(statement, TruncateStmt))
+		names = ((TruncateStmt *) statement)->relations;
+	else if (IsA(statement, LockStmt) &&
+			 ((LockStmt *) statement)->mode == AccessExclusiveLock)
+		names = ((LockStmt *) statement)->relations;
+	else if (IsA(statement, AlterTableStmt))
+	{
+		AlterTableStmt *stmt = (AlterTableStmt *) statement;
+
+		detaches = stmt->cmds != NIL &&
+				   linitial_node(AlterTableCmd, stmt->cmds)->subtype ==
+					   AT_DetachPartition;
+		names = detaches ? list_make1(stmt->relation) : NIL;
+	}
+
+	foreach (cell, RecoveryInProgress() ? NIL : names)
+	{
+		Oid relid = RangeVarGetRelid(lfirst(cell), NoLock, true);
+
+		if (detaches ? gi_prepared_relations(relid) != NIL :
+					   lfirst_node(RangeVar, cell)->inh &&
+						   gi_global_indexes(relid) != NIL)
+			gi_give_passage(relid);
+	}
+}
 
 /*
  * Keep all writers out of a tree, those of this backend too.  ShareLock would
@@ -122,14 +173,36 @@ gi_lock_index(Oid indexoid, LOCKMODE table_mode)
 	return IndexGetRelation(indexoid, true);
 }
 
-/* Keep other commands off a table across transactions, or until an error */
+/*
+ * Keep other commands off a table across transactions, or until an error.  The
+ * caller is going to wait for writers, so these must not queue behind such a
+ * command with a partition locked.
+ */
 void
 gi_lock_for_session(Oid relid, bool lock)
 {
 	LockRelId id = {.relId = relid, .dbId = MyDatabaseId};
+	LOCKTAG passage;
 
+	GI_SET_PASSAGE_TAG(passage, relid);
 	if (lock)
+	{
 		LockRelationIdForSession(&id, ShareUpdateExclusiveLock);
+		(void) LockAcquire(&passage, ShareLock, true, false);
+	}
 	else
+	{
+		LockRelease(&passage, ShareLock, true);
 		UnlockRelationIdForSession(&id, ShareUpdateExclusiveLock);
+	}
+}
+
+/* Is a command waiting for that lock? */
+bool
+gi_session_lock_is_awaited(Oid relid)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
+	return LockHasWaiters(&tag, ShareUpdateExclusiveLock, true);
 }

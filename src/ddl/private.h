@@ -109,6 +109,9 @@ extern void gi_lock_without_queueing(List *relids, LOCKMODE mode);
 extern Oid gi_lock_index(Oid indexoid, LOCKMODE table_mode);
 extern void gi_wait_for_lockers(List *relids, LOCKMODE mode);
 extern void gi_lock_for_session(Oid relid, bool lock);
+extern bool gi_session_lock_is_awaited(Oid relid);
+extern void gi_give_passage(Oid root);
+extern void gi_announce_locks(Node *statement);
 
 /* check.c */
 extern void gi_check_table(Oid relid);
@@ -152,6 +155,25 @@ extern void gi_record_dependencies(Oid indexoid);
 extern void gi_alter_table(GiCommand *command, AlterTableStmt *stmt);
 
 extern void gi_alter_table_in_core(GiCommand *command, AlterTableStmt *stmt);
+
+/* parts.c: an ALTER TABLE, taken apart.  It begins a struct of the caller's. */
+typedef struct GiParts
+{
+	Oid relid;
+	/* Offered each new constraint, with any items that follow it in a column */
+	bool (*take)(struct GiParts *parts, Constraint *constraint,
+				 List *attributes);
+	/* Beyond VALIDATE and ALTER CONSTRAINT, what has to come after; or NULL */
+	bool (*may_refer)(const AlterTableCmd *change);
+
+	AlterTableStmt *stmt;
+	List *before; /* of AlterTableCmd */
+	List *after;
+} GiParts;
+
+extern void gi_take_apart(GiParts *parts, const AlterTableStmt *stmt);
+extern void gi_run_part(GiCommand *command, const GiParts *parts,
+						List *changes);
 
 /* add_key.c */
 extern bool gi_add_keys(GiCommand *command, AlterTableStmt *stmt, Oid relid);

@@ -25,6 +25,8 @@
 
 /* Milliseconds to wait for the worker to vouch for what was built */
 #define READY_TIMEOUT 5000
+/* And between two looks at whether somebody else waits for us meanwhile */
+#define READY_SLICE 50
 
 typedef struct Reindex
 {
@@ -76,18 +78,28 @@ any_is_building(Oid indexoid, List *ids)
 	return false;
 }
 
-/* Give the worker a while to vouch for what was built, if it can */
+/*
+ * Give the worker a while to vouch for what was built, if it can.  A command
+ * that is queued behind us may shut it out, along with everybody else.
+ */
 static void
 await_worker(Oid indexoid)
 {
 	const GiIndex *index = gi_index_get(indexoid, false);
+	TimestampTz now = gi_clock();
 
 	for (int i = 0; i < index->table->npartitions; i++)
 	{
 		if (index->members[i].state == GI_MEMBER_PASSIVE)
 			return;
 	}
-	gi_route_await(indexoid, gi_clock(), READY_TIMEOUT);
+	for (int waited = 0; waited < READY_TIMEOUT; waited += READY_SLICE)
+	{
+		if (gi_session_lock_is_awaited(index->table->relid) ||
+			gi_route_await(indexoid, now, READY_SLICE))
+			return;
+	}
+	gi_test_point("worker_awaited_in_vain");
 }
 
 /* Returns the members, in PortalContext */
@@ -175,9 +187,12 @@ gi_build_concurrently(Oid indexoid, Oid relid)
 static void
 rebuild_index(Oid indexoid, const Reindex *reindex)
 {
-	Oid relid = gi_lock_index(indexoid, reindex->concurrently ?
-											ShareUpdateExclusiveLock :
-											AccessExclusiveLock);
+	Oid relid;
+
+	gi_give_passage(IndexGetRelation(indexoid, true));
+	relid = gi_lock_index(indexoid, reindex->concurrently ?
+										ShareUpdateExclusiveLock :
+										AccessExclusiveLock);
 
 	if (!OidIsValid(relid))
 		return;

@@ -23,6 +23,7 @@
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
 
+#include "catalog/preparation.h"
 #include "ddl/foreign_keys.h"
 
 /* A statement that gives a table a partition */
@@ -203,7 +204,8 @@ refuse_removal(const char *action, Oid relid, const GiForeignKey *fk,
 
 /*
  * With CONCURRENTLY, all this commits along with the mark that the partition
- * is being detached.  From then on no check finds its rows.
+ * is being detached.  From then on no check finds its rows.  Otherwise a table
+ * that is prepared may bring them back before the commit.
  */
 static void
 detach(const AlterTableStmt *stmt, const PartitionCmd *cmd)
@@ -235,7 +237,10 @@ detach(const AlterTableStmt *stmt, const PartitionCmd *cmd)
 				NULL :
 				gi_fk_find_reference(fk, gi_tree_of(partition, mode), NIL);
 
-		if (key != NULL)
+		if (key != NULL && !cmd->concurrent && fk->validated &&
+			gi_prepared_relations(fk->root) != NIL)
+			gi_fk_expose(fk);
+		else if (key != NULL)
 			refuse_removal("removing", partition, fk, key);
 		gi_fk_uncover(fk, partition);
 	}

@@ -271,6 +271,7 @@ gi_ddl_process(const GiUtilityCall *call)
 	gi_observed = &command;
 	PG_TRY();
 	{
+		gi_announce_locks(call->pstmt->utilityStmt);
 		if (!gi_guard_references(&command, call->pstmt->utilityStmt))
 			dispatch(&command, call->pstmt->utilityStmt);
 		gi_converge(&command);

@@ -6,6 +6,7 @@
 
 #include "access/nbtree.h"
 #include "common/hashfn.h"
+#include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
@@ -203,7 +204,9 @@ gi_describe_key(const GiIndex *index, const GiEntry *entry)
 	StringInfoData text;
 	GiSavedRole saved;
 
-	if (!may_see_key(index))
+	/* Naming the columns locks the root, which a writer may be doing without. */
+	if (!may_see_key(index) || !CheckRelationOidLockedByMe(
+								   index->table->relid, AccessShareLock, true))
 		return NULL;
 
 	/* Names are qualified only where the reader needs that. */

@@ -64,7 +64,7 @@ gi_refuse_passive(const GiMember *member)
 static void
 refuse_duplicate(const GiIndex *index, const GiEntry *entry)
 {
-	Relation root = table_open(index->table->relid, AccessShareLock);
+	Relation root = gi_root_open(index->table);
 	const char *key = gi_describe_key(index, entry);
 
 	ereport(ERROR,

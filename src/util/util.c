@@ -21,8 +21,32 @@
 #include "util/util.h"
 
 GiXact gi_xact;
+bool gi_loaded_late;
 
 static char *test_points;
+
+void
+gi_refuse_late(void)
+{
+	ereport(
+		ERROR,
+		(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		 errmsg("global_index must be loaded when the server starts"),
+		 errhint(
+			 "Add global_index to shared_preload_libraries, and restart the server.")));
+}
+
+const Pg_finfo_record *
+gi_function_info(const char *name)
+{
+	static const Pg_finfo_record version_1 = {1};
+
+	/* Reads need the first, and pg_dump needs both. */
+	if (gi_loaded_late && strcmp(name, "gi_handler") != 0 &&
+		strcmp(name, "gi_sql_list_splits") != 0)
+		gi_refuse_late();
+	return &version_1;
+}
 
 void
 gi_util_init(void)

@@ -6,6 +6,7 @@
 #define GI_UTIL_H
 
 #include "datatype/timestamp.h"
+#include "fmgr.h"
 #include "nodes/parsenodes.h"
 
 #include "compat.h"
@@ -49,6 +50,25 @@ typedef struct GiSavedRole
 } GiSavedRole;
 
 extern void gi_util_init(void);
+
+/* The server has not preloaded the library; see late.c */
+extern bool gi_loaded_late;
+extern void gi_refuse_late(void);
+
+/*
+ * Core asks for this record before a session's first call of a function.  That
+ * is where all are refused that would not work in such a server.
+ */
+extern const Pg_finfo_record *gi_function_info(const char *name);
+
+#undef PG_FUNCTION_INFO_V1
+#define PG_FUNCTION_INFO_V1(name)                                             \
+	extern PGDLLEXPORT const Pg_finfo_record *pg_finfo_##name(void);          \
+	const Pg_finfo_record *pg_finfo_##name(void)                              \
+	{                                                                         \
+		return gi_function_info(#name);                                       \
+	}                                                                         \
+	extern PGDLLEXPORT Datum name(PG_FUNCTION_ARGS)
 
 /*
  * Act as a role, in restricted mode and with a safe search_path.  Abort of the

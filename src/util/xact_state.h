@@ -51,7 +51,8 @@ typedef struct GiXact
 
 	/* constraint */
 	List *vacated; /* of GiVacated, which foreign keys have yet to act on */
-	List *deferred_keys;  /* those that were given up, for each foreign key */
+	List *deferred_keys; /* those that were given up, for each foreign key */
+	List *exposed_keys; /* OIDs of foreign keys that a DETACH may have broken */
 	int nreference_locks; /* on single keys */
 
 	/* trust */

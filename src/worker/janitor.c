@@ -225,7 +225,7 @@ list_recounts(void *arg)
 		if (index == NULL)
 			continue;
 		servers = gi_store_servers(index);
-		for (int i = 0; i < index->table->nkept; i++)
+		for (int i = 0; i < index->table->npartitions; i++)
 			if (index->table->partitions[i].is_foreign)
 				servers = list_append_unique_oid(
 					servers, index->table->partitions[i].serverid);

@@ -18,7 +18,7 @@
 bool
 gi_is_referenced(const GiIndex *index)
 {
-	Relation root = table_open(index->table->relid, AccessShareLock);
+	Relation root = gi_root_open(index->table);
 	const TriggerDesc *desc = root->trigdesc;
 	bool referenced = false;
 
@@ -26,7 +26,7 @@ gi_is_referenced(const GiIndex *index)
 		referenced |=
 			desc->triggers[i].tgconstrindid == index->oid &&
 			RI_FKey_trigger_type(desc->triggers[i].tgfoid) == RI_TRIGGER_PK;
-	table_close(root, NoLock);
+	RelationClose(root);
 	return referenced;
 }
 

@@ -65,6 +65,7 @@ commit_through(GiCommitPhase last)
 					AfterTriggerFireDeferred();
 					gi_write_flush_all();
 				}
+				gi_fk_check_exposed();
 				gi_store_lock_splits();
 				break;
 

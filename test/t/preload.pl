@@ -1,9 +1,10 @@
-# A server that has not preloaded the library says so, and lets no write pass
-# that an index would miss.
+# A server that has not preloaded the library can be read and dumped.  It lets no
+# write or command pass that an index would miss, and says why.
 use strict;
 use warnings FATAL => 'all';
 
 use GlobalIndex::Cluster;
+use PostgreSQL::Test::Utils;
 use Test::More;
 
 my $cluster = GlobalIndex::Cluster->new(shards => 0);
@@ -27,12 +28,38 @@ $cluster->make_t('mixed');
 $cluster->sql('CREATE UNIQUE INDEX g ON t USING global (k) WITH (direct_writes = accept)');
 $cluster->wait_ready;
 my $rows = $cluster->sql('SELECT * FROM t ORDER BY id');
+$cluster->sql(<<'SQL');
+CREATE INDEX spread ON t USING global (n) WITH (index_partitions = 2, direct_writes = accept);
+SELECT global_index.split_key('spread', '[10]', 2);
+CREATE FOREIGN TABLE t4 (s int NOT NULL, id int NOT NULL, k text, n int, note text, live bool) SERVER shard2;
+CREATE TABLE bare (LIKE t) PARTITION BY LIST (s);
+CREATE TABLE loose (LIKE t) PARTITION BY LIST (s);
+CREATE INDEX ON loose USING global (n) WITH (row_key = 'id');
+SQL
+
+# Without the lines that differ in every dump
+sub dump_all
+{
+	my ($dump, $error) = run_command([ 'pg_dump', $coordinator->connstr('postgres') ]);
+	return $error . $dump =~ s/^\\(un)?restrict .*//mgr;
+}
+my $dump = dump_all();
+like($dump, qr/^public.t\tspread\t.*^CREATE INDEX spread /ms, 'a dump has an index and its split keys');
 
 restart_with('');
+is($cluster->sql('SELECT * FROM t ORDER BY id'), $rows, 'the table can be read');
+is($cluster->sql("SELECT id FROM t WHERE k = 'bee'"), 2, 'also by key');
+is(dump_all(), $dump, 'and dumped');
 refused_ok('CREATE EXTENSION global_index', 'other');
 refused_ok($_)
   for "LOAD 'global_index'",
   'CREATE INDEX g2 ON t USING global (n)',
+  'CREATE INDEX ON bare USING global (s)',
+  'ALTER TABLE loose ATTACH PARTITION t4 FOR VALUES IN (4)',
+  'CREATE TABLE t5 PARTITION OF t FOR VALUES IN (5)',
+  'DROP INDEX g',
+  "SELECT pg_get_indexdef('g'::regclass); ALTER TABLE t DETACH PARTITION t2",
+  "SELECT pg_get_indexdef('g'::regclass); INSERT INTO t1 VALUES (1, 4, 'bee')",
   'SELECT * FROM global_index.watermarks',
   "INSERT INTO t VALUES (1, 4, 'bee')",
   "INSERT INTO t VALUES (2, 4, 'ant')",

@@ -156,6 +156,26 @@ add_users(2, 36, 40);
 healthy_ok(40, 'a bucket is moved');
 is(node('shard c')->sql('SELECT count(*) FROM users_2'), 20, 'with all its rows');
 is(node('shard b')->sql($traces), 0, 'and leaves nothing behind');
+
+follow('Split a shard', 2);
+add_users(4, 61, 65);
+add_users(5, 66, 70);
+follow('Split a shard', 9);
+add_users(4, 71, 75);
+add_users(5, 76, 80);
+app('UPDATE users SET age = 0 WHERE id = 61; DELETE FROM users WHERE id = 66');
+follow('Split a shard', 2);
+$coordinator->configure("global_index.test_points = 'build_scan:error'")->reload;
+follow('Split a shard', 1);
+$coordinator->configure("global_index.test_points = ''")->reload;
+follow('Split a shard');
+add_users(5, 66, 66);
+healthy_ok(60, 'a shard is split, and the switch reads no table');
+is(app(q{INSERT INTO users VALUES (1, 1000, 'user80@example.com')}), 'error 23505', 'its keys stay taken');
+is(node('shard a')->sql('SELECT count(*), min(age) FROM users_4_5'), '10|0', 'the last changes have arrived');
+app('DROP FOREIGN TABLE users_4, users_5');
+node($_)->sql('DROP TABLE users_4_5') for 'shard a', 'shard c';
+node('shard b')->wait_until("($traces) = 0");
 node('shard b')->stop;
 
 my @alerts = @{ $blocks{'What to alert on'} };
