@@ -51,7 +51,7 @@ reachable_partitions(const GiTable *table)
 	List *silent = NIL; /* OIDs of servers */
 	ErrorData *error = NULL;
 
-	for (int i = 0; i < table->npartitions; i++)
+	for (int i = 0; i < table->nkept; i++)
 	{
 		GiPartition *partition = &table->partitions[i];
 		ErrorData *failure;
@@ -145,7 +145,7 @@ gi_sql_take_over(PG_FUNCTION_ARGS)
 		check_unique(lfirst(cell));
 
 	gi_worker_wake_at_end();
-	for (int i = 0; i < table->npartitions; i++)
+	for (int i = 0; i < table->nkept; i++)
 	{
 		const GiPartition *partition = &table->partitions[i];
 

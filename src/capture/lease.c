@@ -120,10 +120,15 @@ gi_lease_inherit(GiConn *conn, const GiPartition *partition)
 		return false;
 
 	foreach (cell, partition->table->indexes)
-		if (member_of(cell, partition)->state == GI_MEMBER_PASSIVE)
-			reconcile_later(member_of(cell, partition), signature);
+	{
+		const GiMember *member = member_of(cell, partition);
+
+		gi_trust_note_owned(member);
+		if (member->state == GI_MEMBER_PASSIVE)
+			reconcile_later(member, signature);
 		else
-			gi_trust_withdraw(member_of(cell, partition));
+			gi_trust_withdraw(member);
+	}
 	return true;
 }
 

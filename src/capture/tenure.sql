@@ -7,31 +7,34 @@
 --     lenders   The owners that this one has taken the place of without being
 --               promoted, oldest first.  Until it writes, they can recall it.
 --     former    The owner before this one.
---     since     The last version that was given out under that one.
+--     since     The last version of the log that was given out under that one.
 --
--- The parameters are the definition so far or NULL, the coordinator's claim,
--- whether the log shows that the owner so far has written, whether this is
--- take_over(), and the last version.
+-- The first three parameters mean what they do in standing.sql, but the
+-- definition is NULL if there is none yet.
 SELECT jsonb_build_object(
 	'fenced', to_jsonb(ARRAY(
 		SELECT DISTINCT owner #>> '{}'
-		FROM jsonb_path_query(jsonb_build_array($1->'fenced') || CASE WHEN $4 THEN jsonb_build_array(
-				 $1->'owner', was->'former', was->'lenders') ELSE '[]' END, 'strict $.** ? (@.type() == "string")') AS owner
-		WHERE owner <> $2->'owner' ORDER BY 1)),
+		FROM jsonb_path_query(
+				 jsonb_build_array(definition->'fenced', CASE WHEN takes_over THEN
+					 jsonb_build_array(definition->'owner', was->'former', was->'lenders') END),
+				 'strict $.** ? (@.type() == "string")') AS owner
+		WHERE owner <> claim->'owner' ORDER BY 1)),
 	'tenure', jsonb_build_object(
-		'system', $2->'system',
-		'timeline', $2->'timeline',
-		'written', CASE WHEN has_written THEN $2->'timeline'
-						WHEN was->'system' = $2->'system' THEN was->CASE WHEN $3 THEN 'timeline' ELSE 'written' END
+		'system', claim->'system',
+		'timeline', claim->'timeline',
+		'written', CASE WHEN is_settled THEN claim->'timeline'
+						WHEN was->'system' = claim->'system' THEN was->CASE WHEN has_written THEN 'timeline' ELSE 'written' END
 						ELSE '0' END,
 		'lenders', to_jsonb(CASE
-			WHEN has_written OR (was->'system' = $2->'system' AND was->'timeline' < $2->'timeline') THEN '{}'
-			WHEN $2->>'owner' = ANY (lenders) THEN lenders[:array_position(lenders, $2->>'owner') - 1]
-			WHEN succeeds THEN lenders || ($1->>'owner')
+			WHEN is_settled OR (was->'system' = claim->'system' AND was->'timeline' < claim->'timeline') THEN '{}'
+			WHEN claim->>'owner' = ANY (lenders) THEN lenders[:array_position(lenders, claim->>'owner') - 1]
+			WHEN succeeds THEN lenders || (definition->>'owner')
 			ELSE lenders END),
-		'former', CASE WHEN succeeds THEN $1->'owner' ELSE was->'former' END,
-		'since', CASE WHEN succeeds THEN to_jsonb($5) ELSE was->'since' END))
-FROM (SELECT $1->'tenure', $1->'owner' <> $2->'owner') AS d(was, succeeds),
-	 LATERAL (SELECT ARRAY(SELECT jsonb_array_elements_text(was->'lenders') WHERE NOT $3),
-					 $4 OR ($2->'has_written')::boolean OR $1->'coordinator' IS DISTINCT FROM $2->'coordinator'
-					 OR ($3 AND NOT succeeds)) AS c(lenders, has_written)
+		'former', CASE WHEN succeeds THEN definition->'owner' ELSE was->'former' END,
+		'since', CASE WHEN succeeds THEN to_jsonb(last_version) ELSE was->'since' END))
+FROM (SELECT $1::jsonb, $2::jsonb, $3::boolean, $4::boolean, $5::bigint)
+		 AS given(definition, claim, has_written, takes_over, last_version),
+	 LATERAL (SELECT definition->'tenure', definition->'owner' <> claim->'owner') AS d(was, succeeds),
+	 LATERAL (SELECT ARRAY(SELECT jsonb_array_elements_text(was->'lenders') WHERE NOT has_written),
+					 takes_over OR (claim->'has_written')::boolean OR (has_written AND NOT succeeds)
+					 OR definition->'coordinator' IS DISTINCT FROM claim->'coordinator') AS c(lenders, is_settled)

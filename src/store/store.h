@@ -55,8 +55,10 @@ extern Oid gi_store_relid(const GiIndex *index, int index_partition);
  * may have lost data: its tables then exist again, and every member is left to
  * be rebuilt.  The caller has to withdraw trust before it commits.  Raises the
  * error of a server that does not answer.  Not for an index that is passive.
+ * With "owns_shards" it takes the servers even from a twin that has a lease.
  */
-extern bool gi_store_recover(GiIndex *index, List *serverids);
+extern bool gi_store_recover(GiIndex *index, List *serverids,
+							 bool owns_shards);
 /* For the same caller to tell all backends how an index server is */
 extern void gi_store_server_failed(Oid serverid, bool is_silent);
 extern void gi_store_server_answered(Oid serverid);

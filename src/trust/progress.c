@@ -111,6 +111,8 @@ withdraw_member(const GiMember *member, bool suspend)
 	{
 		withdraw(slot);
 		slot->suspended = suspend;
+		if (suspend)
+			slot->last_owned = 0;
 	}
 	LWLockRelease(gi_slots_lock);
 }
@@ -164,6 +166,7 @@ gi_trust_advance(const GiMember *member, TimestampTz as_of, bool settled)
 		as_of > slot->withdrawn_at)
 	{
 		slot->suspended = false;
+		slot->last_owned = as_of;
 		if (settled)
 			gi_doubt_settle(slot, as_of);
 		if (settled && slot->ready_since == DT_NOEND)
@@ -272,6 +275,32 @@ gi_trust_is_passive(const GiIndex *index)
 		LWLockRelease(gi_slots_lock);
 	}
 	return passive;
+}
+
+void
+gi_trust_note_owned(const GiMember *member)
+{
+	GiSlot *slot = lock_to_change(member);
+
+	if (slot != NULL)
+		slot->last_owned = gi_clock();
+	LWLockRelease(gi_slots_lock);
+}
+
+bool
+gi_trust_owned_since(const GiIndex *index, TimestampTz since)
+{
+	bool owned = false;
+
+	for (int i = 0; !owned && i < index->table->npartitions; i++)
+	{
+		const GiSlot *slot = gi_slot_lock_to_read(&index->members[i]);
+
+		owned = slot != NULL && slot->last_owned >= since &&
+				!is_passive(slot, &index->members[i]);
+		LWLockRelease(gi_slots_lock);
+	}
+	return owned;
 }
 
 int64

@@ -51,7 +51,8 @@ typedef struct SavedSlot
 	GiShardFacts facts;
 } SavedSlot;
 
-/* Where the WAL ends, if the server has shut down cleanly and not as a standby
+/*
+ * Where the WAL ends, if the server has shut down cleanly and not as a standby
  */
 static XLogRecPtr
 shutdown_checkpoint(void)

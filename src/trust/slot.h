@@ -92,6 +92,7 @@ typedef struct GiSlot
 	uint64 nwatermarks;
 	TransactionId applier; /* the last transaction to apply records */
 
+	TimestampTz last_owned; /* the shard was ours then, and has been since */
 	GiShardFacts facts;
 	int64 backlog;
 	char last_error[GI_ERROR_LENGTH];

@@ -4,7 +4,7 @@
  *
  * Each member on a foreign partition has a slot with its readiness, its
  * watermarks and the keys in doubt.  A member without a slot is not trusted,
- *so losing this state is always safe.  Only a clean shutdown saves it.
+ * so losing this state is always safe.  Only a clean shutdown saves it.
  */
 #ifndef GI_TRUST_H
 #define GI_TRUST_H
@@ -104,7 +104,8 @@ extern TimestampTz gi_clock(void);
 /* Random, and new whenever shared memory is: transaction IDs may then repeat */
 extern int64 gi_boot_id(void);
 
-/* Has a write to an indexed table, in any database, committed since the start?
+/*
+ * Has a write to an indexed table, in any database, committed since the start?
  */
 extern bool gi_server_has_written(void);
 /* One has; returns whether it is the first */
@@ -151,6 +152,8 @@ extern void gi_trust_status(const GiMember *member, Snapshot snapshot,
 							GiStatus *status);
 /* Is this coordinator a copy, which must leave the index's servers alone? */
 extern bool gi_trust_is_passive(const GiIndex *index);
+/* Has a poll since then found one of the index's shards ours? */
+extern bool gi_trust_owned_since(const GiIndex *index, TimestampTz since);
 extern const char *gi_distrust_name(GiDistrust reason);
 
 /* Sort the hashes of a set that was filled */
@@ -181,10 +184,11 @@ extern void gi_trust_vouch(const GiMember *member, TimestampTz as_of);
 extern void gi_trust_withdraw(const GiMember *member);
 /* The same, because another coordinator holds the shard's lease */
 extern void gi_trust_suspend(const GiMember *member);
+/* The lease is ours at this moment; gi_trust_advance() implies that */
+extern void gi_trust_note_owned(const GiMember *member);
 /* When the trust that this server started with was saved, or 0 if it had none */
 extern TimestampTz gi_trust_saved_at(void);
-/* Trust the member again, if it was trusted then and nothing has withdrawn
- * that */
+/* Trust the member again, if it was then and nothing has withdrawn that */
 extern void gi_trust_restore(const GiMember *member);
 /* Let no further member of this database be restored */
 extern void gi_trust_discard_saved(void);

@@ -192,14 +192,14 @@ become_passive(const GiPartition *partition, bool for_good)
 static void
 lose_table(const GiFollower *follower, const GiTable *table)
 {
-	for (int i = 0; i < table->npartitions; i++)
+	for (int i = 0; i < table->nkept; i++)
 		if (!gi_capture_try_lock(table->partitions[i].relid))
 			return;
 	if (!gi_follower_hold(follower))
 		return;
 
 	table = gi_follower_open(follower)->table;
-	for (int i = 0; i < table->npartitions; i++)
+	for (int i = 0; i < table->nkept; i++)
 		if (table->partitions[i].is_foreign)
 			become_passive(&table->partitions[i], true);
 }
@@ -388,6 +388,13 @@ gi_leases_won(void)
 			any_twin = true;
 	}
 	return any_ours || (any_free && !any_twin);
+}
+
+bool
+gi_leases_held(const GiIndex *index)
+{
+	return gi_trust_owned_since(
+		index, TimestampTzPlusMilliseconds(gi_clock(), -GI_LEASE));
 }
 
 /* The others have no need of it: their polls make them ready. */

@@ -47,6 +47,9 @@ extern bool gi_leases_unsure(void);
 /* Is some shard ours or free to take, and none known to be another's? */
 extern bool gi_leases_won(void);
 
+/* For any process: are we renewing the lease of one of the index's shards? */
+extern bool gi_leases_held(const GiIndex *index);
+
 /* Use or discard the trust that the last shutdown saved, once the shards tell */
 extern void gi_leases_confirm(void);
 

@@ -247,7 +247,10 @@ handle_page(Reply *reply)
 	ListCell *cell;
 
 	foreach (cell, page->members)
+	{
 		gi_poll_publish(&reply->poll, lfirst(cell));
+		gi_trust_note_owned(lfirst(cell));
+	}
 
 	if (follower->request.after == 0)
 	{

@@ -15,10 +15,14 @@
 #define INTERVAL 1000
 #define GRACE 100
 
+/* Milliseconds between rounds while shards may become ours at any moment */
+#define SHORT_INTERVAL 50
+
 typedef struct Watch
 {
 	Oid indexoid;
 	Oid owner;
+	bool is_disputed;
 	List *servers;
 	List *present; /* those that have answered in this round */
 	const ErrorData *error;
@@ -38,7 +42,8 @@ list_index(const GiIndex *index, void *arg)
 	watch = palloc0(sizeof(Watch));
 	watch->indexoid = index->oid;
 	watch->owner = index->table->owner;
-	if (!gi_trust_is_passive(index) && !gi_is_disputed(index))
+	watch->is_disputed = gi_is_disputed(index) && !gi_leases_held(index);
+	if (!gi_trust_is_passive(index) && !watch->is_disputed)
 		watch->servers = gi_store_servers(index);
 	*watches = lappend(*watches, watch);
 }
@@ -83,7 +88,8 @@ check_servers(void *arg)
 	const Watch *watch = arg;
 	GiIndex *index = gi_index_get(watch->indexoid, true);
 
-	if (index == NULL || !gi_store_recover(index, watch->present))
+	if (index == NULL ||
+		!gi_store_recover(index, watch->present, gi_leases_held(index)))
 		return;
 
 	for (int i = 0; i < index->table->nkept; i++)
@@ -166,6 +172,17 @@ watch_round(List *watches)
 	gi_roll_call_again();
 }
 
+static int
+interval_after(List *watches)
+{
+	ListCell *cell;
+
+	foreach (cell, watches)
+		if (((Watch *) lfirst(cell))->is_disputed)
+			return SHORT_INTERVAL;
+	return INTERVAL;
+}
+
 void
 gi_watch_servers(void)
 {
@@ -180,7 +197,7 @@ gi_watch_servers(void)
 			return;
 		watch_round(watches);
 		pgstat_report_stat(false);
-		gi_roll_call_wait(gi_uptime() + INTERVAL);
+		gi_roll_call_wait(gi_uptime() + interval_after(watches));
 		MemoryContextReset(CurrentMemoryContext);
 	}
 }

@@ -65,7 +65,8 @@ subtest 'a publication of all tables' => sub {
 	subscribe('before_index');
 	$stage->sql(<<~'SQL');
 		CREATE UNIQUE INDEX by_k ON t USING global (k) WITH (direct_writes = accept);
-		CREATE INDEX by_n ON t USING global (n) WITH (mode = 'async')
+		CREATE INDEX by_n ON t USING global (n) WITH (mode = 'async');
+		CREATE INDEX on_the_shard ON t USING global (id) WITH (direct_writes = accept, servers = 'shard1')
 		SQL
 	$stage->sql($_) for q{INSERT INTO t VALUES (1, 4, 'dog', 40), (1, 5, 'eel', 50)},
 	  q{UPDATE t SET k = 'dove' WHERE k = 'dog'}, q{DELETE FROM t WHERE k = 'eel'};
@@ -84,6 +85,8 @@ subtest 'a publication of all tables' => sub {
 	is( join(', ', decode('test_decoding') =~ /^table ([\w.]+: \w+)/mg),
 		'public.t: INSERT, public.t: INSERT, public.t: UPDATE, public.t: DELETE',
 		'and so has that of a plug-in that knows no publications');
+	$stage->sql('DROP INDEX on_the_shard');
+	$source->wait_until(q{NOT EXISTS (SELECT FROM pg_replication_slots WHERE active)});
 	$source->sql('SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots; DROP PUBLICATION everything');
 };
 

@@ -9,9 +9,13 @@ use Test::More;
 my $cluster = GlobalIndex::Cluster->new(shards => 3);
 my $production = $cluster->coordinator;
 my $next_id = 100;
+my $index_server = $cluster->add_server('ix');
 
 $cluster->make_t('foreign');
-$cluster->sql('CREATE UNIQUE INDEX g ON t USING global (k)');
+$cluster->sql(<<~'SQL');
+	CREATE UNIQUE INDEX g ON t USING global (k);
+	CREATE UNIQUE INDEX apart ON t USING global (id) WITH (servers = 'ix')
+	SQL
 $cluster->wait_applied;
 
 sub copy_of
@@ -152,8 +156,14 @@ subtest 'a switchover' => sub {
 
 	# Leases that were given up in the future can never lapse.
 	on_captures(q{SELECT setval('%1$s.lease', 2 * last_value) FROM %1$s.lease});
+	$index_server->sql(<<~'SQL');
+		SELECT format($$UPDATE %s SET renewed = 'infinity'$$, oid::regclass) FROM pg_class WHERE relname ~ '^seal_' \gexec
+		SQL
 	$second->promote;
 	owns_ok($second, 'and the standby need not wait for them');
+	$index_server->wait_until(
+		$index_server->sql(q{SELECT format('SELECT isfinite(renewed) FROM %s', oid::regclass) FROM pg_class WHERE relname ~ '^seal_'}));
+	pass('nor for the index server');
 	is(epochs($second), $epochs, 'or reconcile anything');
 
 	$second->stop;
@@ -188,7 +198,7 @@ subtest 'a standby is promoted before its primary stops' => sub {
 	$second->crash;
 	$cluster->shard(3)->stop;
 	lapse_leases($cluster->shard(1), $cluster->shard(2));
-	$third->wait_until(q{SELECT count(*) = 2 FROM global_index.watermarks WHERE state = 'ready'});
+	$third->wait_until(q{SELECT count(*) = 4 FROM global_index.watermarks WHERE state = 'ready'});
 	pass('the standby takes the shards that it can reach');
 	$cluster->shard(3)->start;
 	owns_ok($third, 'and the last when that returns');
@@ -202,7 +212,7 @@ subtest 'take_over while a shard is down' => sub {
 	my (undef, undef, $warning) = $production->psql('postgres', q{SELECT global_index.take_over('g')});
 
 	like($warning, qr/WARNING:  could not reach the shard of partition "t2"/, 'warns');
-	$production->wait_until(q{SELECT count(*) = 2 FROM global_index.watermarks WHERE state = 'ready'});
+	$production->wait_until(q{SELECT count(*) = 4 FROM global_index.watermarks WHERE state = 'ready'});
 	await_state($third, 'passive');
 	pass('takes the others, and fences their owner');
 	$cluster->shard(2)->start;

@@ -24,6 +24,7 @@ typedef struct Inspection
 {
 	const GiIndex *index;
 	int server;
+	bool owns_shards;
 	char *tokens; /* the new ones, of all servers */
 	GiFinding finding;
 } Inspection;
@@ -110,6 +111,12 @@ inspect(void *arg)
 							  examine(index, server, &storage) :
 							  move_and_examine(index, server, &storage);
 	gi_server_set_silent(list_nth_oid(index->servers, server), false);
+	if (inspection->finding == GI_FOUND_HELD && inspection->owns_shards &&
+		storage.has_token)
+	{
+		gi_token_lease(index, server, true);
+		inspection->finding = examine(index, server, &storage);
+	}
 	if (inspection->finding == GI_FOUND_HELD)
 		return;
 	if (inspection->finding == GI_FOUND_NO_TABLES)
@@ -200,9 +207,9 @@ try_inspection(Inspection *inspection)
 }
 
 bool
-gi_store_recover(GiIndex *index, List *serverids)
+gi_store_recover(GiIndex *index, List *serverids, bool owns_shards)
 {
-	Inspection inspection = {0};
+	Inspection inspection = {.owns_shards = owns_shards};
 	ErrorData *first_error = NULL;
 	bool replaced = false;
 	bool lost = false;

@@ -12,4 +12,13 @@ CREATE TABLE {table} (
     PRIMARY KEY (member, {row_key})
 );
 
+-- The server may also be a shard, whose logical streams are to have nothing of
+-- ours.  A crash counts as a loss in any case.
+DO $$
+BEGIN
+    IF current_setting('wal_level') = 'logical' THEN
+        ALTER TABLE {table} SET UNLOGGED;
+    END IF;
+END $$;
+
 CREATE INDEX ON {table} ({key_order}, {row_order}, member) WHERE {always};

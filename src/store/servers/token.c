@@ -18,7 +18,8 @@
  * entries between servers.
  *
  * A clone of the coordinator has the same tokens.  A lease keeps it from
- * replacing them, and from changing entries, while the original lives.
+ * replacing them, and from changing entries, while the original lives.  The
+ * lease follows those of the shards: whoever owns them seizes it.
  */
 #include "postgres.h"
 

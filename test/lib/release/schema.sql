@@ -34,7 +34,9 @@ WITH schemas AS (SELECT * FROM pg_namespace WHERE starts_with(nspname, 'global_i
 		UNION ALL
 		SELECT pg_get_functiondef(oid) FROM functions
 		UNION ALL
-		SELECT concat_ws(' ', 'relation', oid::regclass, relkind, relpersistence, relreplident,
+		SELECT concat_ws(' ', 'relation', oid::regclass, relkind, relreplident,
+						 -- Entries on an index server are not written again to change this
+						 CASE WHEN relname !~ '^entries_[0-9a-f]{12}_' THEN relpersistence END,
 						 relrowsecurity, relforcerowsecurity,
 						 -- 1.0 did not record whether a row key was given, so its label counts instead
 						 ARRAY(SELECT o FROM unnest(reloptions) o WHERE o !~ '^row_key=' ORDER BY 1),
