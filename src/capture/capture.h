@@ -251,6 +251,30 @@ extern void gi_poll_send(GiPollConn *poll, void *asker,
 						 const GiPartition *partition, GiPollRequest *request);
 extern void gi_poll_reply(const PGresult *result, const GiPollRequest *request,
 						  GiPollReply *reply);
+/* A hash of what a poll asks about the partition, apart from its log */
+extern uint64 gi_poll_question(const GiPartition *partition);
+
+/* What a glance says about one capture; glance.sql explains it */
+typedef struct GiSighting
+{
+	int64 digest;
+	int64 moment;
+	bool quiet;
+} GiSighting;
+
+/* A capture whose log a poll has found empty */
+typedef struct GiGlanceItem
+{
+	const GiPartition *partition;
+	const char *bookmark; /* of that poll */
+	const GiSighting
+		*known; /* if its answer holds under that digest, or NULL */
+} GiGlanceItem;
+
+/* Ask which of a list of them have news, and renew the leases of the others */
+extern void gi_poll_glance(GiPollConn *poll, void *asker, List *items);
+extern GiSighting gi_poll_sighting(const PGresult *result, int item);
+
 /* Let backends know what the reply says about the member's shard */
 extern void gi_poll_publish(const GiPollReply *reply, const GiMember *member);
 

@@ -1,14 +1,26 @@
 /*
  * poll.c
- *	  The worker's exchange with a shard.  poll.sql is the other side.
+ *	  The worker's exchange with a shard.  poll.sql and glance.sql are the
+ *other side.
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
 #include "utils/builtins.h"
+#include "utils/json.h"
 
 #include "capture/internal.h"
 #include "capture/outcome.h"
 #include "trust/trust.h"
+
+static const char glance_template[] =
+#include "capture/glance.sql.inc"
+	;
+
+/* A scan of a catalog for each capture would be planned while that is small */
+static const char glance_settings[] =
+	"SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), "
+	"set_config('plan_cache_mode', 'force_generic_plan', true)";
 
 void
 gi_poll_send(GiPollConn *poll, void *asker, const GiPartition *partition,
@@ -30,7 +42,7 @@ gi_poll_send(GiPollConn *poll, void *asker, const GiPartition *partition,
 	if (request->find_orphans)
 		request->xmin = gi_writers_xmin();
 	gi_pollconn_send(
-		poll, asker,
+		poll, asker, NULL,
 		psprintf(
 			"SELECT * FROM " GI_CAPTURE_SCHEMA
 			"%s.poll($1::jsonb, $2::int[], $3::int[], $4::bigint[], $5::text, "
@@ -43,6 +55,62 @@ static int64
 get_int64(const PGresult *result, int row, int field)
 {
 	return pg_strtoint64(PQgetvalue(result, row, field));
+}
+
+uint64
+gi_poll_question(const GiPartition *partition)
+{
+	const char *parts[] = {gi_wanted_numbers(partition->table),
+						   gi_guarded_numbers(partition),
+						   gi_readers_of(partition->serverid)};
+	uint64 hash = 0;
+
+	for (int i = 0; i < lengthof(parts); i++)
+		hash = hash_bytes_extended((const unsigned char *) parts[i],
+								   (int) strlen(parts[i]), hash);
+	return hash;
+}
+
+void
+gi_poll_glance(GiPollConn *poll, void *asker, List *items)
+{
+	StringInfoData json;
+	ListCell *cell;
+
+	Assert(items != NIL);
+	initStringInfo(&json);
+	foreach (cell, items)
+	{
+		const GiGlanceItem *item = lfirst(cell);
+
+		appendStringInfo(&json,
+						 "%c{\"home\": \"" GI_CAPTURE_SCHEMA
+						 "%s\", \"bookmark\": %s, \"base\": ",
+						 json.len == 0 ? '[' : ',',
+						 item->partition->capture_id, item->bookmark);
+		escape_json(&json, item->partition->remote_table);
+		if (item->known != NULL)
+			appendStringInfo(&json, ", \"known\": " INT64_FORMAT,
+							 item->known->digest);
+		if (item->known != NULL && item->known->quiet)
+			appendStringInfo(&json, ", \"moment\": " INT64_FORMAT,
+							 item->known->moment);
+		appendStringInfoChar(&json, '}');
+	}
+	appendStringInfoChar(&json, ']');
+	gi_pollconn_send(poll, asker, glance_settings,
+					 psprintf(glance_template, gi_deferred_sql), 1,
+					 (const char *[]){json.data});
+}
+
+GiSighting
+gi_poll_sighting(const PGresult *result, int item)
+{
+	if (item >= PQntuples(result) || PQnfields(result) != 3)
+		elog(ERROR, "unexpected reply to a glance");
+	return (GiSighting){.digest = get_int64(result, item, 0),
+						.quiet = PQgetvalue(result, item, 1)[0] == 't',
+						.moment = get_int64(result, item, 2)};
 }
 
 void

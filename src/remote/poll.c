@@ -62,15 +62,20 @@ gi_pollconn_open(GiPollConn *poll)
 }
 
 void
-gi_pollconn_send(GiPollConn *poll, void *asker, const char *sql, int nparams,
-				 const char *const *params)
+gi_pollconn_send(GiPollConn *poll, void *asker, const char *setup,
+				 const char *sql, int nparams, const char *const *params)
 {
-	GiCall call = {&poll->conn, sql, nparams, params, true};
+	GiBatch batch = {0};
+	ListCell *cell;
 
-	gi_send_pipeline(&poll->conn, &(GiBatch){.calls = list_make1(&call)});
+	if (setup != NULL)
+		gi_batch_add(&batch, &poll->conn, setup, 0, NULL, true);
+	gi_batch_add(&batch, &poll->conn, sql, nparams, params, true);
+	gi_send_pipeline(&poll->conn, &batch);
 
-	/* The answer will outlast the call */
-	((GiStep *) llast(poll->conn.steps))->call = NULL;
+	/* The answer will outlast the calls */
+	foreach (cell, poll->conn.steps)
+		((GiStep *) lfirst(cell))->call = NULL;
 	poll->conn.wants_write = PQflush(poll->conn.pg) > 0;
 	poll->asker = asker;
 }

@@ -338,11 +338,13 @@ extern bool gi_pollconn_is_free(const GiPollConn *poll);
 extern void *gi_pollconn_asker(const GiPollConn *poll);
 /*
  * These two need a transaction, and a connection that is free.  The first
- * returns true if it is open, and otherwise starts to connect.
+ * returns true if it is open, and otherwise starts to connect.  "setup" is a
+ * statement to run first in the same remote transaction, or NULL.
  */
 extern bool gi_pollconn_open(GiPollConn *poll);
-extern void gi_pollconn_send(GiPollConn *poll, void *asker, const char *sql,
-							 int nparams, const char *const *params);
+extern void gi_pollconn_send(GiPollConn *poll, void *asker, const char *setup,
+							 const char *sql, int nparams,
+							 const char *const *params);
 /* Wait until then at most, or for the latch; returns those that are not free */
 extern List *gi_pollconns_wait(TimestampTz until);
 /*

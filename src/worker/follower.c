@@ -7,6 +7,7 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "replication/syncrep.h"
+#include "utils/hsearch.h"
 #include "utils/memutils.h"
 
 #include "worker/internal.h"
@@ -39,6 +40,23 @@ typedef struct Event
 	GiProgress progress;
 } Event;
 
+typedef struct Identity
+{
+	Oid root;
+	Oid relid;
+	Oid serverid;
+	Oid roleid;
+} Identity;
+
+typedef struct Entry
+{
+	Identity identity;
+	GiFollower follower;
+} Entry;
+
+static HTAB *entries;
+
+/* Their followers, in the order in which they get a turn */
 static List *followers;
 
 static int
@@ -62,22 +80,23 @@ static GiFollower *
 follower_for(const GiPartition *partition)
 {
 	const GiTable *table = partition->table;
+	Identity identity = {table->relid, partition->relid, partition->serverid,
+						 table->owner};
 	MemoryContext caller;
 	GiFollower *follower;
-	ListCell *cell;
+	bool found;
 
-	foreach (cell, followers)
-	{
-		follower = lfirst(cell);
-		if (follower->relid == partition->relid &&
-			follower->root == table->relid &&
-			follower->poll->conn.serverid == partition->serverid &&
-			follower->poll->conn.roleid == table->owner)
-			return follower;
-	}
+	if (entries == NULL)
+		entries = hash_create("global_index followers", 64,
+							  &(HASHCTL){.keysize = sizeof(Identity),
+										 .entrysize = sizeof(Entry)},
+							  HASH_ELEM | HASH_BLOBS);
+	follower = &((Entry *) hash_search(entries, &identity, HASH_ENTER, &found))
+					->follower;
+	if (found)
+		return follower;
 
 	caller = MemoryContextSwitchTo(TopMemoryContext);
-	follower = palloc(sizeof(GiFollower));
 	*follower = (GiFollower){.root = table->relid,
 							 .relid = partition->relid,
 							 .created = gi_uptime(),
@@ -122,6 +141,9 @@ gi_followers_sweep(void)
 	foreach (cell, followers)
 	{
 		GiFollower *follower = lfirst(cell);
+		Identity identity = {follower->root, follower->relid,
+							 follower->poll->conn.serverid,
+							 follower->poll->conn.roleid};
 
 		if (follower->listed)
 		{
@@ -133,7 +155,7 @@ gi_followers_sweep(void)
 		gi_pollconn_release(follower->poll);
 		MemoryContextDelete(follower->context);
 		followers = foreach_delete_current(followers, cell);
-		pfree(follower);
+		hash_search(entries, &identity, HASH_REMOVE, NULL);
 	}
 }
 
@@ -223,6 +245,7 @@ fail(GiFollower *follower, const ErrorData *error)
 
 	follower->heard = true;
 	gi_lease_unreachable(follower);
+	follower->rest = (GiRest){0};
 	follower->request.after = 0;
 	gi_follower_set_bookmark(follower, NULL);
 	follower->delay = Max(follower->delay, 5 * MIN_DELAY);
@@ -336,8 +359,26 @@ send_poll(void *arg)
 		gi_test_point("worker_before_ack");
 	}
 
+	follower->question = gi_poll_question(partition);
+	follower->rest.position = 0;
 	gi_poll_send(follower->poll, follower, partition, &follower->request);
 	follower->due = GI_NEVER;
+}
+
+static void
+send_glance(void *arg)
+{
+	if (gi_pollconn_open(arg))
+		gi_glance_send(arg);
+}
+
+static bool
+awaits_answer(const GiFollower *follower)
+{
+	const void *asker = gi_pollconn_asker(follower->poll);
+
+	return asker == follower ||
+		   (asker != NULL && gi_is_in_glance(follower, asker));
 }
 
 /* Returns when the next poll is due, of those that could be sent */
@@ -347,6 +388,7 @@ send_polls(void)
 	GiUptime now = gi_uptime();
 	GiUptime next = GI_NEVER;
 	List *sent = NIL;
+	int nothers = 0;
 	ListCell *cell;
 
 	foreach (cell, followers)
@@ -355,22 +397,26 @@ send_polls(void)
 		ErrorData *error;
 
 		/* Its connection may have been closed under a poll. */
-		if (follower->due == GI_NEVER &&
-			gi_pollconn_asker(follower->poll) != follower)
+		if (follower->due == GI_NEVER && !awaits_answer(follower))
 			follower->due = GI_AT_ONCE;
 		if (follower->due > now || !gi_pollconn_is_free(follower->poll))
 			continue;
-		if ((error = gi_transact(send_poll, follower)) != NULL)
+		error = gi_rests(follower) ? gi_transact(send_glance, follower->poll) :
+									 gi_transact(send_poll, follower);
+		if (error != NULL)
 			fail_connection(follower->poll, follower, error);
-		if (gi_pollconn_asker(follower->poll) == follower &&
-			follower->poll->nusers > 1)
-			sent = lappend(sent, follower);
 	}
 
 	/* Followers that share a connection take turns. */
+	foreach (cell, followers)
+	{
+		if (awaits_answer(lfirst(cell)))
+			sent = lappend(sent, lfirst(cell));
+		else
+			lfirst(list_nth_cell(followers, nothers++)) = lfirst(cell);
+	}
 	foreach (cell, sent)
-		followers =
-			lappend(list_delete_ptr(followers, lfirst(cell)), lfirst(cell));
+		lfirst(list_nth_cell(followers, nothers++)) = lfirst(cell);
 
 	foreach (cell, followers)
 		if (gi_pollconn_is_free(((GiFollower *) lfirst(cell))->poll))
@@ -386,8 +432,34 @@ handle_event(void *arg)
 	event->answer = gi_pollconn_proceed(event->poll);
 	if (event->answer == NULL)
 		return;
+	if (event->follower == NULL)
+	{
+		gi_glance_reply(event->poll, event->answer);
+		return;
+	}
 	event->poll->conn.timeout = event->follower->patience;
 	event->progress = gi_follower_reply(event->follower, event->answer);
+	gi_rest_note_poll(event->follower, event->answer, event->progress);
+}
+
+static void
+serve_glance(GiPollConn *poll)
+{
+	Event event = {.poll = poll};
+	ErrorData *error = gi_survive(handle_event, &event);
+	ListCell *cell;
+
+	gi_clear(event.answer);
+	if (error != NULL)
+		fail_connection(poll, NULL, error);
+	foreach (cell, error == NULL && event.answer != NULL ? followers : NIL)
+	{
+		GiFollower *follower = lfirst(cell);
+
+		if (gi_is_in_glance(follower, poll))
+			schedule(follower,
+					 gi_rests(follower) ? GI_CAUGHT_UP : GI_MORE_TO_DO);
+	}
 }
 
 static void
@@ -429,7 +501,10 @@ gi_followers_run(GiUptime until)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
 
-		serve(lfirst(cell));
+		if (gi_pollconn_asker(lfirst(cell)) == lfirst(cell))
+			serve_glance(lfirst(cell));
+		else
+			serve(lfirst(cell));
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
 	}

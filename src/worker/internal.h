@@ -71,6 +71,17 @@ typedef struct GiPass
 						*/
 } GiPass;
 
+/* What lets a follower go without polls: see rest.c */
+typedef struct GiRest
+{
+	GiUptime until;		 /* 0 if it needs a poll */
+	int position;		 /* in its connection's last glance, from 1; or 0 */
+	bool follows_glance; /* it has not been polled since that */
+	GiSighting seen;	 /* by the last glance */
+	uint64 facts;		 /* a hash of those of the last poll */
+	int confirmations;	 /* how often the two have come in turn */
+} GiRest;
+
 typedef struct GiFollower
 {
 	Oid root;
@@ -90,7 +101,9 @@ typedef struct GiFollower
 
 	GiPass pass;
 	GiPollRequest request;
-	char *fingerprint;		 /* of the members, when the poll was sent */
+	char *fingerprint; /* of the members, when the poll was sent */
+	uint64 question;   /* gi_poll_question() at that time */
+	GiRest rest;
 	int64 confirmed_batches; /* the count that the shard last reported */
 	GiLease lease;
 	TimestampTz next_adjustment;
@@ -128,6 +141,25 @@ extern void gi_follower_set_bookmark(GiFollower *follower,
 /* Act on the answer to a poll, in transactions of its own */
 extern GiProgress gi_follower_reply(GiFollower *follower,
 									const PGresult *result);
+
+/* rest.c */
+
+/* A glance's asker is the connection itself */
+static inline bool
+gi_is_in_glance(const GiFollower *follower, const GiPollConn *poll)
+{
+	return follower->poll == poll && follower->rest.position > 0;
+}
+
+extern void gi_rest_note_poll(GiFollower *follower, const PGresult *result,
+							  GiProgress progress);
+/* Is a glance all that the follower needs when it is due? */
+extern bool gi_rests(const GiFollower *follower);
+/* For those that rest and are due; needs a transaction, and an open connection
+ */
+extern void gi_glance_send(GiPollConn *poll);
+/* Those of them that have news cease to rest */
+extern void gi_glance_reply(GiPollConn *poll, const PGresult *result);
 
 /* apply.c: one page of records */
 

@@ -59,7 +59,7 @@ call(void *arg)
 
 	server->called = gi_uptime();
 	if (gi_pollconn_open(server->poll))
-		gi_pollconn_send(server->poll, server, "SELECT", 0, NULL);
+		gi_pollconn_send(server->poll, server, NULL, "SELECT", 0, NULL);
 }
 
 /* An error is an answer too */

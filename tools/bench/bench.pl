@@ -38,6 +38,7 @@ my @usual = (
 		lag => \&Bench::Writes::lag ],
 	[ 'Writes on shards', distance => \&Bench::Writes::distance ],
 	[ 'Operations', build => \&Bench::Operations::build, worker => \&Bench::Operations::worker ],
+	[ 'Operations', idle => \&Bench::Operations::idle ],
 	[ 'Reads on shards', shards => \&Bench::Reads::by_shard_count ],
 	[ 'Reads on shards', partitions => \&Bench::Reads::by_partition_count ]);
 my @optional = (

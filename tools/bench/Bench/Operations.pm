@@ -81,11 +81,20 @@ sub detach
 	return;
 }
 
-# The seconds that the extension's processes have spent on a processor.
+# The seconds that these processes have spent on a processor.
 sub _worker_cpu
 {
 	my (@pids) = @_;
 	return sum0(map { (split ' ', (Bench::Database::lines_of("/proc/$_/schedstat"))[0])[0] } @pids) / 1e9;
+}
+
+sub _percent_of_a_core
+{
+	my ($db, @pids) = @_;
+	my ($started, $used) = (time, _worker_cpu(@pids));
+
+	sleep 5 * $db->pace;
+	return 100 * (_worker_cpu(@pids) - $used) / (time - $started);
 }
 
 # The seconds from the start of the postmaster until every partition is ready.
@@ -122,11 +131,41 @@ sub worker
 	sleep 2 * $db->pace;
 	my @pids = $db->column(q{SELECT pid FROM pg_stat_activity WHERE backend_type ~ '^global_index (worker|launcher)'})
 	  or die "found no worker\n";
-	my ($started, $used) = (time, _worker_cpu(@pids));
+	$report->figure('idle worker with 32 shards, of one core', _percent_of_a_core($db, @pids), '%', 3);
+	return;
+}
 
-	sleep 5 * $db->pace;
-	$report->figure('idle worker with 32 shards, of one core',
-		100 * (_worker_cpu(@pids) - $used) / (time - $started), '%', 3);
+# The processes on the shards count too.
+sub idle
+{
+	my ($db, $report) = @_;
+	my $columns = $db->value('SELECT listing_columns()');
+	my $measure = sub {
+		my ($indexes) = @_;
+
+		$db->run(q{CALL wait_until('NOT EXISTS (TABLE global_index.leftover)')});
+		$db->settle;
+		sleep 5 * $db->pace;
+		my @pids = $db->column(<<~'SQL');
+			SELECT on_fleet($$SELECT pid FROM pg_stat_activity
+							  WHERE backend_type ~ '^global_index' OR application_name = 'global_index worker'$$)
+			SQL
+		$report->figure("256 idle partitions on 4 servers, $indexes, of one core", _percent_of_a_core($db, @pids), '%', 7);
+	};
+
+	$db->run('CALL need_shards(4)', "CREATE TABLE idle ($columns) PARTITION BY LIST (dealer_id)");
+	for my $server (1 .. 4)
+	{
+		my @numbers = grep { 1 + $_ % 4 == $server } 0 .. 255;
+		my $tables = join ';', map { "CREATE TABLE idle_$_ ($columns, PRIMARY KEY (dealer_id, id))" } @numbers;
+
+		$db->run("SELECT on_shard('shard$server', '$tables')",
+			map { "CREATE FOREIGN TABLE idle_$_ PARTITION OF idle FOR VALUES IN ($_) SERVER shard$server" } @numbers);
+	}
+	$db->run('CREATE UNIQUE INDEX ON idle USING global (vin)');
+	$measure->('a `sync` index');
+	$db->run("CREATE INDEX ON idle USING global (price) WITH (mode = 'async')");
+	$measure->('also an `async` one');
 	return;
 }
 
