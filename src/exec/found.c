@@ -46,6 +46,33 @@ compare_keys(const void *a, const void *b, void *index)
 						   *(GiEntry *const *) b);
 }
 
+static GiEntry **
+sorted_keys(GiIndex *index, const GiPointer *pointers, int n)
+{
+	GiEntry **keys = palloc(n * sizeof(GiEntry *));
+
+	for (int i = 0; i < n; i++)
+		keys[i] = pointers[i].entry;
+	qsort_arg(keys, n, sizeof(GiEntry *), compare_keys, index);
+	return keys;
+}
+
+/* Each range is one key, so as many different keys are all of them */
+bool
+gi_found_entries(const GiScan *scan, const GiPointer *pointers, int n)
+{
+	GiEntry **keys;
+
+	if (n != list_length(scan->search->ranges))
+		return false;
+
+	keys = sorted_keys(scan->index, pointers, n);
+	for (int i = 1; i < n; i++)
+		if (gi_compare_keys(scan->index, keys[i - 1], keys[i]) == 0)
+			return false;
+	return true;
+}
+
 /*
  * A row that fails the scan's other conditions still holds its key.  But it
  * may be one that row security hides, and no expression may be shown that.
@@ -75,28 +102,15 @@ gi_found_row(GiScan *scan, TupleTableSlot *row, bool qualifies)
 	}
 }
 
-/*
- * Each range is one key.  With as many different keys among the entries, and a
- * row for each of those, no key is left that another partition could have.
- */
 bool
-gi_found_all(GiScan *scan, GiPointer *pointers, int n)
+gi_found_rows(GiScan *scan, GiPointer *pointers, int n)
 {
 	GiIndex *index = scan->index;
-	GiKeyHunt hunt = {.nkeys = n, .is_plain = index->predicate == NIL};
+	GiKeyHunt hunt = {.keys = sorted_keys(index, pointers, n),
+					  .nkeys = n,
+					  .is_plain = index->predicate == NIL};
 	bool own_connection;
 	Bitmapset *outdated;
-
-	if (n != list_length(scan->search->ranges))
-		return false;
-
-	hunt.keys = palloc(n * sizeof(GiEntry *));
-	for (int i = 0; i < n; i++)
-		hunt.keys[i] = pointers[i].entry;
-	qsort_arg(hunt.keys, n, sizeof(GiEntry *), compare_keys, index);
-	for (int i = 1; i < n; i++)
-		if (compare_keys(&hunt.keys[i - 1], &hunt.keys[i], index) == 0)
-			return false;
 
 	hunt.is_found = palloc0(n * sizeof(bool));
 	hunt.predicate = ExecInitQual(copyObject(index->predicate), NULL);

@@ -10,11 +10,12 @@
 /* Does the scan want nothing but whole keys, which no two rows can have? */
 extern bool gi_found_would_do(const GiScan *scan);
 
-/*
- * Fill in the rows of the pointers, which are all that the scan's ranges have.
- * Returns whether those are the answer, whatever is in other partitions.
- */
-extern bool gi_found_all(GiScan *scan, GiPointer *pointers, int n);
+/* Do the pointers, which are all that the ranges have, name each key once? */
+extern bool gi_found_entries(const GiScan *scan, const GiPointer *pointers,
+							 int n);
+
+/* If so, fill in their rows, and return whether those have all the keys */
+extern bool gi_found_rows(GiScan *scan, GiPointer *pointers, int n);
 
 /* Meanwhile, for each row that is fetched, and whether it qualifies */
 extern void gi_found_row(GiScan *scan, TupleTableSlot *row, bool qualifies);

@@ -498,12 +498,60 @@ is_denied(const GiProbe *probe)
 	return false;
 }
 
+/* May the batch's entries speak for their rows?  Call it after reading them. */
+static bool
+is_trusted(const GiProbe *probe, const Bitmapset *positions)
+{
+	GiRoute *route = probe->scan->route;
+
+	gi_route_reach(route, NULL);
+	gi_route_recheck(route);
+	for (int i = -1; (i = bms_next_member(positions, i)) >= 0;)
+		if (route->distrust[i] != GI_TRUSTED)
+			return false;
+	return true;
+}
+
+static void
+filter_batch(GiProbe *probe)
+{
+	int n = 0;
+
+	for (int i = 0; i < probe->npointers; i++)
+		if (gi_cover_passes(probe->scan, probe->batch[i].entry))
+			probe->batch[n++] = probe->batch[i];
+	probe->npointers = n;
+}
+
+/* The batch has an entry for each key.  Is each one's row there? */
+static bool
+confirms_batch(GiProbe *probe)
+{
+	Bitmapset *positions = batch_partitions(probe);
+	MemoryContext caller;
+	bool found;
+
+	if (probe->covering && is_trusted(probe, positions))
+	{
+		Assert(!bms_overlap(positions, probe->denied));
+		filter_batch(probe);
+		return true;
+	}
+	if (bms_overlap(positions, probe->keyless))
+		return false;
+
+	caller = MemoryContextSwitchTo(probe->batch_context);
+	found = gi_found_rows(probe->scan, probe->batch, probe->npointers);
+	MemoryContextSwitchTo(caller);
+	probe->covering &= !found;
+	return found;
+}
+
 /* Try to do without the distrusted partitions, by finding every key's row */
 static bool
 finds_all(GiProbe *probe)
 {
 	GiScan *scan = probe->scan;
-	bool found = false;
 
 	if (!gi_found_would_do(scan) || is_denied(probe))
 		return false;
@@ -520,16 +568,11 @@ finds_all(GiProbe *probe)
 	read_batch(probe);
 	probe->hinted = false;
 
-	if (!bms_overlap(batch_partitions(probe), probe->keyless))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(probe->batch_context);
-
-		found = gi_found_all(scan, probe->batch, probe->npointers);
-		MemoryContextSwitchTo(caller);
-	}
-	if (!found)
-		reset(probe);
-	return found;
+	if (gi_found_entries(scan, probe->batch, probe->npointers) &&
+		confirms_batch(probe))
+		return true;
+	reset(probe);
+	return false;
 }
 
 GiProbe *
@@ -546,7 +589,6 @@ gi_probe_begin(GiScan *scan)
 		if (scan->route->ndistrusted > 0 && bms_is_empty(scan->direct) &&
 			finds_all(probe))
 		{
-			probe->covering = false;
 			scan->route->is_moot = true;
 			return probe;
 		}

@@ -25,10 +25,14 @@ sub without_shard_3
 	return $stage->wait_applied;
 }
 
+# By a read that the entries cover, and by one that they do not.
 sub ids
 {
 	my ($condition) = @_;
-	return $stage->outcome("SELECT id FROM t WHERE $condition") =~ s/\n/ /gr;
+	my ($covering, $pointer) = map { $stage->outcome("SELECT $_ FROM t WHERE $condition") =~ s/\n/ /gr }
+	  'id', 'coalesce(id, n)';
+
+	return $covering eq $pointer ? $covering : "covering: $covering; pointer: $pointer";
 }
 
 sub notes_are_gone
@@ -58,10 +62,22 @@ subtest 'an entry is only a hint' => sub {
 	$stage->half_commit("UPDATE t SET k = 'asp', live = false WHERE k = 'ant'");
 	$stage->half_commit("INSERT INTO t VALUES (3, 4, 'ant', 40, 'A')");
 	is(ids("k = 'ant'"), 4, 'if its row has lost the key, the others are asked');
-	is(ids("k IN ('ant', 'asp') ORDER BY k"), '4 1', 'also if it has another key of the list');
+	is(ids("k IN ('ant', 'asp') ORDER BY k"), '4 1', 'also for a list');
 	is(ids("lower(note) = 'a' AND live"), 4, 'or has left the predicate');
 	$stage->release('worker_before_apply');
 	$stage->wait_applied;
+};
+
+subtest 'a trusted entry needs no shard' => sub {
+	my $sql = "SELECT id FROM t WHERE k = 'bee'";
+
+	without_shard_3(sub {
+		$stage->wait_until($stage->status('t2', "state = 'ready'"));
+		$stage->shard(2)->stop;
+		is($stage->outcome($sql), 2, 'if it has all the columns');
+		is($stage->outcome("$sql AND id % 2 = 1"), '', 'its conditions are checked');
+		$stage->shard(2)->start;
+	});
 };
 
 subtest 'direct writes' => sub {
