@@ -14,9 +14,9 @@
 #include "catalog/owner.h"
 #include "store/store.h"
 
-PG_FUNCTION_INFO_V1(gi_sql_hot_keys);
-PG_FUNCTION_INFO_V1(gi_sql_list_index_partitions);
-PG_FUNCTION_INFO_V1(gi_sql_index_partition_size);
+GI_FUNCTION_INFO(gi_sql_hot_keys);
+GI_FUNCTION_INFO(gi_sql_list_index_partitions);
+GI_FUNCTION_INFO(gi_sql_index_partition_size);
 
 #define MAX_TOP 10000
 

@@ -21,9 +21,9 @@
 #include "reconcile/reconcile.h"
 #include "write/write.h"
 
-PG_FUNCTION_INFO_V1(gi_sql_locate);
-PG_FUNCTION_INFO_V1(gi_sql_verify);
-PG_FUNCTION_INFO_V1(gi_sql_reconcile);
+GI_FUNCTION_INFO(gi_sql_locate);
+GI_FUNCTION_INFO(gi_sql_verify);
+GI_FUNCTION_INFO(gi_sql_reconcile);
 
 enum
 {

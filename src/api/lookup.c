@@ -19,7 +19,7 @@
 
 #define FIRST_KEY_ARGUMENT 2
 
-PG_FUNCTION_INFO_V1(gi_sql_lookup);
+GI_FUNCTION_INFO(gi_sql_lookup);
 
 static void
 append_key_condition(StringInfo sql, const GiColumn *column, List *context,

@@ -22,8 +22,8 @@
 #include "trust/trust.h"
 #include "wake/wake.h"
 
-PG_FUNCTION_INFO_V1(gi_sql_take_over);
-PG_FUNCTION_INFO_V1(gi_sql_cleanup);
+GI_FUNCTION_INFO(gi_sql_take_over);
+GI_FUNCTION_INFO(gi_sql_cleanup);
 
 static void
 refuse_on_copy(const char *function)

@@ -14,9 +14,9 @@
 #include "ddl/ddl.h"
 #include "trust/trust.h"
 
-PG_FUNCTION_INFO_V1(gi_sql_prepare_partition);
-PG_FUNCTION_INFO_V1(gi_sql_abandon_preparation);
-PG_FUNCTION_INFO_V1(gi_sql_list_preparations);
+GI_FUNCTION_INFO(gi_sql_prepare_partition);
+GI_FUNCTION_INFO(gi_sql_abandon_preparation);
+GI_FUNCTION_INFO(gi_sql_list_preparations);
 
 enum
 {

@@ -17,7 +17,7 @@
 #include "capture/outcome.h"
 #include "remote/remote.h"
 
-PG_FUNCTION_INFO_V1(gi_sql_list_prepared);
+GI_FUNCTION_INFO(gi_sql_list_prepared);
 
 static const char prepared_sql[] =
 	"SELECT gid, now() - prepared FROM pg_prepared_xacts "

@@ -25,9 +25,9 @@
 #include "catalog/splits.h"
 #include "store/store.h"
 
-PG_FUNCTION_INFO_V1(gi_sql_split_key);
-PG_FUNCTION_INFO_V1(gi_sql_list_splits);
-PG_FUNCTION_INFO_V1(gi_restore_splits);
+GI_FUNCTION_INFO(gi_sql_split_key);
+GI_FUNCTION_INFO(gi_sql_list_splits);
+GI_FUNCTION_INFO(gi_restore_splits);
 
 /* The columns of list_splits() and of dumped_splits */
 enum

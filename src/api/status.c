@@ -15,10 +15,10 @@
 #include "route/route.h"
 #include "wake/wake.h"
 
-PG_FUNCTION_INFO_V1(gi_sql_list_indexes);
-PG_FUNCTION_INFO_V1(gi_sql_index_size);
-PG_FUNCTION_INFO_V1(gi_sql_list_watermarks);
-PG_FUNCTION_INFO_V1(gi_sql_watermark);
+GI_FUNCTION_INFO(gi_sql_list_indexes);
+GI_FUNCTION_INFO(gi_sql_index_size);
+GI_FUNCTION_INFO(gi_sql_list_watermarks);
+GI_FUNCTION_INFO(gi_sql_watermark);
 
 enum
 {

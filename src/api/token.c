@@ -22,8 +22,8 @@
 #include "api/api.h"
 #include "route/route.h"
 
-PG_FUNCTION_INFO_V1(gi_sql_token);
-PG_FUNCTION_INFO_V1(gi_sql_wait_for);
+GI_FUNCTION_INFO(gi_sql_token);
+GI_FUNCTION_INFO(gi_sql_wait_for);
 
 #define FIELD_LENGTH 16
 

@@ -11,8 +11,8 @@
 #include "reconcile/reconcile.h"
 #include "trust/fallbacks.h"
 
-PG_FUNCTION_INFO_V1(gi_sql_count_duplicates);
-PG_FUNCTION_INFO_V1(gi_sql_list_fallbacks);
+GI_FUNCTION_INFO(gi_sql_count_duplicates);
+GI_FUNCTION_INFO(gi_sql_list_fallbacks);
 
 enum
 {

@@ -30,8 +30,8 @@
 #include "write/order.h"
 #include "write/vacated.h"
 
-PG_FUNCTION_INFO_V1(gi_act_on_references);
-PG_FUNCTION_INFO_V1(gi_note_moved_row);
+GI_FUNCTION_INFO(gi_act_on_references);
+GI_FUNCTION_INFO(gi_note_moved_row);
 
 /* One foreign key's triggers on the referenced table */
 typedef struct Actions

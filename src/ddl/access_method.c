@@ -21,7 +21,7 @@
 #include "ddl/private.h"
 #include "reconcile/reconcile.h"
 
-PG_FUNCTION_INFO_V1(gi_handler);
+GI_FUNCTION_INFO(gi_handler);
 
 static IndexBuildResult *
 build_clone(Relation heap, Relation index, struct IndexInfo *info)

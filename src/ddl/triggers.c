@@ -33,7 +33,7 @@
 #define ROW_EVENTS                                                            \
 	(TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE)
 
-PG_FUNCTION_INFO_V1(gi_capture_truncate);
+GI_FUNCTION_INFO(gi_capture_truncate);
 
 /* Logical replication truncates without running a utility statement */
 Datum

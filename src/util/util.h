@@ -56,13 +56,13 @@ extern bool gi_loaded_late;
 extern void gi_refuse_late(void);
 
 /*
- * Core asks for this record before a session's first call of a function.  That
- * is where all are refused that would not work in such a server.
+ * Each function that SQL can call is declared with this, in the place of
+ * PG_FUNCTION_INFO_V1.  Core asks for the record before a session's first call,
+ * and that is where all are refused that would not work in such a server.
  */
 extern const Pg_finfo_record *gi_function_info(const char *name);
 
-#undef PG_FUNCTION_INFO_V1
-#define PG_FUNCTION_INFO_V1(name)                                             \
+#define GI_FUNCTION_INFO(name)                                                \
 	extern PGDLLEXPORT const Pg_finfo_record *pg_finfo_##name(void);          \
 	const Pg_finfo_record *pg_finfo_##name(void)                              \
 	{                                                                         \

@@ -29,7 +29,7 @@
 
 #include "write/internal.h"
 
-PG_FUNCTION_INFO_V1(gi_sql_add_conditions);
+GI_FUNCTION_INFO(gi_sql_add_conditions);
 
 static Oid
 find_function(const char *name, int nargs)

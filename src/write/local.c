@@ -30,9 +30,9 @@
 #include "unique/key_share.h"
 #include "write/internal.h"
 
-PG_FUNCTION_INFO_V1(gi_capture_change);
-PG_FUNCTION_INFO_V1(gi_capture_row);
-PG_FUNCTION_INFO_V1(gi_guard);
+GI_FUNCTION_INFO(gi_capture_change);
+GI_FUNCTION_INFO(gi_capture_row);
+GI_FUNCTION_INFO(gi_guard);
 
 /* An image is a row of the root table, followed by these columns */
 enum

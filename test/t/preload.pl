@@ -75,6 +75,11 @@ refused_ok($_)
   'TRUNCATE t',
   'TRUNCATE t1',
   "SET session_replication_role = replica; INSERT INTO t VALUES (3, 4, 'ant')";
+is( $cluster->sql(<<'SQL'), "handler\nlist_splits", 'no other function can be called');
+SELECT proname FROM pg_proc
+WHERE probin ~ 'global_index' AND (outcome(format('SELECT fmgr_c_validator(%s)', oid))).result <> 'error 55000'
+ORDER BY 1
+SQL
 is($cluster->outcome('CREATE TABLE unrelated AS SELECT 1 AS n; TABLE unrelated'), '1', 'other tables work');
 
 # The shards go on recording what is written straight to them.

@@ -16,8 +16,8 @@
 #include "remote/remote.h"
 #include "trust/trust.h"
 
-PG_FUNCTION_INFO_V1(gi_sql_list_advice);
-PG_FUNCTION_INFO_V1(gi_sql_reset_advice);
+GI_FUNCTION_INFO(gi_sql_list_advice);
+GI_FUNCTION_INFO(gi_sql_reset_advice);
 
 enum
 {
