@@ -70,9 +70,8 @@ BEGIN
 			END IF;
 			ignored := set_config('%1$s.head', coalesce(head::text, ''), true);
 
-			SELECT string_agg(concat_ws(':', indexrelid, indisvalid, i.xmax), ' ') INTO btrees
-			FROM pg_index i WHERE indrelid = to_regclass(%2$L::jsonb->>'table') AND indisunique;
-			btrees := coalesce(btrees, 'none');
+			btrees := ARRAY(SELECT concat_ws(':', indexrelid, indisvalid, i.xmax) FROM pg_index i
+							WHERE indrelid = to_regclass(%2$L::jsonb->>'table') AND indisunique)::text;
 		END IF;
 	END IF;
 

@@ -2,9 +2,9 @@
  * insert.c
  *	  Sending the rows of an INSERT to a shard.
  *
- * postgres_fdw begins as usual, and so makes the SQL.  We send the first rows,
- * which for most statements are all.  Further ones are left to it, since by
- * then preparing the statement pays.
+ * postgres_fdw begins as usual, and so makes the SQL.  We send the rows of
+ *short statements.  Long ones are left to it: their round trips to begin and
+ *to prepare hardly count, and it has them prepared even behind a pooler.
  */
 #include "postgres.h"
 
@@ -143,7 +143,7 @@ are_last(const Insert *insert, const ResultRelInfo *info, int nrows)
 		return true;
 	if (IsA(values, ValuesScanState))
 		return values->curr_idx >= values->array_len - 1;
-	return insert->source->plan->plan_rows == insert->nsends;
+	return insert->source->plan->plan_rows == insert->nsends + 1;
 }
 
 /* Returns how many rows the shard has inserted */
@@ -171,13 +171,13 @@ send_rows(Insert *insert, const ResultRelInfo *info, TupleTableSlot **rows,
 		call->recurs = step == 1;
 		call->table = insert->remote_table;
 	}
-	insert->nsends++;
 	if (are_last(insert, info, nrows))
 		(void) gi_try_with_take(&batch, false,
 								RelationGetRelid(info->ri_RelationDesc),
 								insert->sender.roleid);
 	else
 		gi_batch_run(&batch);
+	insert->nsends++;
 
 	foreach (cell, batch.calls)
 	{
@@ -213,11 +213,21 @@ insert_batch(EState *estate, ResultRelInfo *info, TupleTableSlot **rows,
 {
 	Insert *insert = (Insert *) info->ri_FdwRoutine;
 
-	if (insert->nsends > 0 && !insert->pipelines)
-		return gi_postgres_fdw.ExecForeignBatchInsert(estate, info, rows,
-													  plan_rows, nrows);
-	*nrows = send_rows(insert, info, rows, *nrows);
-	return *nrows > 0 ? rows : NULL;
+	if (insert->pipelines ||
+		(insert->nsends == 0 && are_last(insert, info, *nrows)))
+	{
+		*nrows = send_rows(insert, info, rows, *nrows);
+		return *nrows > 0 ? rows : NULL;
+	}
+
+	/* postgres_fdw has yet to begin its transaction. */
+	if (insert->nsends++ == 0)
+		insert->state->conn =
+			gi_borrow(RelationGetRelid(info->ri_RelationDesc),
+					  insert->sender.roleid)
+				->pg;
+	return gi_postgres_fdw.ExecForeignBatchInsert(estate, info, rows,
+												  plan_rows, nrows);
 }
 
 /*
