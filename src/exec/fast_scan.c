@@ -3,8 +3,8 @@
  *	  Running a scan of postgres_fdw in one round trip.
  *
  * The plan and the query stay postgres_fdw's.  When the first row is wanted,
- *the query goes to the shard without a cursor, and its whole result is kept.
- *If that fails, or the result is too large, no row has been returned yet, and
+ * the query goes to the shard without a cursor, and its whole result is kept.
+ * If that fails, or the result is too large, no row has been returned yet, and
  * postgres_fdw begins the scan as if nothing had happened.
  */
 #include "postgres.h"

@@ -14,6 +14,9 @@ session a
 setup { BEGIN; }
 step a_one { INSERT INTO many VALUES (0, 70); }
 step a_many { INSERT INTO many SELECT i, i FROM generate_series(1, 100) i; }
+step a_fill { INSERT INTO many SELECT i, i FROM generate_series(1, 100) i; COMMIT; BEGIN; }
+step a_delete { DELETE FROM many; }
+step a_truncate { TRUNCATE many; }
 step a_commit { COMMIT; }
 step a_rollback { ROLLBACK; }
 
@@ -27,3 +30,9 @@ permutation a_one b_many a_rollback
 permutation a_many b_one a_commit
 permutation a_many b_many a_commit
 permutation a_many b_many a_rollback
+
+# What is left of earlier rows counts only until they are surely gone.
+permutation a_fill a_delete b_many a_commit
+permutation a_fill a_delete b_many a_rollback
+permutation a_fill a_truncate a_many a_commit b_many
+permutation a_fill a_truncate a_commit b_many

@@ -117,7 +117,8 @@ SQL
 	$cluster->wait_applied;
 
 	my @sessions = map { GlobalIndex::Session->new($coordinator, 'SET ROLE pooled') } 1 .. 2;
-	for my $sql (($bee, $both, q{SELECT day FROM t WHERE k = 'bee'}) x 3)
+	my @by_shard_key = ('SELECT day FROM t WHERE s = 2 AND id = 2', 'SELECT day FROM t WHERE s IN (2, 4)');
+	for my $sql (($bee, $both, q{SELECT day FROM t WHERE k = 'bee'}, @by_shard_key) x 3)
 	{
 		my $expected = $cluster->sql("SET global_index.enable_routing = off; $sql");
 		is($_->ask($sql), $expected, $sql) for @sessions;
@@ -125,6 +126,7 @@ SQL
 	# A connection falls back once at most, when it finds out about the pooler.
 	my $probe = "SELECT WHERE postgres_fdw_disconnect_all() IS NULL; $bee; $fdw_connections";
 	like($sessions[0]->ask("$probe; $probe"), qr/^b\n0$/m, 'reads stay off postgres_fdw');
+	is($sessions[0]->ask("$by_shard_key[0]; $fdw_connections"), "2020-03-04\n0", 'also those by shard key');
 	$_->quit for @sessions;
 
 	$cluster->sql("ALTER SERVER shard2 OPTIONS (SET host '$host')");

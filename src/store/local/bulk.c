@@ -20,17 +20,54 @@
 /* So many keys are locked at once, within max_locks_per_transaction's default */
 #define CHUNK_LENGTH 48
 
+/* A look at the B-tree passes over so many entries that do not count */
+#define MAX_PASSED (2 * CHUNK_LENGTH)
+
+/* The work of one call */
+typedef struct Bulk
+{
+	GiStore *store;
+	GiEntryRel *rel; /* of the present index partition */
+	List *left;		 /* entries for write.c */
+	List *retired;	 /* members, once that is known */
+	bool knows_retired;
+} Bulk;
+
 /*
- * Is it certain that no key lies between two, inclusive?  Any tuple counts, be
- * it dead or uncommitted, so the table is not read.
+ * Is the scan's tuple dead, or a retired member's?  A table that is loaded
+ * again after TRUNCATE has such a tuple for every key, until it is swept.
  */
 static bool
-is_gap(const GiIndex *index, GiEntryRel *rel, const GiEntry *first,
-	   const GiEntry *last)
+is_remnant(Bulk *bulk, IndexScanDesc scan)
 {
+	const GiIndex *index = bulk->store->index;
+	bool isnull;
+	int32 member;
+
+	if (!index_fetch_heap(scan, bulk->rel->slot))
+		return true;
+	member = DatumGetInt32(
+		slot_getattr(bulk->rel->slot, GI_MEMBER_COLUMN(index) + 1, &isnull));
+	ExecClearTuple(bulk->rel->slot);
+	if (gi_member_get(bulk->store->index, member) != NULL)
+		return false;
+
+	if (!bulk->knows_retired)
+		bulk->retired = gi_retired_members(index);
+	bulk->knows_retired = true;
+	return list_member_int(bulk->retired, member);
+}
+
+/* Is it certain that no key, committed or not, lies between two, inclusive? */
+static bool
+is_gap(Bulk *bulk, const GiEntry *first, const GiEntry *last)
+{
+	const GiIndex *index = bulk->store->index;
+	GiEntryRel *rel = bulk->rel;
 	ScanKeyData keys[INDEX_MAX_KEYS + 1];
+	SnapshotData dirty;
 	IndexScanDesc scan;
-	bool found;
+	bool found = false;
 	int n = 0;
 
 	for (int i = 0; i < index->nkeys && n == i; i++)
@@ -48,11 +85,20 @@ is_gap(const GiIndex *index, GiEntryRel *rel, const GiEntry *first,
 		}
 		gi_scan_key_init(&keys[n++], index, &low, false);
 	}
+	InitDirtySnapshot(dirty);
 	scan = gi_index_beginscan(rel->table,
 							  gi_entry_rel_btree(rel, false, RowExclusiveLock),
-							  SnapshotAny, n);
+							  &dirty, n);
 	index_rescan(scan, keys, n, NULL, 0);
-	found = index_getnext_tid(scan, ForwardScanDirection) != NULL;
+	for (int passed = 0;
+		 !found && index_getnext_tid(scan, ForwardScanDirection) != NULL;
+		 passed++)
+	{
+		found = passed == MAX_PASSED || !is_remnant(bulk, scan);
+
+		/* The versions in a HOT chain have one member. */
+		scan->xs_heap_continue = false;
+	}
 	index_endscan(scan);
 	return !found;
 }
@@ -69,34 +115,32 @@ try_lock(const GiIndex *index, const GiEntry *entry, LOCKTAG *tag)
 		   LOCKACQUIRE_NOT_AVAIL;
 }
 
-/* Store the entries whose keys are free, and add the others to *left */
+/* Store the entries whose keys are free, and leave the others */
 static void
-add_locked(GiStore *store, GiEntryRel *rel, List *locked, LOCKTAG *tags,
-		   List **left)
+add_locked(Bulk *bulk, List *locked, LOCKTAG *tags)
 {
-	bool all = is_gap(store->index, rel, linitial(locked), llast(locked));
+	bool all = is_gap(bulk, linitial(locked), llast(locked));
 	List *clear = NIL;
 	ListCell *cell;
 
 	foreach (cell, locked)
 	{
-		List **list =
-			all || is_gap(store->index, rel, lfirst(cell), lfirst(cell)) ?
-				&clear :
-				left;
+		List **list = all || is_gap(bulk, lfirst(cell), lfirst(cell)) ?
+						  &clear :
+						  &bulk->left;
 
 		*list = lappend(*list, lfirst(cell));
 	}
-	gi_local_insert(store, rel, clear);
+	gi_local_insert(bulk->store, bulk->rel, clear);
 	for (int i = 0; i < list_length(locked); i++)
 		LockRelease(&tags[i], ExclusiveLock, false);
 	CHECK_FOR_INTERRUPTS();
 }
 
 static void
-add_unique(GiStore *store, GiEntryRel *rel, List *entries, List **left)
+add_unique(Bulk *bulk, List *entries)
 {
-	const GiIndex *index = store->index;
+	const GiIndex *index = bulk->store->index;
 	LOCKTAG tags[CHUNK_LENGTH];
 	List *locked = NIL; /* their keys ascend strictly */
 	ListCell *cell;
@@ -111,12 +155,12 @@ add_unique(GiStore *store, GiEntryRel *rel, List *entries, List **left)
 			try_lock(index, entry, &tags[list_length(locked)]))
 			locked = lappend(locked, entry);
 		else
-			*left = lappend(*left, entry);
+			bulk->left = lappend(bulk->left, entry);
 
 		if (list_length(locked) == CHUNK_LENGTH ||
 			(locked != NIL && lnext(entries, cell) == NULL))
 		{
-			add_locked(store, rel, locked, tags, left);
+			add_locked(bulk, locked, tags);
 			locked = NIL;
 		}
 	}
@@ -127,15 +171,18 @@ List *
 gi_local_add_many(GiStore *store, List *entries)
 {
 	List **lists = gi_group_by_partition(store->index, entries);
-	List *left = NIL;
+	Bulk bulk = {store};
 
 	Assert(store->new_rows);
 	for (int i = 0; i < store->index->nindex_partitions; i++)
 	{
-		if (lists[i] != NIL && store->index->unique)
-			add_unique(store, gi_store_rel(store, i), lists[i], &left);
-		else if (lists[i] != NIL)
-			gi_local_insert(store, gi_store_rel(store, i), lists[i]);
+		if (lists[i] == NIL)
+			continue;
+		bulk.rel = gi_store_rel(store, i);
+		if (store->index->unique)
+			add_unique(&bulk, lists[i]);
+		else
+			gi_local_insert(store, bulk.rel, lists[i]);
 	}
-	return left;
+	return bulk.left;
 }
