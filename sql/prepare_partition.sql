@@ -95,9 +95,20 @@ ALTER TABLE t ATTACH PARTITION t5 FOR VALUES IN (7);
 INSERT INTO t5 VALUES (5, 0, 'k1');
 \set swap 'ALTER TABLE t DETACH PARTITION old\\; ALTER TABLE t ATTACH PARTITION t5 FOR VALUES IN (5)\\; ALTER TABLE t ATTACH PARTITION t6 FOR VALUES IN (6)'
 :swap;
-DELETE FROM t5 WHERE id = 0;
+CALL wait_until($q$SELECT (outcome($$SELECT on_shard('shard2', 'DELETE FROM x.t5 WHERE id IN (0, 2)')$$)).result
+				   = '("DELETE 2")'$q$);
+
+-- And they must have every key that a foreign key refers to
+CREATE TABLE child (k text REFERENCES t (k));
+INSERT INTO child VALUES ('k1'), ('k2');
 CALL wait_prepared();
 :swap;
+CALL wait_until($q$SELECT (outcome($$SELECT on_shard('shard2', 'INSERT INTO x.t5 VALUES (5, 2, ''k2'')')$$)).result
+				   = '("INSERT 0 1")'$q$);
+CALL wait_prepared();
+:swap;
+DELETE FROM t WHERE k = 'k2';
+DROP TABLE child;
 RESET global_index.test_points;
 SELECT k, partition_name, owner_epoch FROM unnest('{k1,k2}'::text[]) k, global_index.locate('g', k);
 SELECT count(*) FROM global_index.collision;

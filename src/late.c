@@ -3,10 +3,10 @@
  *	  What the library does in a server that has not preloaded it.
  *
  * A session loads it then because core has opened a global index, as it does
- *to plan a query or to dump a definition.  There is no shared memory, and
- *nothing keeps the entries.  So reads go on without the indexes, and all else
- *fails: writes at their triggers (see GI_FUNCTION_INFO in util.h), and
- *commands on an indexed table here.
+ * to plan a query or to dump a definition.  There is no shared memory, and
+ * nothing keeps the entries.  So reads go on without the indexes, and all else
+ * fails: writes at their triggers (see GI_FUNCTION_INFO in util.h), and
+ * commands on an indexed table here.
  */
 #include "postgres.h"
 

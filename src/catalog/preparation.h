@@ -6,7 +6,7 @@
  * query and keep no row from having a key.  Instead, whenever one of them and
  * another entry come to have one unique key, that is noted as a "collision".
  * So ATTACH has to look for duplicates only among the collisions, and not
- *among those with a partition that has been detached.
+ * among those with a partition that has been detached.
  *
  * A collision is a suspicion: it stays when its entries go.
  */

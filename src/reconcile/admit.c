@@ -4,7 +4,7 @@
  *
  * That takes what gi_build() would give: entries that lack nothing, a shard
  * that refuses direct writes, and no duplicate.  But here the work depends
- *only on the changes that the worker has yet to apply, and on the collisions.
+ * only on the changes that the worker has yet to apply, and on the collisions.
  */
 #include "postgres.h"
 
