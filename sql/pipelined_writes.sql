@@ -106,5 +106,19 @@ INSERT INTO t (s, id, day) VALUES (2, 54, '2030-02-01') RETURNING day;
 UPDATE t SET day = (SELECT date '2030-04-03') WHERE s = 2 AND id = 54 RETURNING day;
 RESET datestyle;
 
+-- A shard computes generated columns, also in a batch
+ALTER TABLE t ADD twice int GENERATED ALWAYS AS (2 * id) STORED, ADD tail text;
+CALL on_shards('ALTER TABLE t ADD twice int GENERATED ALWAYS AS (2 * id) STORED, ADD tail text');
+INSERT INTO t (s, id, tail) VALUES (1, 70, 'a'), (1, 71, 'b'), (3, 72, 'c'), (3, 73, 'd');
+SELECT id, twice, tail FROM t WHERE id >= 70 ORDER BY id;
+
+-- A trigger on the shard changes the key of a later row than the first
+SELECT on_shard('shard3', $$
+	CREATE FUNCTION x.rename() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.k := NEW.note; RETURN NEW; END';
+	CREATE TRIGGER rename BEFORE UPDATE ON t FOR EACH ROW WHEN (NEW.id = 73) EXECUTE FUNCTION x.rename()$$);
+UPDATE t SET note = 'bee' WHERE s = 3 AND id >= 70;
+UPDATE t SET note = 'yak' WHERE s = 3 AND id >= 70;
+SELECT id FROM t WHERE k = 'yak';
+
 CALL wait_applied();
 SELECT faults();

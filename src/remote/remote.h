@@ -220,9 +220,8 @@ typedef struct GiCall
 	Size most_bytes; /* unless 0, a larger result is an error; for
 						GI_CHANNEL_READ */
 	PGresult *result;
-	const char
-		*table;	   /* whose columns' types it takes on when it is prepared */
-	bool is_users; /* its error is to read as postgres_fdw's would */
+	const char *table; /* whose columns give its parameters their types */
+	bool is_users;	   /* its error is to read as postgres_fdw's would */
 	void (*explain)(void *); /* an error context callback for its failure */
 } GiCall;
 

@@ -3,7 +3,7 @@
  *	  Takes that travel with a write, and wait here for the flush.
  *
  * Their records are stamped as applied, so none may be dropped unless the
- *shard has rolled it back.
+ * shard has rolled it back.
  */
 #include "postgres.h"
 

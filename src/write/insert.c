@@ -3,8 +3,8 @@
  *	  Sending the rows of an INSERT to a shard.
  *
  * postgres_fdw begins as usual, and so makes the SQL.  We send the rows of
- *short statements.  Long ones are left to it: their round trips to begin and
- *to prepare hardly count, and it has them prepared even behind a pooler.
+ * short statements.  Long ones are left to it: their round trips to begin and
+ * to prepare hardly count, and it has them prepared even behind a pooler.
  */
 #include "postgres.h"
 
