@@ -32,7 +32,8 @@ EXCEPTION WHEN transaction_rollback THEN
     RETURN keys || verdict;
 END $$;
 
-CREATE TABLE l (day int NOT NULL, id int NOT NULL, gone int, k text, "Odd Name" varchar(20), n int, data jsonb, live bool,
+CREATE DOMAIN code AS int;
+CREATE TABLE l (day int NOT NULL, id int NOT NULL, gone int, k text, "Odd Name" varchar(20), n int, data jsonb, live bool, code code,
                 PRIMARY KEY (day, id)) PARTITION BY RANGE (day);
 ALTER TABLE l DROP gone;
 CREATE TABLE l0 PARTITION OF l FOR VALUES FROM (0) TO (1);
@@ -40,7 +41,7 @@ CREATE TABLE l1 PARTITION OF l FOR VALUES FROM (1) TO (2);
 CREATE TABLE l2 PARTITION OF l FOR VALUES FROM (2) TO (4) PARTITION BY HASH (id);
 CREATE TABLE l2a PARTITION OF l2 FOR VALUES WITH (MODULUS 2, REMAINDER 0);
 CREATE TABLE l2b PARTITION OF l2 FOR VALUES WITH (MODULUS 2, REMAINDER 1);
-INSERT INTO l SELECT i % 4, i, 'k' || i, 'o' || i, i, jsonb_build_object('a', i), true FROM generate_series(1, 4000) i;
+INSERT INTO l SELECT i % 4, i, 'k' || i, 'o' || i, i, jsonb_build_object('a', i), true, i FROM generate_series(1, 4000) i;
 CREATE TABLE few AS SELECT i AS n, 'k' || i AS k, i % 4 AS day FROM generate_series(1, 3) i;
 ANALYZE l, few;
 
@@ -63,6 +64,7 @@ SELECT q, try(q) FROM unnest(ARRAY[
     $$SELECT * FROM l ORDER BY n DESC, k LIMIT 3$$,
     $$SELECT * FROM l WHERE k = 'k5' ORDER BY n NULLS FIRST LIMIT 3$$,
     $$SELECT count(*) FROM l WHERE k = 'k5'$$,
+    $$SELECT id FROM l WHERE code = 5$$,
     $$SELECT * FROM l WHERE k = 'k5' UNION ALL SELECT * FROM l WHERE day = 1 AND n = 5$$,
     $$SELECT (SELECT id FROM l WHERE l.k = few.k) FROM few$$,
     $$SELECT * FROM few JOIN l USING (k)$$,
@@ -127,6 +129,16 @@ EXECUTE since(1, 'k5');
 SET global_index.track_advice = off;
 EXECUTE since(0, 'k5');
 RESET global_index.track_advice;
+TABLE missing;
+
+-- A cursor counts once, and not if it is likely to find much of the table
+BEGIN;
+DECLARE some_rows CURSOR FOR SELECT id FROM l WHERE k IN ('k5', 'k6');
+MOVE 1 IN some_rows;
+MOVE ALL IN some_rows;
+DECLARE most_rows CURSOR FOR SELECT id FROM l WHERE n > 5;
+MOVE 1 IN most_rows;
+COMMIT;
 TABLE missing;
 
 -- The advice follows new names, and forgets what is gone

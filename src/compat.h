@@ -120,6 +120,9 @@
 #include "commands/explain_format.h"
 #include "commands/explain_state.h"
 
+/* The last argument that ExecutorRun() had before 18 */
+#define GI_AND_RUN_ONCE(argument)
+
 /* A key that this session logged in with, or NULL */
 #define GI_SCRAM_KEY_LENGTH SCRAM_MAX_KEY_LEN
 #define gi_scram_key(field)                                                   \
@@ -154,6 +157,7 @@
 #define gi_set_sort_direction(clause, descending)                             \
 	((clause)->reverse_sort = (descending))
 #else /* before 18 */
+#define GI_AND_RUN_ONCE(argument) , argument
 #define GI_SCRAM_KEY_LENGTH 32
 #define gi_scram_key(field) NULL
 

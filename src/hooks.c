@@ -44,6 +44,7 @@ static set_rel_pathlist_hook_type next_set_pathlist;
 static set_join_pathlist_hook_type next_set_join_pathlist;
 static create_upper_paths_hook_type next_upper_paths;
 static ExecutorStart_hook_type next_executor_start;
+static ExecutorRun_hook_type next_executor_run;
 static ExecutorFinish_hook_type next_executor_finish;
 static ProcessUtility_hook_type next_utility;
 static object_access_hook_type next_object_access;
@@ -155,7 +156,16 @@ on_executor_start(QueryDesc *query, int eflags)
 		gi_snapshots_note_start(query, eflags);
 	gi_fresh_note(query, eflags);
 	gi_write_executor_started(query, eflags);
-	gi_advice_start(query);
+}
+
+static void
+on_executor_run(QueryDesc *query, ScanDirection direction,
+				uint64 count GI_AND_RUN_ONCE(bool once))
+{
+	GiRun run = gi_advice_begin_run(query);
+
+	next_executor_run(query, direction, count GI_AND_RUN_ONCE(once));
+	gi_advice_end_run(query, &run, count);
 }
 
 /*
@@ -170,7 +180,6 @@ on_executor_finish(QueryDesc *query)
 	if (writes)
 		gi_fk_act_on_vacated();
 	next_executor_finish(query);
-	gi_advice_finish(query);
 	gi_snapshots_note_finish(query);
 	gi_xact_note_executor(query);
 	gi_write_executor_finished(query);
@@ -267,6 +276,8 @@ gi_install_other_hooks(void)
 	INSTALL(create_upper_paths_hook, on_upper_paths, next_upper_paths, NULL);
 	INSTALL(ExecutorStart_hook, on_executor_start, next_executor_start,
 			standard_ExecutorStart);
+	INSTALL(ExecutorRun_hook, on_executor_run, next_executor_run,
+			standard_ExecutorRun);
 	INSTALL(ExecutorFinish_hook, on_executor_finish, next_executor_finish,
 			standard_ExecutorFinish);
 	INSTALL(needs_fmgr_hook, on_needs_fmgr, next_needs_fmgr, NULL);

@@ -12,6 +12,7 @@
 
 #include "executor/execdesc.h"
 #include "nodes/pathnodes.h"
+#include "portability/instr_time.h"
 
 #include "catalog/gi_catalog.h"
 
@@ -45,17 +46,30 @@ extern void gi_notice_join(PlannerInfo *root, RelOptInfo *join,
 						   RelOptInfo *outer, RelOptInfo *inner, JoinType type,
 						   JoinPathExtraData *extra);
 
-/* count.c: for the executor's hooks, each after core's part */
-extern void gi_advice_start(QueryDesc *query);
-extern void gi_advice_finish(QueryDesc *query);
+/* count.c: for the hook around ExecutorRun() */
+
+typedef struct GiRun
+{
+	bool is_tracked;
+	bool is_first; /* of its statement, which a cursor runs in pieces */
+	instr_time start;
+} GiRun;
+
+extern GiRun gi_advice_begin_run(const QueryDesc *query);
+/* "wanted" is the number of rows that the run was limited to, or 0 */
+extern void gi_advice_end_run(QueryDesc *query, const GiRun *run,
+							  uint64 wanted);
 
 /* wish.c */
+
+#define GI_WISH_HASH_LENGTH sizeof(uint64)
 
 /* Could an index have this expression over one relation? */
 extern bool gi_can_be_key(Node *expr, Index varno);
 /*
  * One line of text, in the current memory context, with the current user for
- * the author.  NULL if it would be too long to be counted.
+ * the author.  It begins with a hash of the rest, of GI_WISH_HASH_LENGTH
+ * characters.  NULL if it would be too long to be counted.
  */
 extern char *gi_wish_encode(const GiWish *wish);
 extern GiWish *gi_wish_decode(const char *text);

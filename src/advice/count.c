@@ -6,9 +6,7 @@
 
 #include "access/xact.h"
 #include "catalog/pg_class.h"
-#include "common/hashfn.h"
 #include "executor/execPartition.h"
-#include "executor/instrument.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
 #include "utils/guc.h"
@@ -27,6 +25,7 @@ typedef struct Use
 	/* For such an entry itself */
 	int nleaves;
 	bool is_exempt;
+	bool is_counted;
 } Use;
 
 bool gi_track_advice = true;
@@ -61,17 +60,14 @@ is_tracked(const PlannedStmt *stmt)
 	return false;
 }
 
-/* Whoever else finds this timer in place expects all of its options */
-void
-gi_advice_start(QueryDesc *query)
+GiRun
+gi_advice_begin_run(const QueryDesc *query)
 {
-	MemoryContext caller;
+	GiRun run = {is_tracked(query->plannedstmt), !query->already_executed};
 
-	if (query->totaltime != NULL || !is_tracked(query->plannedstmt))
-		return;
-	caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
-	query->totaltime = InstrAlloc(1, INSTRUMENT_ALL, false);
-	MemoryContextSwitchTo(caller);
+	if (run.is_tracked)
+		INSTR_TIME_SET_CURRENT(run.start);
+	return run;
 }
 
 static bool mark_scans(PlanState *node, void *uses);
@@ -108,10 +104,12 @@ mark_scans(PlanState *node, void *uses)
 	{
 		case T_AppendState:
 			if (prunes_while_running(append->as_prune_state))
+			{
+				mark_unpruned(node, append->appendplans,
+							  append->as_valid_asyncplans, uses);
 				return mark_unpruned(node, append->appendplans,
-									 bms_union(append->as_valid_subplans,
-											   append->as_valid_asyncplans),
-									 uses);
+									 append->as_valid_subplans, uses);
+			}
 			break;
 		case T_MergeAppendState:
 			if (prunes_while_running(merge->ms_prune_state))
@@ -132,6 +130,10 @@ mark_scans(PlanState *node, void *uses)
 		case T_IndexOnlyScanState:
 		case T_BitmapHeapScanState:
 			((Use *) uses)[((Scan *) node->plan)->scanrelid].scanned = true;
+
+			/* Most nodes are these, so they are spared the walker */
+			if (node->initPlan == NIL && node->subPlan == NIL)
+				return false;
 			break;
 		default:
 			break;
@@ -143,6 +145,8 @@ mark_scans(PlanState *node, void *uses)
 static void
 count_leaves(const PlannedStmt *stmt, Use *uses)
 {
+	/* SERIALIZABLE asks every shard, whatever indexes there are */
+	bool only_local = IsolationIsSerializable();
 	ListCell *cell;
 
 	foreach (cell, stmt->appendRelations)
@@ -158,74 +162,86 @@ count_leaves(const PlannedStmt *stmt, Use *uses)
 		if (child->table == 0 || relkind == RELKIND_PARTITIONED_TABLE)
 			continue;
 
-		/* SERIALIZABLE asks every shard, whatever indexes there are */
 		table = &uses[child->table];
 		table->nleaves++;
-		table->is_exempt |= !child->scanned || (IsolationIsSerializable() &&
-												relkind != RELKIND_RELATION);
+		if (!child->scanned || (only_local && relkind != RELKIND_RELATION))
+			table->is_exempt = true;
 	}
 }
 
 static void
-count_wishes(const RangeTblEntry *rte, int64 microseconds)
+count_wishes(const RangeTblEntry *rte, int64 count, int64 microseconds)
 {
 	GiTally tally = {.relid = rte->relid,
-					 .count = 1,
+					 .count = count,
 					 .microseconds = microseconds,
 					 .text = gi_rte_note(rte)};
 
-	for (;; tally.text += tally.length + 1)
+	for (;;)
 	{
-		tally.length = (int) strcspn(tally.text, "\n");
-		tally.subject = hash_bytes_extended((const unsigned char *) tally.text,
-											tally.length, 0);
+		const char *end = strchr(tally.text, '\n');
+
+		tally.length =
+			(int) (end != NULL ? end - tally.text : strlen(tally.text));
+		memcpy(&tally.subject, tally.text, GI_WISH_HASH_LENGTH);
 		gi_tally_add(GI_TALLY_FAN_OUTS, &tally);
-		if (tally.text[tally.length] == '\0')
+		if (end == NULL)
 			break;
+		tally.text = end + 1;
 	}
 }
 
 /* A statement that scans a table twice for the same key counts once */
 static bool
-is_repeated(List *counted, const RangeTblEntry *rte)
+is_repeated(const PlannedStmt *stmt, const Use *uses, int rti)
 {
-	ListCell *cell;
+	const RangeTblEntry *rte = rt_fetch(rti, stmt->rtable);
 
-	foreach (cell, counted)
-		if (lfirst_node(RangeTblEntry, cell)->relid == rte->relid &&
-			strcmp(gi_rte_note(lfirst_node(RangeTblEntry, cell)),
-				   gi_rte_note(rte)) == 0)
+	for (int i = 1; i < rti; i++)
+		if (uses[i].is_counted &&
+			rt_fetch(i, stmt->rtable)->relid == rte->relid &&
+			strcmp(gi_rte_note(rt_fetch(i, stmt->rtable)), gi_rte_note(rte)) ==
+				0)
 			return true;
 	return false;
 }
 
+/* Of rows that are fetched in pieces, only the planner's estimate is known */
+static bool
+finds_few(const RangeTblEntry *rte, const GiRun *run, uint64 processed,
+		  uint64 wanted)
+{
+	bool is_whole = run->is_first && (wanted == 0 || processed < wanted);
+
+	return (is_whole ? (double) processed : gi_rte_note_rows(rte)) <=
+		   gi_rte_note_limit(rte);
+}
+
 void
-gi_advice_finish(QueryDesc *query)
+gi_advice_end_run(QueryDesc *query, const GiRun *run, uint64 wanted)
 {
 	const PlannedStmt *stmt = query->plannedstmt;
-	List *counted = NIL;
-	MemoryContext caller;
+	instr_time time;
 	Use *uses;
 
-	if (query->totaltime == NULL || !query->totaltime->running ||
-		!is_tracked(stmt))
+	if (!run->is_tracked)
 		return;
+	INSTR_TIME_SET_CURRENT(time);
+	INSTR_TIME_SUBTRACT(time, run->start);
 
-	caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
 	uses = palloc0((list_length(stmt->rtable) + 1) * sizeof(Use));
 	mark_scans(query->planstate, uses);
 	count_leaves(stmt, uses);
 	for (int i = 1; i <= list_length(stmt->rtable); i++)
 	{
-		RangeTblEntry *rte = rt_fetch(i, stmt->rtable);
-
 		if (uses[i].nleaves < 2 || uses[i].is_exempt ||
-			query->estate->es_processed > gi_rte_note_limit(rte) ||
-			is_repeated(counted, rte))
+			!finds_few(rt_fetch(i, stmt->rtable), run,
+					   query->estate->es_processed, wanted) ||
+			is_repeated(stmt, uses, i))
 			continue;
-		count_wishes(
-			rte, (int64) INSTR_TIME_GET_MICROSEC(query->totaltime->counter));
-		counted = lappend(counted, rte);
+		count_wishes(rt_fetch(i, stmt->rtable), run->is_first,
+					 (int64) INSTR_TIME_GET_MICROSEC(time));
+		uses[i].is_counted = true;
 	}
-	MemoryContextSwitchTo(caller);
+	pfree(uses);
 }

@@ -8,9 +8,7 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/sysattr.h"
-#include "catalog/pg_class.h"
 #include "catalog/pg_index.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -23,7 +21,6 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/pg_locale.h"
-#include "utils/syscache.h"
 #include "utils/typcache.h"
 
 #include "advice/advice.h"
@@ -54,8 +51,7 @@ strip_relabel(Node *expr)
 static Oid
 default_family(Node *expr)
 {
-	return lookup_type_cache(getBaseType(exprType(expr)),
-							 TYPECACHE_BTREE_OPFAMILY)
+	return lookup_type_cache(exprType(expr), TYPECACHE_BTREE_OPFAMILY)
 		->btree_opf;
 }
 
@@ -363,30 +359,16 @@ needs_system_column(const PlannerInfo *root, const RelOptInfo *rel)
 	return false;
 }
 
-static bool
-is_permanent_root(Oid relid)
-{
-	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
-	Form_pg_class form = (Form_pg_class) GETSTRUCT(tuple);
-	bool result =
-		!form->relispartition && form->relpersistence != RELPERSISTENCE_TEMP;
-
-	ReleaseSysCache(tuple);
-	return result;
-}
-
 /* Has the planner kept all partitions of a table that could be routed? */
 static bool
 is_candidate(PlannerInfo *root, const RelOptInfo *rel)
 {
-	const RangeTblEntry *rte;
-
-	if (rel->part_scheme == NULL || !IS_SIMPLE_REL(rel) || rel->nparts <= 0 ||
-		bms_num_members(rel->live_parts) < rel->nparts || !gi_track_advice ||
-		!gi_enable_routing || !gi_catalog_has(GI_VERSION_1_1))
-		return false;
-	rte = root->simple_rte_array[rel->relid];
-	return rte->tablesample == NULL && is_permanent_root(rte->relid) &&
+	return rel->part_scheme != NULL && IS_SIMPLE_REL(rel) &&
+		   rel->partition_qual == NIL && rel->nparts > 0 &&
+		   bms_num_members(rel->live_parts) == rel->nparts &&
+		   gi_track_advice && gi_enable_routing &&
+		   gi_catalog_has(GI_VERSION_1_1) &&
+		   root->simple_rte_array[rel->relid]->tablesample == NULL &&
 		   !needs_system_column(root, rel);
 }
 
@@ -442,7 +424,8 @@ gi_notice_scan(PlannerInfo *root, RelOptInfo *rel)
 				(BoolExpr *) lfirst_node(RestrictInfo, cell)->clause);
 	if (lines == NULL)
 		lines = encode_key(&findings, sorted);
-	leave_note(root->simple_rte_array[rel->relid], lines, rel->rows,
+	leave_note(root->simple_rte_array[rel->relid], lines,
+			   sorted != NIL ? 0 : rel->rows,
 			   shows_rows(root, rel) ? budget : PG_UINT32_MAX);
 }
 

@@ -116,11 +116,24 @@ normalize(Node *node, void *context)
 	return expression_tree_mutator(node, normalize, context);
 }
 
-static void
-remember(Memo *memo, List *tree)
+static char *
+print_tree(List *tree)
 {
 	/* Reading the text back clears the locations in the query */
 	char *text = nodeToString(stringToNode(nodeToString(tree)));
+	uint64 hash =
+		hash_bytes_extended((unsigned char *) text, (int) strlen(text), 0);
+	char prefix[GI_WISH_HASH_LENGTH + 1] = {0};
+
+	for (int i = 0; i < GI_WISH_HASH_LENGTH; i++, hash /= 64)
+		prefix[i] = (char) ('0' + hash % 64);
+	return psprintf("%s%s", prefix, text);
+}
+
+static void
+remember(Memo *memo, List *tree)
+{
+	char *text = print_tree(tree);
 	MemoryContext caller;
 
 	if (memo->context == NULL)
@@ -169,7 +182,7 @@ gi_wish_encode(const GiWish *wish)
 GiWish *
 gi_wish_decode(const char *text)
 {
-	List *tree = stringToNode(text);
+	List *tree = stringToNode(text + GI_WISH_HASH_LENGTH);
 	List *oids = list_nth(tree, TREE_OIDS);
 	List *details = list_nth(tree, TREE_DETAILS);
 	List *exprs = list_nth(tree, TREE_EXPRS);

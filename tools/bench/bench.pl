@@ -23,7 +23,6 @@ use List::Util qw(max pairkeys pairs);
 # comes first, in case the run is cut short.
 my @usual = (
 	[ 'Local partitions', local => \&Bench::Local::single_rows, keys => \&Bench::Local::as_key ],
-	[ 'Local partitions', advice => \&Bench::Advice::overhead ],
 	[ 'Local partitions', space => \&Bench::Local::space ],
 	[ 'Local partitions', copy => \&Bench::Local::copy ],
 	[ 'Local partitions', scale => \&Bench::Local::large ],
@@ -37,6 +36,7 @@ my @usual = (
 		kinds => \&Bench::Writes::other_kinds,
 		lag => \&Bench::Writes::lag ],
 	[ 'Writes on shards', distance => \&Bench::Writes::distance ],
+	[ 'Operations', advice => \&Bench::Advice::overhead ],
 	[ 'Operations', build => \&Bench::Operations::build, worker => \&Bench::Operations::worker ],
 	[ 'Operations', idle => \&Bench::Operations::idle ],
 	[ 'Reads on shards', shards => \&Bench::Reads::by_shard_count ],

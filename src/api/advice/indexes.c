@@ -21,7 +21,7 @@
 #include "utils/syscache.h"
 
 #include "api/advice/internal.h"
-#include "ddl/obstacle.h"
+#include "ddl/dry_run.h"
 #include "exec/exec.h"
 #include "trust/trust.h"
 
@@ -213,6 +213,7 @@ advise_wish(ReturnSetInfo *result, const GiTally *tally, Obstacle *obstacle)
 	LockRelationOid(relid, AccessShareLock);
 	if (get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE ||
 		get_rel_relispartition(relid) ||
+		get_rel_persistence(relid) == RELPERSISTENCE_TEMP ||
 		is_granted(gi_table_of(relid), wish) ||
 		gi_attempt(put_into_words, &wording) != NULL || wording.key == NULL)
 		return;
@@ -251,7 +252,8 @@ gi_advise_missing_indexes(ReturnSetInfo *result)
 
 	list_sort(tallies, compare_tables);
 	foreach (cell, tallies)
-		if (gi_api_may_monitor(((GiTally *) lfirst(cell))->relid))
+		if (((GiTally *) lfirst(cell))->count > 0 &&
+			gi_api_may_monitor(((GiTally *) lfirst(cell))->relid))
 			advise_wish(result, lfirst(cell), &obstacle);
 }
 

@@ -1,9 +1,9 @@
 /*
- * obstacle.h
+ * dry_run.h
  *	  Could a table be given a global index as it is?
  */
-#ifndef GI_OBSTACLE_H
-#define GI_OBSTACLE_H
+#ifndef GI_DRY_RUN_H
+#define GI_DRY_RUN_H
 
 /*
  * The error that the partitions of a locked table would cause in CREATE INDEX,
@@ -11,4 +11,4 @@
  */
 extern ErrorData *gi_obstacle_to_index(Oid relid);
 
-#endif /* GI_OBSTACLE_H */
+#endif /* GI_DRY_RUN_H */

@@ -1,10 +1,10 @@
 /*
- * obstacle.c
+ * dry_run.c
  *	  Making the checks of CREATE INDEX without creating one.
  */
 #include "postgres.h"
 
-#include "ddl/obstacle.h"
+#include "ddl/dry_run.h"
 #include "ddl/private.h"
 
 static void
