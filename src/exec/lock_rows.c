@@ -53,6 +53,7 @@ typedef struct LockState
 	int next;
 	bool exhausted;
 	bool may_start_over;
+	List *vetted; /* if so, gi_remote_vetted() from before the rows were read */
 	TupleTableSlot *rows[MAX_BATCH]; /* NULL if a shard has not locked it */
 	TupleTableSlot *copies[MAX_BATCH];
 } LockState;
@@ -183,16 +184,19 @@ add_lock(LockState *state, GiBatch *batch, const GiMember *member,
 	return gi_batch_add(batch, conn, sql.data, ncolumns, params, false);
 }
 
+/* postgres_fdw may have written unnoticed, for a COPY that is under way */
 static bool
-is_for_one_new_shard(const GiBatch *batch)
+is_for_one_new_shard(const LockState *state, const GiBatch *batch)
 {
-	const GiConn *conn = ((GiCall *) linitial(batch->calls))->conn;
+	GiConn *conn = ((GiCall *) linitial(batch->calls))->conn;
 	ListCell *cell;
 
 	foreach (cell, batch->calls)
 		if (((GiCall *) lfirst(cell))->conn != conn)
 			return false;
-	return conn->xact.use != GI_USE_WRITE;
+	return list_member_ptr(state->vetted, conn) ?
+			   conn->xact.use != GI_USE_WRITE :
+			   gi_may_restart(conn);
 }
 
 static void
@@ -228,8 +232,8 @@ lock_foreign(void *arg)
 					   add_lock(state, &batch, member, state->rows[i]) :
 					   NULL;
 	}
-	if (!gi_batch_try(&batch,
-					  state->may_start_over && is_for_one_new_shard(&batch)))
+	if (!gi_batch_try(&batch, state->may_start_over &&
+								  is_for_one_new_shard(state, &batch)))
 		start_over(state, ((GiCall *) linitial(batch.calls))->conn);
 	for (int i = state->next; i < state->nlocked; i++)
 		if (calls[i] != NULL && PQntuples(calls[i]->result) == 0)
@@ -295,7 +299,10 @@ read_batch(LockState *state)
 	int size = state->batch_size;
 
 	if (state->may_start_over)
+	{
 		size = is_limited(state) ? 2 : MAX_BATCH;
+		state->vetted = gi_remote_vetted();
+	}
 	for (state->nrows = state->nlocked = state->next = 0; state->nrows < size;)
 	{
 		TupleTableSlot *row = ExecProcNode(&state->child->ps);

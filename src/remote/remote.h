@@ -170,6 +170,8 @@ extern void gi_without_beginning(GiConn *conn, Oid relid,
 extern bool gi_may_restart(GiConn *conn);
 /* The same, but it asks only in a new session, and otherwise says no */
 extern bool gi_is_fresh(GiConn *conn);
+/* Those that hold nothing now, or will count as written after a borrow */
+extern List *gi_remote_vetted(void);
 /* Roll its transaction back, whatever it holds, and begin another */
 extern void gi_restart(GiConn *conn);
 /* For whoever is about to let postgres_fdw use a server without a borrow */

@@ -53,6 +53,23 @@ gi_is_fresh(GiConn *conn)
 		   gi_may_restart(conn);
 }
 
+List *
+gi_remote_vetted(void)
+{
+	List *conns = NIL;
+	ListCell *cell;
+
+	foreach (cell, gi_conns)
+	{
+		GiConn *conn = lfirst(cell);
+
+		if (conn->channel == GI_CHANNEL_BORROWED && conn->pg != NULL &&
+			(gi_is_idle(conn) || conn->is_unused || conn->xact.is_outdated))
+			conns = lappend(conns, conn);
+	}
+	return conns;
+}
+
 void
 gi_restart(GiConn *conn)
 {

@@ -41,4 +41,13 @@ is(after_update('n = 21', "BEGIN; DECLARE c CURSOR FOR TABLE t2; FETCH c", $LOCK
 	'error 40001', 'and so does a cursor');
 is(after_update('n = 21', 'BEGIN ISOLATION LEVEL REPEATABLE READ', $LOCK), 'error 40001', 'or the isolation level');
 
+# COPY has sent a row to the shard by the time that its trigger takes the lock.
+$cluster->sql(<<"SQL");
+	CREATE FUNCTION lock_bee() RETURNS trigger LANGUAGE plpgsql AS
+		\$\$ DECLARE ignored int; BEGIN $LOCK INTO ignored; RETURN NEW; END \$\$;
+	CREATE TRIGGER lock_bee BEFORE INSERT ON t2 FOR EACH ROW WHEN (NEW.id = 6) EXECUTE FUNCTION lock_bee()
+SQL
+is(after_update('n = 21', 'BEGIN', "COPY t (s, id) FROM stdin;\n2\t5\n2\t6\n\\.\nSELECT id FROM t WHERE id > 4"),
+	'error 40001', 'and the rows of a COPY that is under way');
+
 done_testing();
