@@ -83,7 +83,7 @@ static List *
 find_orphans(GiConn *conn, const char *query)
 {
 	TransactionId xmin = gi_writers_xmin();
-	PGresult *result = gi_query(conn, query, 0, NULL);
+	PGresult *result = gi_query_often(conn, query, 0, NULL);
 	List *orphans = gi_orphans_among(PQgetvalue(result, 0, 0), xmin);
 
 	gi_clear(result);

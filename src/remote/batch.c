@@ -209,6 +209,16 @@ gi_query(GiConn *conn, const char *sql, int nparams, const char *const *params)
 	return call.result;
 }
 
+PGresult *
+gi_query_often(GiConn *conn, const char *sql, int nparams,
+			   const char *const *params)
+{
+	GiCall call = {conn, sql, nparams, params, true};
+
+	gi_batch_run(&(GiBatch){.calls = list_make1(&call)});
+	return call.result;
+}
+
 void
 gi_command(GiConn *conn, const char *sql)
 {

@@ -266,6 +266,9 @@ extern bool gi_remote_try(void (*function)(void *), void *arg);
 extern PGresult *gi_query(GiConn *conn, const char *sql, int nparams,
 						  const char *const *params);
 extern void gi_command(GiConn *conn, const char *sql);
+/* For one statement that is worth preparing */
+extern PGresult *gi_query_often(GiConn *conn, const char *sql, int nparams,
+								const char *const *params);
 /* The same in a remote transaction that commits with ours */
 extern void gi_write_command(GiConn *conn, const char *sql);
 

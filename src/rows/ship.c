@@ -71,7 +71,7 @@ gi_shipper_begin(GiConn *conn, const GiMember *member)
 {
 	GiShipper *shipper = palloc0(sizeof(GiShipper));
 	const char *table = member->partition->remote_table;
-	PGresult *columns = gi_query(conn, columns_sql, 1, &table);
+	PGresult *columns = gi_query_often(conn, columns_sql, 1, &table);
 
 	*shipper = (GiShipper){conn, member, columns};
 	if (PQntuples(columns) > 0)

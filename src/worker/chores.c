@@ -216,8 +216,7 @@ gi_chores_run(void)
 		(resolve.has_won || !(findings.any_passive || gi_leases_unsure())))
 		assign(&resolve);
 
-	/* The findings are then out of date; and a copy has to learn that it is
-	 * one. */
+	/* The findings are then out of date, or we may turn out to be a copy. */
 	if (finished || gi_followers_are_starting())
 		return finished;
 

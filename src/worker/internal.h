@@ -155,8 +155,7 @@ extern void gi_rest_note_poll(GiFollower *follower, const PGresult *result,
 							  GiProgress progress);
 /* Is a glance all that the follower needs when it is due? */
 extern bool gi_rests(const GiFollower *follower);
-/* For those that rest and are due; needs a transaction, and an open connection
- */
+/* For those that rest and are due; in a transaction, over an open connection */
 extern void gi_glance_send(GiPollConn *poll);
 /* Those of them that have news cease to rest */
 extern void gi_glance_reply(GiPollConn *poll, const PGresult *result);

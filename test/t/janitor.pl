@@ -81,6 +81,19 @@ subtest 'a frozen shard' => sub {
 	$stage->recovers_ok('it has its turn when it thaws');
 };
 
+subtest 'prepared transactions' => sub {
+	my $prepared = 'EXISTS (TABLE pg_prepared_xacts)';
+	my $writer = $stage->stop_at('after_prepare', q{SET global_index.atomic_commit = auto; UPDATE t SET note = 'x'});
+
+	$stage->shard($_)->freeze for 1, 2;
+	$coordinator->crash;
+	is($stage->on(3)->sql("SELECT $prepared"), 't', 'are left by a crash');
+	$coordinator->start;
+	ok($stage->wait_until("NOT $prepared", 3), 'and finished while other shards are frozen');
+	$stage->shard($_)->thaw for 1, 2;
+	$stage->recovers_ok('as are theirs when they thaw');
+};
+
 subtest 'reconcile_every' => sub {
 	my $entries = $stage->sql('SELECT entry_table FROM global_index.index_partitions');
 	my $is_whole = sub { "EXISTS (SELECT FROM global_index.locate('by_k', '$_[0]'))" };
