@@ -294,27 +294,42 @@ load_table(TableEntry *entry)
 	}
 }
 
-/* See GI_SET_PASSAGE_TAG() */
+/* This mode conflicts with the commands', and not with itself */
 static bool
-may_pass(Oid root)
+is_announced(const LOCKTAG *tag)
 {
-	LOCKTAG tag;
+	if (LockAcquire(tag, RowExclusiveLock, false, true) ==
+		LOCKACQUIRE_NOT_AVAIL)
+		return true;
+	LockRelease(tag, RowExclusiveLock, false);
+	return false;
+}
+
+static bool
+writes_any(List *relids)
+{
 	ListCell *cell;
 
-	/* This mode conflicts with the commands', and not with itself. */
-	GI_SET_PASSAGE_TAG(tag, root);
-	if (LockAcquire(&tag, RowExclusiveLock, false, true) !=
-		LOCKACQUIRE_NOT_AVAIL)
-	{
-		LockRelease(&tag, RowExclusiveLock, false);
-		return false;
-	}
-	foreach (cell, find_all_inheritors(root, NoLock, NULL))
+	foreach (cell, relids)
 		if (CheckRelationOidLockedByMe(lfirst_oid(cell), RowExclusiveLock,
 									   true) &&
 			get_rel_relkind(lfirst_oid(cell)) != RELKIND_PARTITIONED_TABLE)
 			return true;
 	return false;
+}
+
+/* See GI_SET_PASSAGE_TAG() */
+static bool
+may_pass(Oid root)
+{
+	LOCKTAG tag;
+
+	GI_SET_PASSAGE_TAG(tag, root);
+	if (is_announced(&tag) &&
+		writes_any(find_all_inheritors(root, NoLock, NULL)))
+		return true;
+	GI_SET_PREPARED_PASSAGE_TAG(tag, root);
+	return is_announced(&tag) && writes_any(gi_prepared_relations(root));
 }
 
 GiTable *

@@ -206,6 +206,13 @@ extern bool gi_always_passive;
 #define GI_SET_PASSAGE_TAG(tag, root)                                         \
 	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId, root, 0)
 
+/*
+ * The same for the writers of prepared tables, whom an ATTACH may wait for.
+ * Only a command that leaves the entry tables in place takes this one.
+ */
+#define GI_SET_PREPARED_PASSAGE_TAG(tag, root)                                \
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId, root, 1)
+
 /* Lookups.  They lock the root table in AccessShareLock, and no partition. */
 extern void gi_catalog_init(void);
 extern bool gi_catalog_exists(void); /* is the extension in this database? */

@@ -68,7 +68,11 @@ gi_announce_locks(Node *statement)
 	foreach (cell, RecoveryInProgress() ? NIL : names)
 	{
 		Oid relid = RangeVarGetRelid(lfirst(cell), NoLock, true);
+		LOCKTAG tag;
 
+		GI_SET_PREPARED_PASSAGE_TAG(tag, relid);
+		if (gi_prepared_relations(relid) != NIL)
+			(void) LockAcquire(&tag, ShareLock, false, false);
 		if (detaches ? gi_prepared_relations(relid) != NIL :
 					   lfirst_node(RangeVar, cell)->inh &&
 						   gi_global_indexes(relid) != NIL)

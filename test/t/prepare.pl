@@ -58,6 +58,18 @@ subtest 'open writers of the table and of a prepared one do not wait for each ot
 	is($other->ask("SELECT k FROM t WHERE k IN ('dog', 'eel'); COMMIT"), 'dog', 'an old snapshot sees its own rows');
 };
 
+subtest 'a prepared table is written between DETACH and ATTACH' => sub {
+	$cluster->sql("CREATE TABLE t8 ($columns, PRIMARY KEY (s, id))");
+	$cluster->sql("CALL global_index.prepare_partition('t', 't8')");
+	$ddl->sql('BEGIN; ALTER TABLE t DETACH PARTITION t4');
+	ok(!$writer->start_blocked("BEGIN; INSERT INTO t8 VALUES (8, 1, 'ant')"), 'the writer does not wait');
+	is($writer->finish, '', 'or fail');
+	ok($ddl->start_blocked(attach(8)), 'ATTACH waits for it');
+	$writer->sql('COMMIT');
+	is($ddl->finish, 'error 23505', 'and sees its key');
+	$ddl->sql('ROLLBACK; DROP TABLE t8');
+};
+
 subtest 'a direct write that commits during ATTACH counts' => sub {
 	my $direct = GlobalIndex::Session->new($shard);
 
