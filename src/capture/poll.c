@@ -1,7 +1,8 @@
 /*
  * poll.c
- *	  The worker's exchange with a shard.  poll.sql and glance.sql are the
- *other side.
+ *	  The worker's exchanges with a shard.
+ *
+ * poll.sql and glance.sql are the other side.
  */
 #include "postgres.h"
 

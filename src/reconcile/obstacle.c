@@ -3,8 +3,8 @@
  *	  The transactions that keep a janitor from rebuilding a member.
  *
  * A command waits for them.  A janitor has other members to see to, so it
- *notes who they are, and comes back until they have ended.  Only those count
- *that were there at first: on a busy table there is always some writer.
+ * notes who they are, and comes back until they have ended.  Only those count
+ * that were there at first: on a busy table there is always some writer.
  */
 #include "postgres.h"
 

@@ -3,14 +3,14 @@
  *	  Letting idle followers rest, while one glance watches over all of them.
  *
  * A poll costs each partition its share of a processor even if nothing
- *happens. So the followers of one connection whose logs were empty are looked
- *at together, by a statement that only says which have news.  Those are
- *polled.
+ * happens.  So the followers of one connection whose logs were empty are
+ * looked at together, by a statement that only says which have news.  Those
+ * are polled.
  *
  * News is a new record, or a change of the glance's digest.  A digest stands
- *for a poll's answer once the two have come in turn, and the same, twice. Once
- *is not enough: a role that is granted just after the glance, and revoked
- *before the next, is seen by the poll alone.
+ * for a poll's answer once the two have come in turn, and the same, twice.
+ * Once is not enough: a role that is granted just after the glance, and
+ * revoked before the next, is seen by the poll alone.
  */
 #include "postgres.h"
 
