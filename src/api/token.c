@@ -2,8 +2,8 @@
  * token.c
  *	  token() and wait_for(): reading one's own writes in another session.
  *
- * A token is a reading of the clock, for the shards, and a position in the
- *WAL, for a standby's local partitions.  Each has 16 hexadecimal digits.
+ * A token is a reading of the clock, for the shards, and a position in
+ * the WAL, for a standby's local partitions.  Each has 16 hexadecimal digits.
  */
 #include "postgres.h"
 

@@ -2,8 +2,8 @@
  * bulletin.c
  *	  The rows that carry watermarks to standbys.
  *
- * While nobody writes, nothing but the watermark moves, several times a second.
- * An UPDATE would use up a transaction ID each time, and leave a dead row whose
+ * While nobody writes, only the watermark moves, several times a second.  An
+ * UPDATE would use up a transaction ID each time, and leave a dead row whose
  * removal cancels queries on a standby.  So it is overwritten in place.
  */
 #include "postgres.h"
@@ -116,10 +116,12 @@ overwrite_watermark(const GiRows *rows, TimestampTz watermark)
 }
 
 static void
-replace_row(GiRows *rows, Oid indexoid, const GiBulletin *bulletin, bool exists)
+replace_row(GiRows *rows, Oid indexoid, const GiBulletin *bulletin,
+			bool exists)
 {
 	rows->values[BULLETIN_INDEX] = ObjectIdGetDatum(indexoid);
-	rows->values[BULLETIN_WATERMARK] = TimestampTzGetDatum(bulletin->watermark);
+	rows->values[BULLETIN_WATERMARK] =
+		TimestampTzGetDatum(bulletin->watermark);
 	rows->values[BULLETIN_CHANGED] = TimestampTzGetDatum(bulletin->changed);
 	rows->values[BULLETIN_MEMBERS] = UInt64GetDatum(bulletin->members);
 	rows->values[BULLETIN_SUPERSEDED] =

@@ -3,8 +3,8 @@
  *	  A row that is found proves itself.
  *
  * If a row has a unique key, no other partition needs to be asked for it.  The
- * entry that led to the row is then a mere hint, and may be as old as it
- *likes. Only a key that is not found depends on trust.
+ * entry that led to the row is then a mere hint, and may be of any age.
+ * Only a key that is not found depends on trust.
  */
 #include "postgres.h"
 

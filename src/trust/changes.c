@@ -3,8 +3,8 @@
  *	  Sparing a read the look at members to which nothing has happened.
  *
  * Shared memory has a ring of the slots that changed last.  For each index, a
- * backend remembers which members were calm when it last looked, and how far
- *it had read the ring.  So a read costs nothing for each calm partition.
+ * backend remembers which members were calm when it last looked, and how
+ * far it had read the ring.  So a read costs nothing for each calm partition.
  */
 #include "postgres.h"
 

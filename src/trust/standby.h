@@ -1,7 +1,6 @@
 /*
  * standby.h
- *	  What a standby knows of the primary's watermarks and of the shards'
- *grants.
+ *	  What a standby knows of watermarks, and of grants on the shards.
  */
 #ifndef GI_STANDBY_H
 #define GI_STANDBY_H

@@ -127,7 +127,7 @@ my %promotions = (
 # Each fault comes once at first.  Later the promotions, which are slow, are rarer.
 sub next_fault
 {
-	@bag = shuffle sort +(keys %faults) x (%seconds ? 5 : 1), keys %promotions if !@bag;
+	@bag = shuffle sort +(keys %faults) x (%seconds ? 10 : 1), keys %promotions if !@bag;
 	return pop @bag;
 }
 
