@@ -20,6 +20,7 @@
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/pg_locale.h"
 #include "utils/typcache.h"
 
@@ -383,10 +384,14 @@ shows_rows(const PlannerInfo *root, const RelOptInfo *rel)
 		   bms_equal(root->all_baserels, rel->relids);
 }
 
+/* GEQO makes its joins in memory that is gone before the plan is */
 static void
 leave_note(RangeTblEntry *rte, char *lines, double rows, double most_rows)
 {
-	gi_rte_note(rte) = lines;
+	gi_rte_note(rte) =
+		lines != NULL ?
+			MemoryContextStrdup(GetMemoryChunkContext(rte), lines) :
+			NULL;
 	gi_rte_note_rows(rte) = rows;
 	gi_rte_note_limit(rte) = (Index) Min(most_rows, PG_UINT32_MAX);
 }

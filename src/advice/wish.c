@@ -142,7 +142,11 @@ remember(Memo *memo, List *tree)
 	memo->tree = NIL;
 	MemoryContextReset(memo->context);
 	caller = MemoryContextSwitchTo(memo->context);
-	memo->text = strlen(text) < GI_TALLY_TEXT_SIZE ? pstrdup(text) : NULL;
+
+	/* A name in the tree can have a line break, which would end the note. */
+	memo->text = strlen(text) < GI_TALLY_TEXT_SIZE && !strchr(text, '\n') ?
+					 pstrdup(text) :
+					 NULL;
 	memo->tree = copyObject(tree);
 	MemoryContextSwitchTo(caller);
 }
