@@ -104,8 +104,10 @@ gi_lease_is_to_be_seized(const GiPartition *partition)
 		   gi_batches_get(partition) == TO_BE_SEIZED;
 }
 
-/* For the other members, the next poll shows whether they have missed
- * anything. */
+/*
+ * For the other members, the next poll shows whether they have missed
+ * anything.
+ */
 bool
 gi_lease_inherit(GiConn *conn, const GiPartition *partition)
 {

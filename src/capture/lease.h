@@ -4,8 +4,8 @@
  *
  * A coordinator's physical copies are its twins: base backups, standbys, and
  * the primary that it was promoted from.  They may succeed one another, under
- *a lease that the owner's polls renew.  Any other coordinator needs
- *take_over().
+ * a lease that the owner's polls renew.  Any other coordinator needs
+ * take_over().
  *
  * The shard judges each capture by itself, in standing.sql and tenure.sql.
  * worker/lease.c acts on what the shards of a table say together.

@@ -427,7 +427,8 @@ gi_btrees_update_concurrently(Oid indexoid, Oid root)
 	begin_step(root);
 }
 
-/* In the same way, make all the B-trees that a prepared table is going to need
+/*
+ * In the same way, make all the B-trees that a prepared table is going to need
  */
 void
 gi_btrees_prepare(Oid leaf)

@@ -41,7 +41,8 @@ gi_give_passage(Oid root)
 	(void) LockAcquire(&tag, ShareLock, false, false);
 }
 
-/* Do that for a statement after which core, or an ATTACH, locks the partitions
+/*
+ * Do that for a statement after which core, or an ATTACH, locks the partitions
  */
 void
 gi_announce_locks(Node *statement)

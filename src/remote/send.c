@@ -58,8 +58,10 @@ expect(GiConn *conn, int sent)
 	return step;
 }
 
-/* Where a statement is, or belongs.  They are kept in the order of their
- * texts. */
+/*
+ * Where a statement is, or belongs.  They are kept in the order of their
+ * texts.
+ */
 static int
 find_statement(const GiConn *conn, const char *sql, bool *found)
 {

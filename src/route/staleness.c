@@ -30,7 +30,8 @@
 /* The longest pause between looks at the watermarks, in milliseconds */
 #define MAX_PAUSE 20
 
-/* Milliseconds that a read waits on a standby, whose replay it may be blocking
+/*
+ * Milliseconds that a read waits on a standby, whose replay it may be blocking
  */
 #define STANDBY_WAIT 1000
 

@@ -7,7 +7,8 @@
 #include "tally/tally.h"
 #include "trust/fallbacks.h"
 
-/* A tally's subject has the partition above these bits, and the reason in them
+/*
+ * A tally's subject has the partition above these bits, and the reason in them
  */
 #define REASON_BITS 32
 

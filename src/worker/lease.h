@@ -32,7 +32,8 @@ typedef enum GiVerdict
 	GI_VERDICT_WAIT
 } GiVerdict;
 
-/* Act on the standing in a reply.  This may change the catalog, and the shard.
+/*
+ * Act on the standing in a reply.  This may change the catalog, and the shard.
  */
 extern GiVerdict gi_lease_answer(struct GiFollower *follower,
 								 const GiPartition *partition,

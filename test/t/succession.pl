@@ -50,7 +50,8 @@ sub on_captures
 # Spares the wait for a lease that nobody renews.
 sub lapse_leases
 {
-	return on_captures(q{SELECT setval('%s.lease', 1)}, @_);
+	my @which = @_;
+	return on_captures(q{SELECT setval('%s.lease', 1)}, @which);
 }
 
 sub owners
