@@ -36,12 +36,21 @@ gi_lease_claim(const GiPartition *partition, bool rests)
 	return psprintf(
 		"{\"coordinator\": \"%s\", \"owner\": \"%s\", \"system\": \"" UINT64_FORMAT
 		"\", \"timeline\": %u, \"started\": " INT64_FORMAT
-		", \"has_written\": %s, \"waits\": %s, \"rests\": %s}",
+		", \"has_written\": %s, \"waits\": %s, \"rests\": %s, \"gave_way\": %s}",
 		gi_identity()->coordinator, gi_identity()->owner,
 		GetSystemIdentifier(),
 		RecoveryInProgress() ? 0 : GetWALInsertionTimeLine(), PgStartTime,
 		json_bool(gi_server_has_written()), json_bool(waits),
-		json_bool(rests || waits));
+		json_bool(rests || waits), json_bool(rests));
+}
+
+void
+gi_lease_send_renewal(GiPollConn *poll, void *asker, const char *capture_id)
+{
+	gi_pollconn_send(
+		poll, asker, NULL,
+		psprintf("SELECT " GI_CAPTURE_SCHEMA "%s.renew($1::text)", capture_id),
+		1, (const char *[]){gi_identity()->owner});
 }
 
 char *

@@ -47,6 +47,9 @@ gi_twin_has_lease(GiStanding standing)
 /* What we tell a shard about ourselves.  With "rests", we renew no lease. */
 extern char *gi_lease_claim(const GiPartition *partition, bool rests);
 
+/* Renew the lease, if it is ours, without a poll.  The answer has one field. */
+extern void gi_lease_send_renewal(GiPollConn *poll, void *asker,
+								  const char *capture_id);
 /* A command that gives the lease up, if it is ours; it needs no settings */
 extern char *gi_lease_release_sql(const char *capture_id);
 

@@ -1,6 +1,11 @@
 -- The functions that the coordinator's worker calls.  A template for format();
 -- install.sql lists the arguments.
 
+CREATE OR REPLACE FUNCTION %1$s.renew(owner text) RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $body$
+	SELECT setval('%1$s.lease', (extract(epoch FROM clock_timestamp()) * 1000)::bigint) WHERE owner = %2$L::jsonb->>'owner'
+$body$;
+
 CREATE OR REPLACE FUNCTION %1$s.release(owner text) RETURNS bigint
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $body$
 	SELECT setval('%1$s.lease', -last_value) FROM %1$s.lease WHERE last_value > 0 AND owner = %2$L::jsonb->>'owner'
@@ -58,7 +63,8 @@ BEGIN
 
 	IF claim->'owner' <> definition->'owner' THEN
 		EXECUTE %14$L INTO standing USING definition, claim, lease, has_written;
-		IF standing IN ('t', 'e') AND tenure->'lenders' ? (claim->>'owner') THEN
+		-- Two that each asked for what they gave up would take turns for ever.
+		IF standing IN ('t', 'e') AND tenure->'lenders' ? (claim->>'owner') AND NOT (claim->'gave_way')::boolean THEN
 			PERFORM setval('%1$s.recall', now);
 		END IF;
 		RETURN NEXT;

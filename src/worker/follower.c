@@ -328,7 +328,10 @@ send_poll(void *arg)
 
 	if (partition == NULL)
 	{
-		back_off(follower, follower->interval);
+		if (gi_lease_keep(follower))
+			follower->due = GI_NEVER;
+		else
+			back_off(follower, follower->interval);
 		return;
 	}
 	if (!gi_pollconn_open(follower->poll))

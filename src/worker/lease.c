@@ -25,6 +25,9 @@
 /* A lease that has not lapsed after this many milliseconds is being renewed */
 #define TWIN_PATIENCE (GI_LEASE + 1500)
 
+/* Milliseconds between renewals that do not come with a poll */
+#define RENEWAL_INTERVAL 1000
+
 /* Milliseconds for which a free shard waits for the first word of the others */
 #define SURVEY_PATIENCE 500
 
@@ -119,7 +122,8 @@ survey(Oid root)
 		result.any_ours |= standing == GI_STANDING_OURS;
 		result.any_rival |= forces || gi_twin_has_lease(standing);
 		result.must_give_way |= forces || standing == GI_STANDING_NEWER_TWIN;
-		if ((standing == GI_STANDING_OURS || standing == GI_STANDING_TWIN) &&
+		if ((standing == GI_STANDING_OURS || standing == GI_STANDING_TWIN ||
+			 is_unheard(follower)) &&
 			(first == NULL || follower->relid < first->relid))
 			first = follower;
 	}
@@ -152,9 +156,9 @@ give_way(const GiTable *table)
 			(partition = gi_follower_open(follower)) == NULL)
 			continue;
 		suspend(partition);
-		follower->request.rests = true;
-		is_news |= follower->lease.standing == GI_STANDING_OURS ||
-				   follower->lease.standing == GI_STANDING_RECALLED;
+		if (follower->lease.standing == GI_STANDING_OURS ||
+			follower->lease.standing == GI_STANDING_RECALLED)
+			is_news = follower->request.rests = true;
 	}
 	if (!is_news)
 		return;
@@ -266,11 +270,12 @@ note_answer(GiLease *lease, const GiPartition *partition,
 			sizeof(lease->capture_id));
 	lease->standing = reply->standing;
 	lease->unreachable = false;
+	lease->next_renewal = gi_uptime() + RENEWAL_INTERVAL;
 	lease->is_passive = gi_capture_is_passive(partition);
 	if (reply->standing == GI_STANDING_OURS)
 		lease->not_since = 0;
 	else if (lease->not_since == 0)
-		lease->not_since = GetCurrentTimestamp();
+		lease->not_since = gi_uptime();
 
 	lease->told_of_write = lease->knows_of_write && reply->as_wanted;
 	lease->knows_of_write = gi_server_has_written();
@@ -281,7 +286,7 @@ gi_lease_answer(GiFollower *follower, const GiPartition *partition,
 				const GiPollReply *reply)
 {
 	GiLease *lease = &follower->lease;
-	TimestampTz now = GetCurrentTimestamp();
+	GiUptime now = gi_uptime();
 	Survey table;
 
 	if (gi_lease_is_to_be_seized(partition))
@@ -310,15 +315,13 @@ gi_lease_answer(GiFollower *follower, const GiPartition *partition,
 	if (reply->standing == GI_STANDING_FENCED)
 		lose_table(follower, partition->table);
 	else if (reply->standing == GI_STANDING_ALIEN ||
-			 (table.any_rival && TimestampDifferenceExceeds(
-									 lease->not_since, now, TWIN_PATIENCE)))
+			 (table.any_rival && now - lease->not_since > TWIN_PATIENCE))
 	{
 		if (gi_follower_hold(follower))
 			become_passive(partition, reply->standing == GI_STANDING_ALIEN);
 	}
-	else if (!table.any_rival && (!table.any_unheard ||
-								  TimestampDifferenceExceeds(
-									  lease->not_since, now, SURVEY_PATIENCE)))
+	else if (!table.any_rival &&
+			 (!table.any_unheard || now - lease->not_since > SURVEY_PATIENCE))
 		return inherit(follower, partition);
 	return GI_VERDICT_WAIT;
 }
@@ -327,6 +330,20 @@ void
 gi_lease_unreachable(GiFollower *follower)
 {
 	follower->lease.unreachable = true;
+}
+
+/* Or a long DDL command would lose the shards to a copy that is waiting. */
+bool
+gi_lease_keep(GiFollower *follower)
+{
+	GiLease *lease = &follower->lease;
+
+	if (lease->standing != GI_STANDING_OURS || follower->request.rests ||
+		gi_uptime() < lease->next_renewal || !gi_pollconn_open(follower->poll))
+		return false;
+	lease->next_renewal = gi_uptime() + RENEWAL_INTERVAL;
+	gi_lease_send_renewal(follower->poll, follower, lease->capture_id);
+	return true;
 }
 
 bool

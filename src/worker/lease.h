@@ -13,11 +13,12 @@ struct GiFollower;
 typedef struct GiLease
 {
 	char capture_id[GI_CAPTURE_ID_LENGTH + 1];
-	GiStanding standing;   /* by the last answer */
-	bool unreachable;	   /* a poll has failed since */
-	bool is_passive;	   /* in the catalog, at the time of that answer */
-	TimestampTz not_since; /* it has not been ours; or 0 */
-	bool confirms;		   /* nobody has polled since trust was saved */
+	GiStanding standing; /* by the last answer */
+	bool unreachable;	 /* a poll has failed since */
+	bool is_passive;	 /* in the catalog, at the time of that answer */
+	int64 not_since;	 /* it has not been ours, by gi_uptime(); or 0 */
+	int64 next_renewal;	 /* by gi_uptime(), should there be no poll */
+	bool confirms;		 /* nobody has polled since trust was saved */
 	bool knows_of_write; /* the next poll tells that this server has written */
 	bool told_of_write;
 } GiLease;
@@ -39,6 +40,12 @@ extern GiVerdict gi_lease_answer(struct GiFollower *follower,
 								 const GiPartition *partition,
 								 const GiPollReply *reply);
 extern void gi_lease_unreachable(struct GiFollower *follower);
+
+/*
+ * For a follower that cannot poll because its table is locked.  Returns
+ * whether it has sent a renewal instead, whose answer is to be ignored.
+ */
+extern bool gi_lease_keep(struct GiFollower *follower);
 
 /* Is renewing all that the lease needs? */
 extern bool gi_lease_is_quiet(const struct GiFollower *follower);

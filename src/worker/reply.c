@@ -388,6 +388,10 @@ gi_follower_reply(GiFollower *follower, const PGresult *result)
 	Reply reply = {.page = {.follower = follower, .result = result},
 				   .progress = GI_HELD_UP};
 
+	/* It answers gi_lease_keep(). */
+	if (PQnfields(result) == 1)
+		return GI_HELD_UP;
+
 	reply.page.reply = &reply.poll;
 	run_step(first_step, &reply);
 	gi_follower_set_bookmark(follower, reply.poll.bookmark);

@@ -3,6 +3,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use GlobalIndex::Cluster;
+use GlobalIndex::Session;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
@@ -112,6 +113,21 @@ subtest 'a copy that is told to stay passive' => sub {
 	owns_ok($production, 'production carries on');
 };
 
+subtest 'the owner has the table locked' => sub {
+	my $session = GlobalIndex::Session->new($production);
+	my $shard = $cluster->shard(1);
+	my $lease = $shard->sql(q{SELECT oid::regclass FROM pg_class WHERE relname = 'lease'});
+
+	# The first renewal could be that of a poll which was under way.
+	$session->sql('BEGIN; LOCK t');
+	for (1, 2)
+	{
+		lapse_leases($shard);
+		ok($shard->wait_until("SELECT last_value > 1 FROM $lease"), 'and goes on renewing its leases');
+	}
+	$session->quit;
+};
+
 my $copy = copy_of($production, 'copy');
 
 subtest 'a copy that starts while production is down' => sub {
@@ -204,6 +220,29 @@ subtest 'a standby is promoted before its primary stops' => sub {
 	$cluster->shard(3)->start;
 	owns_ok($third, 'and the last when that returns');
 	is(insert($third, 'hen', 3), 'error 23505', 'with all keys');
+};
+
+subtest 'two copies share the table' => sub {
+	my $twin = copy_of($third, 'twin');
+
+	$third->stop;
+	$cluster->shard(1)->stop;
+	$twin->start;
+	$twin->wait_until(q{SELECT count(*) = 4 FROM global_index.watermarks WHERE state = 'ready'});
+
+	# A write keeps the twin from giving way for the other reason.
+	$twin->sql(q{UPDATE t SET n = n + 1 WHERE s = 2});
+	$cluster->shard($_)->wait_until(q{SELECT obj_description(oid)::jsonb #> '{tenure,lenders}' = '[]' FROM pg_class WHERE relname = 'state'})
+	  for 2, 3;
+	$twin->freeze;
+	$cluster->shard(1)->start;
+	on_captures(q{SELECT setval('%1$s.lease', 2 * abs(last_value)) FROM %1$s.lease});
+	$third->start;
+	$third->wait_until(q{SELECT count(*) = 2 FROM global_index.watermarks WHERE state = 'ready'});
+	$twin->thaw;
+	await_log($twin, qr/gives up the shards of table "t"/);
+	owns_ok($third, 'the one with the first partition gets it all');
+	$twin->stop;
 };
 
 subtest 'take_over while a shard is down' => sub {
