@@ -30,13 +30,20 @@ gi_foreign_scan_begin(ForeignScanState *node, int eflags, Oid roleid)
 	MemoryContextSwitchTo(caller);
 }
 
+/* From PostgreSQL 16 on, the scan's relids include its outer joins */
 const RangeTblEntry *
 gi_scanned_relation(const ForeignScanState *node)
 {
 	const ForeignScan *plan = (ForeignScan *) node->ss.ps.plan;
 
-	return exec_rt_fetch(bms_next_member(plan->fs_relids, -1),
-						 node->ss.ps.state);
+	for (int i = -1; (i = bms_next_member(plan->fs_relids, i)) >= 0;)
+	{
+		const RangeTblEntry *rte = exec_rt_fetch(i, node->ss.ps.state);
+
+		if (rte->rtekind == RTE_RELATION)
+			return rte;
+	}
+	elog(ERROR, "foreign scan reads no table");
 }
 
 Oid
