@@ -98,6 +98,7 @@ typedef struct GiStep
 	GiStatement *prepares; /* until that is known to have worked */
 	bool makes_settings;
 	bool checks_table;
+	bool is_unnamed; /* it runs the unnamed statement */
 	GiCall *call;	 /* that gets its result, if any does */
 	Size most_bytes; /* the call's, which an abort may have freed */
 	bool is_gathering;

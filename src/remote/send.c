@@ -147,6 +147,16 @@ lock_as_prepared(GiConn *conn, const char *table)
 	return true;
 }
 
+/* The unnamed statement lasts until the next, and its table stays locked */
+static bool
+repeats_unnamed(const GiConn *conn, const GiCall *call)
+{
+	const GiStep *last = conn->steps != NIL ? llast(conn->steps) : NULL;
+
+	return call->table != NULL && last != NULL && last->is_unnamed &&
+		   last->call != NULL && strcmp(last->call->sql, call->sql) == 0;
+}
+
 static GiStep *
 queue(GiConn *conn, const GiCall *call)
 {
@@ -154,14 +164,18 @@ queue(GiConn *conn, const GiCall *call)
 										lock_as_prepared(conn, call->table)) ?
 						   prepare(conn, call->sql, call->nparams) :
 						   NULL;
+	bool is_unnamed = name == NULL;
+	GiStep *step;
 
-	GiStep *step =
+	if (is_unnamed && repeats_unnamed(conn, call))
+		name = "";
+	step =
 		expect(conn, name != NULL ?
 						 PQsendQueryPrepared(conn->pg, name, call->nparams,
 											 call->params, NULL, NULL, 0) :
 						 PQsendQueryParams(conn->pg, call->sql, call->nparams,
 										   NULL, call->params, NULL, NULL, 0));
-
+	step->is_unnamed = is_unnamed;
 	step->most_bytes = call->most_bytes;
 	return step;
 }

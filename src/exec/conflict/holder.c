@@ -255,8 +255,10 @@ add_query(GiBatch *batch, GiConn *conn, List *group, const Bitmapset *attnums,
 					->remote_columns[index->columns[i].attnum - 1]));
 	if (locks)
 		appendStringInfoString(&sql, " FOR NO KEY UPDATE");
+
+	/* Were it prepared, it would fail once a column's type has changed. */
 	return gi_batch_add(batch, conn, sql.data,
-						index->ncolumns - index->row_key, params, true);
+						index->ncolumns - index->row_key, params, false);
 }
 
 /*

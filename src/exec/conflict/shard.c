@@ -2,8 +2,8 @@
  * shard.c
  *	  The statements that change rows on shards.
  *
- * Each row has its own, as it would from postgres_fdw, so its outcome is known.
- * But they are prepared, and go out together over postgres_fdw's connection.
+ * Each row has its own, as it would from postgres_fdw, so its outcome is
+ * known.  But they go out together over postgres_fdw's connection.
  *
  * A shard's rows do not show which of our commands wrote them.  So that DO
  * UPDATE can refuse to meet a row twice, the statement keeps the TID of each
@@ -272,6 +272,7 @@ add_call(const Sender *sender, const GiTarget *target, HeapTuple tuple,
 		ExecStoreHeapTuple(tuple, target->proposed_row, false);
 	const char **params =
 		palloc((n + bms_num_members(columns)) * sizeof(char *));
+	GiCall *call;
 
 	for (int i = 0; i < n; i++)
 		params[i] = given[i];
@@ -282,8 +283,10 @@ add_call(const Sender *sender, const GiTarget *target, HeapTuple tuple,
 							  NULL :
 							  OutputFunctionCall(&target->sql->outputs[a - 1],
 												 row->tts_values[a - 1]);
-	return gi_batch_add(sender->batch, target->sql->conn, text, n, params,
-						true);
+	call =
+		gi_batch_add(sender->batch, target->sql->conn, text, n, params, true);
+	call->table = target->sql->table;
+	return call;
 }
 
 /* An UPDATE or a DELETE of the holder, by its row key */
