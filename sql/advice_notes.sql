@@ -16,3 +16,11 @@ SELECT columns, calls FROM global_index.advice;
 -- A key that has a name with a line break is left out
 SELECT count(*) FROM (SELECT k AS U&"a\000Ab" FROM l) s WHERE s = ROW('k1'::text);
 SELECT columns, calls FROM global_index.advice;
+
+-- So is one with a row for a constant, whose type may change
+CREATE TYPE pair AS (a int, b int);
+CREATE FUNCTION f(int, anyelement) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1; END';
+SELECT k FROM l WHERE f(id, '(2000000000,2)'::pair) = 7;
+SELECT k FROM l WHERE f(id, '{"(2000000000,2)"}'::pair[]) = 7;
+ALTER TYPE pair ALTER ATTRIBUTE a TYPE text;
+SELECT columns, calls FROM global_index.advice;

@@ -14,6 +14,7 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "utils/datum.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "advice/advice.h"
@@ -46,6 +47,27 @@ typedef struct Digest
 static Memo memos[NUM_MEMOS];
 
 static bool
+holds_row(Oid type)
+{
+	Oid base = getBaseType(type);
+	Oid inner = type_is_multirange(base) ? get_multirange_range(base) :
+				type_is_range(base)		 ? get_range_subtype(base) :
+										   get_element_type(base);
+
+	return OidIsValid(inner) ? holds_row(inner) : type_is_rowtype(base);
+}
+
+/* A row's bytes mean something else after ALTER TYPE, or in another backend */
+static bool
+can_keep(const Const *constant)
+{
+	return constant->constisnull ||
+		   (datumGetSize(constant->constvalue, constant->constbyval,
+						 constant->constlen) < GI_TALLY_TEXT_SIZE &&
+			!holds_row(constant->consttype));
+}
+
+static bool
 is_unfit(Node *node, void *varno)
 {
 	if (node == NULL)
@@ -58,11 +80,7 @@ is_unfit(Node *node, void *varno)
 				   ((Var *) node)->varlevelsup != 0 ||
 				   ((Var *) node)->varattno <= 0;
 		case T_Const:
-			return !((Const *) node)->constisnull &&
-				   datumGetSize(((Const *) node)->constvalue,
-								((Const *) node)->constbyval,
-								((Const *) node)->constlen) >=
-					   GI_TALLY_TEXT_SIZE;
+			return !can_keep((Const *) node);
 		case T_Param:
 		case T_PlaceHolderVar:
 		case T_SubPlan:
