@@ -120,5 +120,17 @@ UPDATE t SET note = 'bee' WHERE s = 3 AND id >= 70;
 UPDATE t SET note = 'yak' WHERE s = 3 AND id >= 70;
 SELECT id FROM t WHERE k = 'yak';
 
+-- Two partitions on one server get their rows in the order of the list
+SELECT on_shard('shard1', $$
+	CREATE TABLE x.parents (s int, id int PRIMARY KEY, parent int, k text);
+	CREATE TABLE x.children (s int, id int PRIMARY KEY, parent int REFERENCES x.parents, k text)$$) \gset
+CREATE TABLE x.family (s int, id int NOT NULL, parent int, k text) PARTITION BY LIST (s);
+CREATE FOREIGN TABLE x.parents PARTITION OF x.family FOR VALUES IN (1) SERVER shard1;
+CREATE FOREIGN TABLE x.children PARTITION OF x.family FOR VALUES IN (2) SERVER shard1;
+CREATE UNIQUE INDEX ON x.family USING global (k);
+CALL wait_ready();
+INSERT INTO x.family VALUES (2, 1, NULL, 'a'), (2, 2, NULL, 'b'), (1, 3, NULL, 'c'), (2, 4, 3, 'd');
+\echo :ROW_COUNT
+
 CALL wait_applied();
 SELECT faults();

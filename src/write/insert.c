@@ -46,6 +46,7 @@ typedef struct Insert
 	GiSender sender;
 	ModifyStatePrefix *state;
 	const char *remote_table;
+	const ModifyTableState *modify;
 	PlanState *source;
 	bool pipelines; /* each row of a batch has a statement of its own */
 	int nsends;
@@ -213,6 +214,9 @@ insert_batch(EState *estate, ResultRelInfo *info, TupleTableSlot **rows,
 {
 	Insert *insert = (Insert *) info->ri_FdwRoutine;
 
+	/* send_waiting() may have been here first. */
+	if (*nrows == 0)
+		return NULL;
 	if (insert->pipelines ||
 		(insert->nsends == 0 && are_last(insert, info, *nrows)))
 	{
@@ -241,8 +245,9 @@ may_pipeline(const Insert *insert, const ResultRelInfo *info)
 	const EState *estate = insert->source->state;
 	const TriggerDesc *triggers = info->ri_TrigDesc;
 
-	return IsA(values, ValuesScan) && info->ri_projectReturning == NULL &&
+	return info->ri_projectReturning == NULL &&
 		   info->ri_WithCheckOptions == NIL &&
+		   insert->modify->mt_transition_capture == NULL &&
 		   (triggers == NULL || !(triggers->trig_insert_before_row ||
 								  triggers->trig_insert_after_row)) &&
 		   estate->es_plannedstmt->subplans == NIL &&
@@ -252,13 +257,61 @@ may_pipeline(const Insert *insert, const ResultRelInfo *info)
 			   (Node *) values->scan.plan.targetlist);
 }
 
+/* Send the rows that core has kept for a pipeline, and have it keep no more */
+static void
+send_waiting(ResultRelInfo *info)
+{
+	Insert *insert = (Insert *) info->ri_FdwRoutine;
+	int nrows = info->ri_NumSlots;
+
+	info->ri_BatchSize = 1;
+	info->ri_NumSlots = 0;
+	(void) insert_batch(insert->source->state, info, info->ri_Slots,
+						info->ri_PlanSlots, &nrows);
+	if (insert->modify->canSetTag)
+		insert->source->state->es_processed += nrows;
+}
+
+/*
+ * Core keeps each partition's rows apart, but a shard's foreign keys and
+ * triggers can depend on their order.  So pipelines end with the first row for
+ * a second partition on one server.  Returns whether this is such a partition.
+ */
+static bool
+end_pipelines_beside(const Insert *insert)
+{
+	Oid serverid =
+		GetForeignServerIdByRelId(RelationGetRelid(insert->sender.relation));
+	ListCell *cell;
+
+	foreach (cell, insert->source->state->es_tuple_routing_result_relations)
+	{
+		ResultRelInfo *info = lfirst(cell);
+		const Insert *other = (Insert *) info->ri_FdwRoutine;
+
+		if (other == NULL || other == insert ||
+			info->ri_FdwRoutine->ExecForeignBatchInsert != insert_batch ||
+			GetForeignServerIdByRelId(
+				RelationGetRelid(info->ri_RelationDesc)) != serverid)
+			continue;
+
+		/* Only the server's first can have one. */
+		if (other->pipelines)
+			send_waiting(info);
+		return true;
+	}
+	return false;
+}
+
 static int
 batch_size(ResultRelInfo *info)
 {
 	Insert *insert = (Insert *) info->ri_FdwRoutine;
 	int size = gi_postgres_fdw.GetForeignModifyBatchSize(info);
 
-	insert->pipelines = size == 1 && may_pipeline(insert, info);
+	insert->pipelines = IsA(insert->source, ValuesScanState) &&
+						!end_pipelines_beside(insert) && size == 1 &&
+						may_pipeline(insert, info);
 	if (insert->pipelines)
 		return MAX_PIPELINED;
 
@@ -311,6 +364,7 @@ begin(Beginning *beginning)
 		strcmp(insert->state->sql, insert->state->sql_for_one_row) != 0)
 		elog(ERROR, "unexpected state of an INSERT of postgres_fdw");
 	insert->remote_table = gi_remote_table(relid);
+	insert->modify = modify;
 	insert->source = outerPlanState(modify);
 	gi_sender_expect(&insert->sender, insert->state->returned);
 
