@@ -161,16 +161,3 @@ gi_bulletin_write(Oid indexoid, const GiBulletin *bulletin)
 	gi_rows_end(&rows);
 	return differs;
 }
-
-void
-gi_bulletin_forget(Oid indexoid)
-{
-	GiRows rows;
-
-	if (!gi_catalog_has(GI_VERSION_1_1))
-		return;
-	gi_rows_begin(&rows, GI_REL_BULLETIN, indexoid, RowExclusiveLock);
-	if (gi_rows_next(&rows))
-		gi_rows_delete(&rows);
-	gi_rows_end(&rows);
-}

@@ -6,10 +6,10 @@
  */
 #include "postgres.h"
 
-#include "utils/datum.h"
 #include "utils/memutils.h"
 
 #include "catalog/duplicate.h"
+#include "catalog/packed_key.h"
 #include "catalog/private.h"
 
 enum
@@ -17,26 +17,6 @@ enum
 	DUPLICATE_STORE,
 	DUPLICATE_KEY
 };
-
-static bytea *
-pack_key(const GiIndex *index, const Datum *values, const bool *isnull)
-{
-	const GiColumn *columns = index->columns;
-	Size size = VARHDRSZ;
-	bytea *key;
-	char *next;
-
-	for (int i = 0; i < index->nkeys; i++)
-		size += datumEstimateSpace(values[i], isnull[i], columns[i].typbyval,
-								   columns[i].typlen);
-	key = palloc(size);
-	SET_VARSIZE(key, size);
-	next = VARDATA(key);
-	for (int i = 0; i < index->nkeys; i++)
-		datumSerialize(values[i], isnull[i], columns[i].typbyval,
-					   columns[i].typlen, &next);
-	return key;
-}
 
 void
 gi_duplicate_note(const GiIndex *index, const Datum *values,
@@ -50,7 +30,7 @@ gi_duplicate_note(const GiIndex *index, const Datum *values,
 	rows.values[DUPLICATE_STORE] = Int32GetDatum(index->store);
 	rows.isnull[DUPLICATE_STORE] = false;
 	rows.values[DUPLICATE_KEY] = PointerGetDatum(
-		values != NULL ? pack_key(index, values, isnull) : NULL);
+		values != NULL ? gi_pack_key(index, values, isnull) : NULL);
 	rows.isnull[DUPLICATE_KEY] = values == NULL;
 	gi_rows_insert(&rows);
 	gi_rows_end(&rows);
@@ -59,13 +39,10 @@ gi_duplicate_note(const GiIndex *index, const Datum *values,
 static void
 visit_key(const GiIndex *index, Datum key, GiNoteVisitor visit, void *arg)
 {
-	bytea *packed = DatumGetByteaPP(key);
-	char *next = VARDATA_ANY(packed);
 	Datum values[INDEX_MAX_KEYS];
 	bool isnull[INDEX_MAX_KEYS];
 
-	for (int i = 0; i < index->nkeys; i++)
-		values[i] = datumRestore(&next, &isnull[i]);
+	gi_unpack_key(index, DatumGetByteaPP(key), values, isnull);
 	visit(values, isnull, arg);
 }
 

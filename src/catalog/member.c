@@ -15,7 +15,6 @@
 
 #include "catalog/preparation.h"
 #include "catalog/private.h"
-#include "catalog/schedule.h"
 
 enum
 {
@@ -247,13 +246,7 @@ forget_progress(List *partitions)
 	gi_rows_end(&rows);
 
 	foreach (cell, partitions)
-	{
-		gi_rows_begin(&rows, GI_REL_PROGRESS, lfirst_oid(cell),
-					  RowExclusiveLock);
-		if (gi_rows_next(&rows))
-			gi_rows_delete(&rows);
-		gi_rows_end(&rows);
-	}
+		gi_rows_delete_all(GI_REL_PROGRESS, lfirst_oid(cell));
 }
 
 void
@@ -326,9 +319,12 @@ gi_index_unregister(Oid indexoid)
 	gi_rows_end(&rows);
 
 	forget_progress(partitions);
-	gi_bulletin_forget(indexoid);
 	gi_splits_forget();
-	gi_schedule_forget(indexoid);
+	if (gi_catalog_has(GI_VERSION_1_1))
+	{
+		gi_rows_delete_all(GI_REL_BULLETIN, indexoid);
+		gi_rows_delete_all(GI_REL_SCHEDULE, indexoid);
+	}
 	return store;
 }
 

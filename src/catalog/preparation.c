@@ -60,21 +60,10 @@ gi_preparation_add(Oid relid, Oid root)
 	gi_rows_end(&rows);
 }
 
-static void
-delete_rows(GiRelation which, Oid relid)
-{
-	GiRows rows;
-
-	gi_rows_begin(&rows, which, relid, RowExclusiveLock);
-	while (gi_rows_next(&rows))
-		gi_rows_delete(&rows);
-	gi_rows_end(&rows);
-}
-
 void
 gi_preparation_remove(Oid relid)
 {
-	delete_rows(GI_REL_COLLISION, relid);
+	gi_rows_delete_all(GI_REL_COLLISION, relid);
 	invalidate();
-	delete_rows(GI_REL_PREPARATION, relid);
+	gi_rows_delete_all(GI_REL_PREPARATION, relid);
 }

@@ -30,7 +30,7 @@ extern void gi_preparation_remove(Oid relid);
 typedef struct GiCollision
 {
 	int32 other; /* a member, which may be retired, or the prepared one */
-	bytea *key;	 /* NULL if the pair has keys that are not listed */
+	bytea *key;	 /* packed; NULL if the pair has keys that are not listed */
 } GiCollision;
 
 /*

@@ -68,6 +68,9 @@ extern void gi_rows_delete(GiRows *rows);
 extern void gi_rows_insert(GiRows *rows);
 extern void gi_rows_end(GiRows *rows);
 
+/* Delete all the rows whose first column is "key" */
+extern void gi_rows_delete_all(GiRelation which, Oid key);
+
 /* member.c: a number that has not been used */
 extern int32 gi_next_id(void);
 
@@ -92,15 +95,12 @@ extern Oid gi_parent_of(Oid relid);
 /* What a member records of where its partition points; NULL for a local one */
 extern char *gi_member_source(const GiMember *member);
 
+/* Append the options of a server that say which database it is */
+extern void gi_append_address(StringInfo address, const ForeignServer *server);
+
 /* splits.c: as an index is registered, and unregistered */
 extern void gi_splits_adopt(Oid indexoid, Oid relid);
 extern void gi_splits_forget(void);
-
-/* bulletin.c: as an index is unregistered */
-extern void gi_bulletin_forget(Oid indexoid);
-
-/* Append the options of a server that say which database it is */
-extern void gi_append_address(StringInfo address, const ForeignServer *server);
 
 /* shards.c */
 extern void gi_shards_invalidate(void);

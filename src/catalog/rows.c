@@ -350,3 +350,15 @@ gi_rows_end(GiRows *rows)
 	if (writing)
 		CommandCounterIncrement();
 }
+
+void
+gi_rows_delete_all(GiRelation which, Oid key)
+{
+	GiRows rows;
+
+	Assert(OidIsValid(key));
+	gi_rows_begin(&rows, which, key, RowExclusiveLock);
+	while (gi_rows_next(&rows))
+		gi_rows_delete(&rows);
+	gi_rows_end(&rows);
+}

@@ -46,8 +46,7 @@ read_times(const GiIndex *index)
 			gi_member_get(unconstify(GiIndex *, index),
 						  DatumGetInt32(rows.values[SCHEDULE_MEMBER]));
 
-		if (member != NULL &&
-			member->partition->position < index->table->npartitions)
+		if (member != NULL && gi_is_attached(member->partition))
 			times[member->partition->position] =
 				DatumGetTimestampTz(rows.values[SCHEDULE_RECONCILED]);
 	}
@@ -102,19 +101,5 @@ gi_schedule_note(Oid indexoid, int32 member, TimestampTz time)
 	rows.values[SCHEDULE_MEMBER] = Int32GetDatum(member);
 	rows.values[SCHEDULE_RECONCILED] = TimestampTzGetDatum(time);
 	gi_rows_insert(&rows);
-	gi_rows_end(&rows);
-}
-
-void
-gi_schedule_forget(Oid indexoid)
-{
-	GiRows rows;
-
-	if (!gi_catalog_has(GI_VERSION_1_1))
-		return;
-
-	gi_rows_begin(&rows, GI_REL_SCHEDULE, indexoid, RowExclusiveLock);
-	while (gi_rows_next(&rows))
-		gi_rows_delete(&rows);
 	gi_rows_end(&rows);
 }

@@ -17,6 +17,5 @@ typedef struct GiScheduled
 extern List *gi_schedule_due(const GiIndex *index);
 extern bool gi_schedule_is_due(const GiIndex *index, TimestampTz last);
 extern void gi_schedule_note(Oid indexoid, int32 member, TimestampTz time);
-extern void gi_schedule_forget(Oid indexoid);
 
 #endif /* GI_SCHEDULE_H */

@@ -12,6 +12,7 @@
 #include "utils/snapmgr.h"
 
 #include "capture/capture.h"
+#include "catalog/packed_key.h"
 #include "catalog/preparation.h"
 #include "reconcile/internal.h"
 #include "trust/trust.h"
@@ -63,18 +64,23 @@ catch_up(const GiMember *member, int nrounds)
 
 /* Raise an error if a row of the member and another row have the key */
 static void
-refuse_if_duplicated(const GiMember *member, const bytea *key)
+refuse_if_duplicated(const GiMember *member, bytea *key)
 {
 	GiIndex *index = member->index;
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	GiCursor *cursor = gi_cursor_open_quietly(
-		index, list_make1(gi_collision_range(index, key)), snapshot);
+	Datum values[INDEX_MAX_KEYS];
+	bool isnull[INDEX_MAX_KEYS];
+	GiCursor *cursor;
 	List *entries = NIL;
 	GiEntry *ours = NULL;
 	GiEntry *entry;
 	int nrows = 0;
 	ListCell *cell;
 
+	gi_unpack_key(index, key, values, isnull);
+	cursor = gi_cursor_open_quietly(
+		index, list_make1(gi_key_range(index, values, isnull, index->nkeys)),
+		snapshot);
 	while ((entry = gi_cursor_next(cursor)) != NULL)
 		entries = lappend(entries, gi_entry_copy(index, entry));
 	gi_cursor_close(cursor);

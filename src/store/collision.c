@@ -12,8 +12,7 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-
+#include "catalog/packed_key.h"
 #include "catalog/preparation.h"
 #include "store/internal.h"
 
@@ -25,41 +24,6 @@ typedef struct Pair
 	int32 other;
 	List *keys;
 } Pair;
-
-/* The key's columns as they are stored in a table */
-static bytea *
-pack_key(const GiIndex *index, const GiEntry *entry)
-{
-	int natts = index->entry_desc->natts;
-	Datum *values = palloc0(natts * sizeof(Datum));
-	bool *isnull = palloc(natts * sizeof(bool));
-	HeapTuple tuple;
-	bytea *key;
-
-	memset(isnull, true, natts * sizeof(bool));
-	memcpy(values, entry->values, index->nkeys * sizeof(Datum));
-	memcpy(isnull, entry->isnull, index->nkeys * sizeof(bool));
-	tuple = heap_form_tuple(index->entry_desc, values, isnull);
-
-	key = palloc(VARHDRSZ + tuple->t_len);
-	SET_VARSIZE(key, VARHDRSZ + tuple->t_len);
-	memcpy(VARDATA(key), tuple->t_data, tuple->t_len);
-	return key;
-}
-
-List *
-gi_collision_range(const GiIndex *index, const bytea *key)
-{
-	int natts = index->entry_desc->natts;
-	Datum *values = palloc(natts * sizeof(Datum));
-	bool *isnull = palloc(natts * sizeof(bool));
-	HeapTupleData tuple = {.t_len = VARSIZE(key) - VARHDRSZ};
-
-	/* A copy, for the sake of alignment */
-	tuple.t_data = memcpy(palloc(tuple.t_len), VARDATA(key), tuple.t_len);
-	heap_deform_tuple(&tuple, index->entry_desc, values, isnull);
-	return gi_key_range(index, values, isnull, index->nkeys);
-}
 
 static void
 note(GiStore *store, Oid relid, const GiEntry *entry, int32 other)
@@ -77,7 +41,8 @@ note(GiStore *store, Oid relid, const GiEntry *entry, int32 other)
 		*pair = (Pair){relid, entry->member, other, NIL};
 		store->collisions = lappend(store->collisions, pair);
 	}
-	pair->keys = lappend(pair->keys, pack_key(store->index, entry));
+	pair->keys = lappend(
+		pair->keys, gi_pack_key(store->index, entry->values, entry->isnull));
 }
 
 /*

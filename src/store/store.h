@@ -193,9 +193,6 @@ extern GiCursor *gi_cursor_open_member(const GiMember *member,
 extern List *gi_key_range(const GiIndex *index, const Datum *values,
 						  const bool *isnull, int n);
 
-/* The same for the key of a GiCollision */
-extern List *gi_collision_range(const GiIndex *index, const bytea *key);
-
 /* The entry lasts until the next call; NULL at the end */
 extern GiEntry *gi_cursor_next(GiCursor *cursor);
 extern void gi_cursor_close(GiCursor *cursor);
