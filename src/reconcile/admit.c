@@ -20,15 +20,6 @@
 /* Rows that are locked are tried this often, once no writer can commit */
 #define MAX_ROUNDS 20
 
-static bool
-is_trusted(const GiMember *member)
-{
-	const GiKeySet all_keys = {.everything = true};
-
-	return gi_trust_check_claim(member, &all_keys, gi_clock(), 0) ==
-		   GI_TRUSTED;
-}
-
 /*
  * Apply what waits in the shard's log, as the worker would.  It cannot while
  * this transaction has the table locked, as it does after DETACH.  The records
@@ -125,7 +116,7 @@ refuse_duplicates(const GiMember *member)
 	}
 
 	for (int i = 0; obstacle == NULL && i < index->table->npartitions; i++)
-		if (!is_trusted(&index->members[i]))
+		if (!gi_trust_has_all_keys(&index->members[i]))
 			obstacle = psprintf(_("Partition \"%s\" is not ready."),
 								index->table->partitions[i].name);
 	return obstacle;
@@ -151,7 +142,7 @@ close_shard(const GiPartition *partition)
 static const char *
 examine(const GiMember *member)
 {
-	if (!is_trusted(member))
+	if (!gi_trust_has_all_keys(member))
 		return _("The preparation is not ready.");
 	if (member->partition->is_foreign)
 	{

@@ -77,7 +77,7 @@ gi_member_passivate(const GiMember *member, int64 epoch)
 
 /* Make a shard record its changes.  Returns whether to fill its member. */
 static bool
-prepare_shard(const GiMember *member, Share *share, bool missing_ok)
+install_capture(const GiMember *member, Share *share, bool missing_ok)
 {
 	const GiPartition *partition = member->partition;
 	GiConn *conn = gi_connect_partition(partition);
@@ -109,7 +109,7 @@ prepare_shard(const GiMember *member, Share *share, bool missing_ok)
 
 /* Returns the members that are to be filled */
 static List *
-prepare(Build *build, List *members)
+choose_filled(Build *build, List *members)
 {
 	List *filled = NIL;
 	ListCell *cell;
@@ -121,7 +121,7 @@ prepare(Build *build, List *members)
 
 		if (!member->partition->is_foreign)
 			share->check_row_key = !gi_row_key_is_proven(member, NULL);
-		else if (!prepare_shard(member, share, build->joining))
+		else if (!install_capture(member, share, build->joining))
 			continue;
 		share->role = ROLE_NEW;
 		filled = lappend(filled, member);
@@ -162,7 +162,6 @@ collect(Build *build, List *members)
 static List *
 choose_rechecked(Build *build)
 {
-	const GiKeySet all_keys = {.everything = true};
 	List *rechecked = NIL;
 
 	for (int i = 0; i < build->index->table->npartitions; i++)
@@ -177,9 +176,7 @@ choose_rechecked(Build *build)
 		if (member->state == GI_MEMBER_PASSIVE && !build->index->valid)
 			continue;
 		if (member->state == GI_MEMBER_BUILT &&
-			(!partition->is_foreign ||
-			 gi_trust_check_claim(member, &all_keys, gi_clock(), 0) ==
-				 GI_TRUSTED))
+			(!partition->is_foreign || gi_trust_has_all_keys(member)))
 			continue;
 		if (partition->is_foreign &&
 			!gi_remote_table_exists(gi_connect_partition(partition),
@@ -399,7 +396,7 @@ gi_build(GiIndex *index, List *members, bool joining)
 	gi_progress_phase(GI_PHASE_INSTALL);
 	CommandCounterIncrement();
 	gi_become_owner(index->table, &saved);
-	filled = prepare(&build, members);
+	filled = choose_filled(&build, members);
 	if (filled != NIL)
 		fill(&build, filled);
 	gi_resign(&saved);

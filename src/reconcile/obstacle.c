@@ -15,7 +15,6 @@
 #include "storage/sinvaladt.h"
 #include "utils/memutils.h"
 
-#include "capture/capture.h"
 #include "reconcile/internal.h"
 #include "trust/trust.h"
 

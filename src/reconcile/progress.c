@@ -1,9 +1,14 @@
 /*
  * progress.c
- *	  Showing builds and comparisons in pg_stat_progress_create_index.
+ *	  Showing other sessions that a build or a comparison is under way.
+ *
+ * Its phase is in pg_stat_progress_create_index.  A concurrent build also
+ * holds a lock, by which the views tell it from one that was interrupted.
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
+#include "catalog/pg_class.h"
 #include "commands/defrem.h"
 #include "miscadmin.h"
 #include "pgstat.h"
@@ -54,7 +59,7 @@ gi_progress_begin(const GiIndex *index, int command)
 	}
 	pgstat_progress_update_param(PROGRESS_CREATEIDX_INDEX_OID, index->oid);
 	pgstat_progress_update_param(PROGRESS_CREATEIDX_ACCESS_METHOD_OID,
-								 get_index_am_oid("global", false));
+								 get_index_am_oid(GI_ACCESS_METHOD, false));
 	return ours;
 }
 
@@ -88,4 +93,36 @@ gi_scan_base(GiRowScan *scan, List *members)
 													   GetLatestSnapshot());
 	gi_scan_rows(scan, members);
 	UnregisterSnapshot(scan->snapshot);
+}
+
+/* Unlike an advisory lock of the session, an abort releases this one */
+static LOCKTAG
+build_lock(Oid indexoid)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId, indexoid, 0);
+	return tag;
+}
+
+void
+gi_announce_build(Oid indexoid, bool running)
+{
+	LOCKTAG tag = build_lock(indexoid);
+
+	if (running)
+		(void) LockAcquire(&tag, ExclusiveLock, true, false);
+	else
+		LockRelease(&tag, ExclusiveLock, true);
+}
+
+bool
+gi_build_was_interrupted(const GiIndex *index)
+{
+	LOCKTAG tag = build_lock(index->oid);
+
+	return !index->valid && !RecoveryInProgress() &&
+		   LockAcquire(&tag, RowShareLock, false, true) !=
+			   LOCKACQUIRE_NOT_AVAIL &&
+		   LockRelease(&tag, RowShareLock, false);
 }

@@ -9,8 +9,6 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "access/xlog.h"
-#include "catalog/pg_class.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/lmgr.h"
@@ -467,11 +465,9 @@ find_partition(Job *job, GiMember *member)
 static bool
 may_lack_entries(Job *job, GiMember *member)
 {
-	const GiKeySet all_keys = {.everything = true};
 	const GiPartition *partition = member->partition;
 
-	if (member->state != GI_MEMBER_BUILT ||
-		gi_trust_check_claim(member, &all_keys, gi_clock(), 0) == GI_TRUSTED)
+	if (member->state != GI_MEMBER_BUILT || gi_trust_has_all_keys(member))
 		return false;
 	gi_log_await_orphans(gi_connect_owner(partition), partition);
 	return true;
@@ -590,36 +586,4 @@ bool
 gi_reconcile_member(Oid indexoid, int32 id)
 {
 	return run_job(reconcile, (Job){FOR_SCHEDULE, indexoid, id});
-}
-
-/* Unlike an advisory lock of the session, an abort releases this one */
-static LOCKTAG
-build_lock(Oid indexoid)
-{
-	LOCKTAG tag;
-
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId, indexoid, 0);
-	return tag;
-}
-
-void
-gi_announce_build(Oid indexoid, bool running)
-{
-	LOCKTAG tag = build_lock(indexoid);
-
-	if (running)
-		(void) LockAcquire(&tag, ExclusiveLock, true, false);
-	else
-		LockRelease(&tag, ExclusiveLock, true);
-}
-
-bool
-gi_build_was_interrupted(const GiIndex *index)
-{
-	LOCKTAG tag = build_lock(index->oid);
-
-	return !index->valid && !RecoveryInProgress() &&
-		   LockAcquire(&tag, RowShareLock, false, true) !=
-			   LOCKACQUIRE_NOT_AVAIL &&
-		   LockRelease(&tag, RowShareLock, false);
 }

@@ -62,11 +62,6 @@ typedef struct GiRecovery
 extern bool gi_recover_member(Oid indexoid, int32 id, GiRecovery *recovery);
 extern void gi_recovery_forget(GiRecovery *recovery);
 
-/* Show that this session builds an index concurrently, until it fails or ends */
-extern void gi_announce_build(Oid indexoid, bool running);
-/* Is the index not valid, with nobody at work on it?  A standby cannot tell. */
-extern bool gi_build_was_interrupted(const GiIndex *index);
-
 /*
  * Also outside any transaction: wait for a built member's present writers, and
  * make sure that their rows have entries even where a commit failed half way.
@@ -121,6 +116,12 @@ extern int64 gi_count_duplicates(GiIndex *index);
  */
 extern void gi_forget_ended_duplicates(GiIndex *index,
 									   bool (*catch_up)(const GiIndex *));
+
+/* Show that this session builds an index concurrently, until it fails or ends */
+extern void gi_announce_build(Oid indexoid, bool running);
+
+/* Is the index not valid, with nobody at work on it?  A standby cannot tell. */
+extern bool gi_build_was_interrupted(const GiIndex *index);
 
 /* The access method's ambuildphasename */
 extern char *gi_phase_name(int64 phase);

@@ -23,7 +23,6 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 
-#include "capture/capture.h"
 #include "catalog/duplicate.h"
 #include "reconcile/internal.h"
 #include "trust/trust.h"

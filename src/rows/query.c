@@ -11,6 +11,9 @@
 
 #include "rows/rows.h"
 
+/* The length that the planner assumes for an array that it cannot see */
+#define SHORT_ARRAY 10
+
 /* How to compare a column of the shard with a value */
 typedef struct Comparison
 {
@@ -20,9 +23,6 @@ typedef struct Comparison
 
 static const char *const column_type_sql =
 #include "rows/column_type.sql.inc"
-
-/* The length that the planner assumes for an array that it cannot see */
-#define SHORT_ARRAY 10
 	;
 
 static const char *

@@ -85,8 +85,7 @@ read_changes(GiIndex *index, GiCalm *calm)
 				gi_member_get(index, key->member) :
 				NULL;
 
-		if (member != NULL &&
-			member->partition->position < index->table->npartitions)
+		if (member != NULL && gi_is_attached(member->partition))
 			calm->restless =
 				bms_add_member(calm->restless, member->partition->position);
 	}

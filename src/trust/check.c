@@ -153,6 +153,15 @@ gi_trust_check_claim(const GiMember *member, const GiKeySet *keys,
 	return verdict;
 }
 
+bool
+gi_trust_has_all_keys(const GiMember *member)
+{
+	const GiKeySet all_keys = {.everything = true};
+
+	return gi_trust_check_claim(member, &all_keys, gi_clock(), 0) ==
+		   GI_TRUSTED;
+}
+
 const char *
 gi_distrust_name(GiDistrust reason)
 {

@@ -142,6 +142,9 @@ extern GiDistrust gi_trust_check(const GiMember *member, const GiKeySet *keys,
 extern GiDistrust gi_trust_check_claim(const GiMember *member,
 									   const GiKeySet *keys, TimestampTz since,
 									   int timeout);
+
+/* Would a claim of any key, made now, trust the member?  It waits likewise. */
+extern bool gi_trust_has_all_keys(const GiMember *member);
 /*
  * The newest watermark that holds for a snapshot, or for the latest if it is
  * NULL

@@ -30,8 +30,8 @@ gi_is_referenced(const GiIndex *index)
 	return referenced;
 }
 
-bool
-gi_table_is_referenced(const GiTable *table)
+static bool
+has_referenced_index(const GiTable *table)
 {
 	ListCell *cell;
 
@@ -98,7 +98,7 @@ void
 gi_note_shard_change(const GiPartition *partition, TupleTableSlot *before,
 					 TupleTableSlot *after)
 {
-	if (gi_table_is_referenced(partition->table))
+	if (has_referenced_index(partition->table))
 		note(partition->table, partition->relid, InvalidOid, before, after);
 }
 
@@ -129,7 +129,7 @@ gi_note_move(Relation from, HeapTuple before, Relation to, HeapTuple after,
 	TupleTableSlot *old_row;
 	TupleTableSlot *new_row;
 
-	if (table == NULL || !gi_table_is_referenced(table))
+	if (table == NULL || !has_referenced_index(table))
 		return;
 	old_row = as_root_row(table, from, before);
 	new_row = as_root_row(table, to, after);

@@ -60,8 +60,8 @@ gi_exchange_add(GiExchange *exchange, int server, const char *sql,
 }
 
 /* Returns a server whose token is wrong, or -1.  It can be run again. */
-int
-gi_exchange_run(GiExchange *exchange)
+static int
+run_exchange(GiExchange *exchange)
 {
 	const Bitmapset *servers = exchange->checked ? exchange->servers : NULL;
 	GiExchange whole = *exchange;
@@ -94,7 +94,7 @@ try_exchange(void *arg)
 {
 	GiExchange *exchange = arg;
 
-	exchange->sound = gi_exchange_run(exchange) < 0;
+	exchange->sound = run_exchange(exchange) < 0;
 }
 
 /* Run an exchange that only reads.  Returns false if a server is unavailable. */
@@ -126,7 +126,7 @@ gi_exchange_insist(GiExchange *exchange, GiIndex *index)
 
 		exchange->index = index;
 		if ((unsound = gi_server_without_token(exchange)) < 0 &&
-			(unsound = gi_exchange_run(exchange)) < 0)
+			(unsound = run_exchange(exchange)) < 0)
 			return index;
 		if (tries == (AmBackgroundWorkerProcess() ? 2 : TOKEN_TRIES))
 			ereport(
@@ -170,7 +170,7 @@ gi_server_query(const GiIndex *index, int server, GiUse use, const char *sql,
 	GiExchange exchange = {.index = index, .batch.use = use};
 	GiCall *call = gi_exchange_add(&exchange, server, sql, params);
 
-	gi_exchange_run(&exchange);
+	run_exchange(&exchange);
 	return call->result;
 }
 

@@ -48,7 +48,6 @@ extern char *gi_server_name(const GiIndex *index, int server);
 extern GiConn *gi_server_connection(const GiIndex *index, int server);
 extern GiCall *gi_exchange_add(GiExchange *exchange, int server,
 							   const char *sql, List *params);
-extern int gi_exchange_run(GiExchange *exchange);
 extern bool gi_exchange_try(GiExchange *exchange);
 extern GiIndex *gi_exchange_insist(GiExchange *exchange, GiIndex *index);
 extern GiIndex *gi_servers_await(GiIndex *index);
