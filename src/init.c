@@ -10,7 +10,7 @@
 
 #include "advice/advice.h"
 #include "hooks.h"
-#include "late.h"
+#include "no_preload.h"
 #include "remote/remote.h"
 #include "route/route.h"
 #include "exec/exec.h"
@@ -32,7 +32,7 @@ _PG_init(void)
 	 */
 	if (!process_shared_preload_libraries_in_progress && !IsBinaryUpgrade)
 	{
-		gi_late_init();
+		gi_no_preload_init();
 		return;
 	}
 

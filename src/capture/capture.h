@@ -159,7 +159,7 @@ typedef struct GiCaptureLabel
 	Oid serverid;
 } GiCaptureLabel;
 
-extern GiCaptureLabel gi_label_of(const GiPartition *partition);
+extern GiCaptureLabel gi_capture_label(const GiPartition *partition);
 
 /*
  * Ask for this transaction's new records, stamping them as applied to the sync
@@ -255,25 +255,25 @@ extern void gi_poll_reply(const PGresult *result, const GiPollRequest *request,
 extern uint64 gi_poll_question(const GiPartition *partition);
 
 /* What a glance says about one capture; glance.sql explains it */
-typedef struct GiSighting
+typedef struct GiGlanceVerdict
 {
 	int64 digest;
 	int64 moment;
 	bool quiet;
-} GiSighting;
+} GiGlanceVerdict;
 
 /* A capture whose log a poll has found empty */
 typedef struct GiGlanceItem
 {
 	const GiPartition *partition;
 	const char *bookmark; /* of that poll */
-	const GiSighting
+	const GiGlanceVerdict
 		*known; /* if its answer holds under that digest, or NULL */
 } GiGlanceItem;
 
 /* Ask which of a list of them have news, and renew the leases of the others */
 extern void gi_poll_glance(GiPollConn *poll, void *asker, List *items);
-extern GiSighting gi_poll_sighting(const PGresult *result, int item);
+extern GiGlanceVerdict gi_glance_verdict(const PGresult *result, int item);
 
 /* Let backends know what the reply says about the member's shard */
 extern void gi_poll_publish(const GiPollReply *reply, const GiMember *member);

@@ -173,7 +173,7 @@ make_request(const GiPartition *partition, GiInstallMode mode, Oid evict)
 	add_string(&json, "lease", CppAsString2(GI_LEASE) " ms");
 	add_number(&json, "partition", partition->relid);
 	add_string(&json, "source", partition->source);
-	add_string(&json, "label", gi_capture_label(partition));
+	add_string(&json, "label", gi_capture_label_text(partition));
 	add_string(&json, "key", gi_capture_key(partition));
 	add_string(&json, "guarded", gi_guarded_numbers(partition));
 	add_bool(&json, "only_migrate", mode == GI_INSTALL_MIGRATE);

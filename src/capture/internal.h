@@ -46,7 +46,7 @@ extern char *gi_guarded_numbers(const GiPartition *partition);
 /* take.c */
 
 /* A partition's label as the shard keeps it, and the digest of its secret */
-extern char *gi_capture_label(const GiPartition *partition);
+extern char *gi_capture_label_text(const GiPartition *partition);
 extern char *gi_capture_key(const GiPartition *partition);
 
 /* grants.c */

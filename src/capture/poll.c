@@ -104,14 +104,14 @@ gi_poll_glance(GiPollConn *poll, void *asker, List *items)
 					 (const char *[]){json.data});
 }
 
-GiSighting
-gi_poll_sighting(const PGresult *result, int item)
+GiGlanceVerdict
+gi_glance_verdict(const PGresult *result, int item)
 {
 	if (item >= PQntuples(result) || PQnfields(result) != 3)
 		elog(ERROR, "unexpected reply to a glance");
-	return (GiSighting){.digest = get_int64(result, item, 0),
-						.quiet = PQgetvalue(result, item, 1)[0] == 't',
-						.moment = get_int64(result, item, 2)};
+	return (GiGlanceVerdict){.digest = get_int64(result, item, 0),
+							 .quiet = PQgetvalue(result, item, 1)[0] == 't',
+							 .moment = get_int64(result, item, 2)};
 }
 
 void

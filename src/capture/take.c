@@ -26,7 +26,7 @@ static const char take_sql[] =
 	"pg_catalog.current_setting('global_index_shard.untaken', true))";
 
 GiCaptureLabel
-gi_label_of(const GiPartition *partition)
+gi_capture_label(const GiPartition *partition)
 {
 	return (GiCaptureLabel){partition->capture_id, partition->relid,
 							partition->serverid};
@@ -64,9 +64,9 @@ secret_of(const GiCaptureLabel *label)
 }
 
 char *
-gi_capture_label(const GiPartition *partition)
+gi_capture_label_text(const GiPartition *partition)
 {
-	GiCaptureLabel label = gi_label_of(partition);
+	GiCaptureLabel label = gi_capture_label(partition);
 
 	return format_label(&label);
 }
@@ -74,7 +74,7 @@ gi_capture_label(const GiPartition *partition)
 char *
 gi_capture_key(const GiPartition *partition)
 {
-	GiCaptureLabel label = gi_label_of(partition);
+	GiCaptureLabel label = gi_capture_label(partition);
 
 	return gi_digest(secret_of(&label));
 }
@@ -101,7 +101,7 @@ add_take(GiBatch *batch, GiConn *conn, const GiCaptureLabel *label,
 GiCall *
 gi_take_add(GiBatch *batch, GiConn *conn, const GiPartition *partition)
 {
-	GiCaptureLabel label = gi_label_of(partition);
+	GiCaptureLabel label = gi_capture_label(partition);
 	StringInfoData members;
 	ListCell *cell;
 
@@ -181,7 +181,7 @@ gi_untaken_labels(const PGresult *result)
 PGresult *
 gi_log_taken(GiConn *conn, const GiPartition *partition, int64 after)
 {
-	GiCaptureLabel label = gi_label_of(partition);
+	GiCaptureLabel label = gi_capture_label(partition);
 	const char *params[] = {secret_of(&label), psprintf(INT64_FORMAT, after)};
 
 	return gi_query(conn,

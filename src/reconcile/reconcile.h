@@ -24,9 +24,9 @@
 extern void gi_build(GiIndex *index, List *members, bool joining);
 
 /*
- * In the place of that, for a prepared table that has just been attached,
- * under the same locks.  Returns the OIDs of the indexes whose members are now
- * complete; a notice tells why any other has to be built after all.
+ * In the place of gi_build(), and under the same locks, for a prepared table
+ * that has just been attached.  Returns the OIDs of the indexes whose members
+ * are now complete; a notice tells why any other has to be built after all.
  */
 extern List *gi_admit(const GiPartition *partition);
 

@@ -59,7 +59,7 @@ run(const GiBatch *batch, List *conns)
 
 	foreach (cell, conns)
 	{
-		gi_late_settle(lfirst(cell), list_length(conns) == 1);
+		gi_late_start_settle(lfirst(cell), list_length(conns) == 1);
 		if (!gi_conn_ensure(lfirst(cell)))
 			dialing = lappend(dialing, lfirst(cell));
 	}
@@ -120,7 +120,7 @@ gi_batch_run(GiBatch *batch)
 	}
 	PG_CATCH();
 	{
-		in_vain = gi_late_was_in_vain(linitial(conns));
+		in_vain = gi_late_start_was_in_vain(linitial(conns));
 		if (!in_vain)
 		{
 			clean_up(conns);
@@ -133,7 +133,7 @@ gi_batch_run(GiBatch *batch)
 
 	if (in_vain)
 	{
-		gi_late_begin_again(linitial(conns));
+		gi_late_start_retry(linitial(conns));
 		gi_batch_run(batch);
 	}
 }
@@ -177,7 +177,7 @@ gi_remote_try(void (*function)(void *), void *arg)
 static void
 send_script(GiConn *conn, GiUse use, const char *sql)
 {
-	gi_late_settle(conn, false);
+	gi_late_start_settle(conn, false);
 	if (!gi_conn_ensure(conn))
 		(void) gi_await_any(list_make1(conn));
 	gi_send_script(conn, use, sql);

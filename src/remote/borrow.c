@@ -145,7 +145,7 @@ gi_borrow(Oid relid, Oid roleid)
 	if (conn->pg != scan->conn)
 		adopt(conn, scan->conn);
 	if (conn->fdw_entry == NULL)
-		gi_late_adopt(conn, scan->conn_state);
+		gi_late_start_adopt(conn, scan->conn_state);
 	conn->xact.begins_late = false;
 	conn->xact.via = relid;
 	gi_xact_note(conn, GI_USE_READ);

@@ -63,21 +63,21 @@ extern void gi_look_up_host(const char *host, char *addresses);
 /* The same in the background: returns a pipe for the answer, or -1 */
 extern int gi_look_up_host_later(const char *host);
 
-/* late.c */
+/* late_start.c */
 
 /* After a borrow; takes postgres_fdw's PgFdwConnState */
-extern void gi_late_adopt(GiConn *conn, void *fdw_conn_state);
+extern void gi_late_start_adopt(GiConn *conn, void *fdw_conn_state);
 /* Before sending: have postgres_fdw begin after all, unless a batch can */
-extern void gi_late_settle(GiConn *conn, bool is_alone);
+extern void gi_late_start_settle(GiConn *conn, bool is_alone);
 /* The commands that are owed, which from now on count as sent */
-extern List *gi_late_commands(GiConn *conn);
+extern List *gi_late_start_commands(GiConn *conn);
 /*
  * After an error in the batch that began the transaction: has it met a closed
  * connection or an altered table?  The second function then makes another try
  * possible.
  */
-extern bool gi_late_was_in_vain(const GiConn *conn);
-extern void gi_late_begin_again(GiConn *conn);
+extern bool gi_late_start_was_in_vain(const GiConn *conn);
+extern void gi_late_start_retry(GiConn *conn);
 
 /* settings.c: a query that makes them, and returns the session's process ID */
 extern char *gi_settings_sql(const GiConn *conn);

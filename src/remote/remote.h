@@ -150,7 +150,7 @@ extern bool gi_uses_postgres_fdw(const ForeignServer *server);
 /* Called after each borrow, so once postgres_fdw has registered its callbacks */
 extern void (*gi_borrow_hook)(void);
 
-/* late.c */
+/* late_start.c */
 
 /*
  * As gi_borrow(), but the transaction and savepoints are begun by the next
@@ -169,7 +169,7 @@ extern void gi_without_beginning(GiConn *conn, Oid relid,
 /* Is this READ COMMITTED, with no write, lock or cursor there?  It may ask. */
 extern bool gi_may_restart(GiConn *conn);
 /* The same, but it asks only in a new session, and otherwise says no */
-extern bool gi_is_fresh(GiConn *conn);
+extern bool gi_may_restart_cheaply(GiConn *conn);
 /* Those that hold nothing now, or will count as written after a borrow */
 extern List *gi_remote_vetted(void);
 /* Roll its transaction back, whatever it holds, and begin another */

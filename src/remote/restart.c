@@ -45,7 +45,7 @@ gi_may_restart(GiConn *conn)
 
 /* We are not told what postgres_fdw ran before the first borrow */
 bool
-gi_is_fresh(GiConn *conn)
+gi_may_restart_cheaply(GiConn *conn)
 {
 	if (gi_is_idle(conn))
 		return !IsolationUsesXactSnapshot();

@@ -220,7 +220,7 @@ void
 gi_send_pipeline(GiConn *conn, const GiBatch *batch)
 {
 	bool begins = begin_sending(conn, batch->may_wait);
-	List *owed = gi_late_commands(conn);
+	List *owed = gi_late_start_commands(conn);
 	List *calls = NIL;
 	ListCell *cell;
 

@@ -130,7 +130,7 @@ gi_trust_suspend(const GiMember *member)
 }
 
 bool
-gi_trust_prepare(const GiMember *member)
+gi_trust_begin_pass(const GiMember *member)
 {
 	GiSlot *slot = lock_to_change(member);
 	bool unsettled = false;

@@ -199,7 +199,7 @@ extern void gi_trust_discard_saved(void);
  * Call before each pass over a built member's log.  Returns whether the member
  * is not ready, or a failed commit keeps a key in doubt.
  */
-extern bool gi_trust_prepare(const GiMember *member);
+extern bool gi_trust_begin_pass(const GiMember *member);
 /* This transaction applies records of the member's log */
 extern void gi_trust_note_apply(const GiMember *member);
 

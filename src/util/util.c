@@ -21,12 +21,12 @@
 #include "util/util.h"
 
 GiXact gi_xact;
-bool gi_loaded_late;
+bool gi_no_preload;
 
 static char *test_points;
 
 void
-gi_refuse_late(void)
+gi_refuse_no_preload(void)
 {
 	ereport(
 		ERROR,
@@ -42,9 +42,9 @@ gi_function_info(const char *name)
 	static const Pg_finfo_record version_1 = {1};
 
 	/* Reads need the first, and pg_dump needs both. */
-	if (gi_loaded_late && strcmp(name, "gi_handler") != 0 &&
+	if (gi_no_preload && strcmp(name, "gi_handler") != 0 &&
 		strcmp(name, "gi_sql_list_splits") != 0)
-		gi_refuse_late();
+		gi_refuse_no_preload();
 	return &version_1;
 }
 

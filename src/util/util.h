@@ -51,9 +51,9 @@ typedef struct GiSavedRole
 
 extern void gi_util_init(void);
 
-/* The server has not preloaded the library; see late.c */
-extern bool gi_loaded_late;
-extern void gi_refuse_late(void);
+/* The server has not preloaded the library; see no_preload.c */
+extern bool gi_no_preload;
+extern void gi_refuse_no_preload(void);
 
 /*
  * Each function that SQL can call is declared with this, in the place of

@@ -292,7 +292,7 @@ begin_pass(GiFollower *follower, const GiPartition *partition)
 		const GiMember *member = lfirst(cell);
 
 		if (member->state == GI_MEMBER_BUILT)
-			follower->request.find_orphans |= gi_trust_prepare(member);
+			follower->request.find_orphans |= gi_trust_begin_pass(member);
 		caller = MemoryContextSwitchTo(follower->context);
 		pass->outstanding =
 			lappend_int(pass->outstanding,

@@ -74,12 +74,12 @@ typedef struct GiPass
 /* What lets a follower go without polls: see rest.c */
 typedef struct GiRest
 {
-	GiUptime until;		 /* 0 if it needs a poll */
-	int position;		 /* in its connection's last glance, from 1; or 0 */
-	bool follows_glance; /* it has not been polled since that */
-	GiSighting seen;	 /* by the last glance */
-	uint64 facts;		 /* a hash of those of the last poll */
-	int confirmations;	 /* how often the two have come in turn */
+	GiUptime until;		  /* 0 if it needs a poll */
+	int position;		  /* in its connection's last glance, from 1; or 0 */
+	bool follows_glance;  /* it has not been polled since that */
+	GiGlanceVerdict seen; /* by the last glance */
+	uint64 facts;		  /* a hash of those of the last poll */
+	int confirmations;	  /* how often the two have come in turn */
 } GiRest;
 
 typedef struct GiFollower

@@ -366,7 +366,7 @@ second_step(void *arg)
 			continue;
 		gi_trust_advance(member, follower->pass.start,
 						 follower->pass.no_orphans);
-		if (gi_trust_prepare(member))
+		if (gi_trust_begin_pass(member))
 			reply->progress = GI_HELD_UP;
 	}
 	if (reply->progress == GI_CAUGHT_UP)

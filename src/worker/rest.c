@@ -91,7 +91,7 @@ open_if_quiet(const GiFollower *follower)
 		const GiMember *member = lfirst(cell);
 
 		if (member->state == GI_MEMBER_BUILT &&
-			(gi_trust_prepare(member) || gi_trust_outstanding(member) > 0))
+			(gi_trust_begin_pass(member) || gi_trust_outstanding(member) > 0))
 			return NULL;
 	}
 	return partition;
@@ -142,7 +142,7 @@ static bool
 apply_glance(GiFollower *follower, const PGresult *result)
 {
 	GiRest *rest = &follower->rest;
-	GiSighting seen = gi_poll_sighting(result, rest->position - 1);
+	GiGlanceVerdict seen = gi_glance_verdict(result, rest->position - 1);
 	const GiPartition *partition = seen.quiet ? open_if_quiet(follower) : NULL;
 	ListCell *cell;
 

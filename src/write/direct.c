@@ -19,7 +19,7 @@
 #include "utils/rel.h"
 
 #include "tricks/tricks.h"
-#include "write/wrapper.h"
+#include "write/sender.h"
 
 /* A trigger on the shard may raise that error every time */
 #define MAX_RESTARTS 1000
@@ -84,7 +84,7 @@ run(Direct *direct, ExprContext *econtext)
 	const char **params = evaluate_params(direct, econtext);
 	GiBatch batch = {0};
 	GiConn *conn = gi_sender_connect(&direct->sender);
-	bool restartable = direct->may_restart && gi_is_fresh(conn);
+	bool restartable = direct->may_restart && gi_may_restart_cheaply(conn);
 	const GiCall *call = gi_sender_add(
 		&batch, conn, strVal(list_nth(direct->private, PRIVATE_SQL)),
 		list_length(direct->params), params);

@@ -152,7 +152,7 @@ install_capture(void *partition)
  * unrecorded meanwhile.  A failure matters only if the partition is written.
  */
 void
-gi_foreign_prepare(const GiTable *table)
+gi_foreign_ensure_logs(const GiTable *table)
 {
 	const GiIndex *index = NULL;
 	ListCell *cell;

@@ -16,7 +16,7 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
-#include "write/wrapper.h"
+#include "write/sender.h"
 
 /* So many times we send rows to one partition in one statement */
 #define MAX_SENDS 16

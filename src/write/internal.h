@@ -22,7 +22,7 @@ extern bool gi_statement_changed(const GiPartition *partition,
 /* Is one, and will it flush before its AFTER triggers? */
 extern bool gi_statement_is_prompt(Oid root);
 /* Is the flush left until the AFTER triggers have fired? */
-extern bool gi_statement_is_late(void);
+extern bool gi_statement_flushes_last(void);
 /*
  * COPY has no hook between its rows and its AFTER triggers.  So the first of
  * our triggers to get true here queues an event.  When one fires, the second
@@ -51,7 +51,7 @@ extern void gi_foreign_collect(Oid root, GiTable *table, List *deltas,
 							   bool final);
 extern void gi_foreign_end_level(int level, bool committed);
 /* Before a write, try to give a log to the partitions that lack one */
-extern void gi_foreign_prepare(const GiTable *table);
+extern void gi_foreign_ensure_logs(const GiTable *table);
 
 /* Add a take to a batch, with an error that explains a missing capture */
 extern GiCall *gi_foreign_add_take(GiBatch *batch, GiConn *conn,

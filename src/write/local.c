@@ -317,7 +317,7 @@ gi_capture_row(PG_FUNCTION_ARGS)
 		return PointerGetDatum(NULL);
 
 	/* The statement has been flushed as if this trigger had its WHEN clause. */
-	if (!gi_statement_is_late())
+	if (!gi_statement_flushes_last())
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),

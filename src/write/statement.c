@@ -12,7 +12,7 @@
  * inner one starts, and claimed only when the outer one ends.
  *
  * Until the extension is updated to 1.1, local rows are captured among the
- * AFTER triggers.  Statements are then "late": a table is flushed only once
+ * AFTER triggers.  Statements then "flush last": a table is flushed only once
  * none is writing it, and their triggers have fired.
  */
 #include "postgres.h"
@@ -37,7 +37,7 @@
 #define GUARD_NAME "GlobalIndex_guard"
 
 /*
- * A late one that has neither an executor nor a target is over, but left its
+ * One that flushes last, and has no executor or target, is over, but left its
  * triggers to the statement around it.  Foreign key actions do that.
  */
 typedef struct Statement
@@ -46,7 +46,7 @@ typedef struct Statement
 	List *roots;	 /* of the indexed tables that it writes */
 	EState *estate;	 /* while the executor runs it */
 	Oid copy_target; /* while COPY runs it */
-	bool late;
+	bool flushes_last;
 	bool awaits_event; /* see gi_copy_wants_event() */
 	bool flushed;	   /* by that event */
 
@@ -63,9 +63,9 @@ innermost(void)
 }
 
 bool
-gi_statement_is_late(void)
+gi_statement_flushes_last(void)
 {
-	return innermost() != NULL ? innermost()->late :
+	return innermost() != NULL ? innermost()->flushes_last :
 								 !gi_catalog_has(GI_VERSION_1_1);
 }
 
@@ -76,7 +76,7 @@ push_statement(void)
 	Statement *statement = palloc0(sizeof(Statement));
 
 	statement->level = GetCurrentTransactionNestLevel();
-	statement->late = gi_statement_is_late();
+	statement->flushes_last = gi_statement_flushes_last();
 	gi_xact.statements = lappend(gi_xact.statements, statement);
 	gi_xact.has_written = true;
 	MemoryContextSwitchTo(caller);
@@ -200,7 +200,7 @@ gi_statement_writes_table(Oid root)
 bool
 gi_statement_is_prompt(Oid root)
 {
-	return writer_of(root) != NULL && !writer_of(root)->late;
+	return writer_of(root) != NULL && !writer_of(root)->flushes_last;
 }
 
 /* Note what all running statements have written to a table */
@@ -245,7 +245,7 @@ add_target(Statement *statement, Oid relid)
 	if (table == NULL || list_member_oid(statement->roots, table->relid))
 		return;
 
-	if (!statement->late && (outer = writer_of(table->relid)) != NULL)
+	if (!statement->flushes_last && (outer = writer_of(table->relid)) != NULL)
 	{
 		store_so_far(outer, table->relid);
 
@@ -264,7 +264,7 @@ add_target(Statement *statement, Oid relid)
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	statement->roots = lappend_oid(statement->roots, table->relid);
 	MemoryContextSwitchTo(caller);
-	gi_foreign_prepare(table);
+	gi_foreign_ensure_logs(table);
 }
 
 void
@@ -288,7 +288,8 @@ flush_statement(Statement *statement)
 	statement->roots = NIL;
 	statement->flushed = true;
 	foreach (cell, roots)
-		if (!statement->late || !gi_statement_writes_table(lfirst_oid(cell)))
+		if (!statement->flushes_last ||
+			!gi_statement_writes_table(lfirst_oid(cell)))
 			gi_flush(lfirst_oid(cell));
 	list_free(roots);
 	gi_postponed_end(statement->postponed, true);
@@ -377,7 +378,8 @@ gi_write_executor_finishing(QueryDesc *query)
 	MemoryContext caller;
 	ListCell *cell;
 
-	if (statement == NULL || statement->estate != estate || statement->late)
+	if (statement == NULL || statement->estate != estate ||
+		statement->flushes_last)
 		return;
 
 	/* Core is about to do this: WITH queries write all, even if none is read. */
@@ -412,7 +414,7 @@ gi_write_executor_finished(QueryDesc *query)
 
 		caller = MemoryContextSwitchTo(estate->es_query_cxt);
 		if (!(estate->es_top_eflags & EXEC_FLAG_SKIP_TRIGGERS) || i == 0 ||
-			!statement->late)
+			!statement->flushes_last)
 			end_statement(statement);
 		else
 		{
@@ -458,7 +460,8 @@ gi_copy_wants_event(void)
 	Statement *statement = innermost();
 
 	if (statement == NULL || !OidIsValid(statement->copy_target) ||
-		statement->late || statement->awaits_event || statement->flushed)
+		statement->flushes_last || statement->awaits_event ||
+		statement->flushed)
 		return false;
 	return statement->awaits_event = true;
 }

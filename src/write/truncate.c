@@ -12,7 +12,7 @@ static char *
 new_signature(const GiPartition *partition, Oid roleid)
 {
 	GiConn *conn = gi_borrow(partition->relid, roleid);
-	GiCaptureLabel label = gi_label_of(partition);
+	GiCaptureLabel label = gi_capture_label(partition);
 
 	/* The shard commits first, and the worker must not take that for damage. */
 	gi_capture_pin(partition->relid);

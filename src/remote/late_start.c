@@ -1,5 +1,5 @@
 /*
- * late.c
+ * late_start.c
  *	  Beginning postgres_fdw's transaction on a shard along with our commands.
  *
  * By itself it spends a round trip on START TRANSACTION, and one on each
@@ -35,7 +35,7 @@ typedef struct GiFdwEntry
 
 /* With a layout that we do not know, nothing is put off */
 void
-gi_late_adopt(GiConn *conn, void *fdw_conn_state)
+gi_late_start_adopt(GiConn *conn, void *fdw_conn_state)
 {
 	GiFdwEntry *entry = (GiFdwEntry *) ((char *) fdw_conn_state -
 										offsetof(GiFdwEntry, pending_request));
@@ -117,7 +117,7 @@ gi_borrow_late(Oid relid, Oid roleid)
 }
 
 void
-gi_late_settle(GiConn *conn, bool is_alone)
+gi_late_start_settle(GiConn *conn, bool is_alone)
 {
 	if (conn->xact.begins_late &&
 		conn->fdw_entry->depth < GetCurrentTransactionNestLevel() &&
@@ -130,7 +130,7 @@ gi_late_settle(GiConn *conn, bool is_alone)
  * after which it refuses to commit.
  */
 List *
-gi_late_commands(GiConn *conn)
+gi_late_start_commands(GiConn *conn)
 {
 	GiFdwEntry *entry = conn->fdw_entry;
 	List *commands = NIL;
@@ -153,7 +153,7 @@ gi_late_commands(GiConn *conn)
 }
 
 bool
-gi_late_was_in_vain(const GiConn *conn)
+gi_late_start_was_in_vain(const GiConn *conn)
 {
 	return conn->xact.met_altered_table ||
 		   (conn->xact.awaits_start && PQstatus(conn->pg) == CONNECTION_BAD &&
@@ -162,7 +162,7 @@ gi_late_was_in_vain(const GiConn *conn)
 
 /* postgres_fdw connects again if it has to, as before a first attempt */
 void
-gi_late_begin_again(GiConn *conn)
+gi_late_start_retry(GiConn *conn)
 {
 	bool is_open = conn->xact.met_altered_table;
 

@@ -1,5 +1,5 @@
 /*
- * wrapper.c
+ * sender.c
  *	  Sending a statement's write to a shard in one round trip.
  *
  * postgres_fdw takes one to begin its transaction, one for the write, and for
@@ -16,7 +16,7 @@
 #include "utils/builtins.h"
 #include "utils/rel.h"
 
-#include "write/wrapper.h"
+#include "write/sender.h"
 
 void
 gi_write_amend_wrapper(FdwRoutine *routine)

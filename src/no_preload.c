@@ -1,5 +1,5 @@
 /*
- * late.c
+ * no_preload.c
  *	  What the library does in a server that has not preloaded it.
  *
  * A session loads it then because core has opened a global index, as it does
@@ -21,7 +21,7 @@
 #include "utils/rel.h"
 
 #include "catalog/gi_catalog.h"
-#include "late.h"
+#include "no_preload.h"
 
 static object_access_hook_type next_object_access;
 
@@ -40,7 +40,7 @@ refuse_new_index(ObjectAccessType access, Oid classid, Oid objectid, int subid,
 
 		RelationClose(relation);
 		if (OidIsValid(am) && am == get_am_oid(GI_ACCESS_METHOD, true))
-			gi_refuse_late();
+			gi_refuse_no_preload();
 	}
 }
 
@@ -66,17 +66,17 @@ refuse_changed_tables(XactEvent event, void *arg)
 						   list_make1_oid(lfirst_oid(root)) :
 						   find_all_inheritors(lfirst_oid(root), NoLock, NULL))
 			if (CheckRelationOidLockedByMe(lfirst_oid(cell), ShareLock, true))
-				gi_refuse_late();
+				gi_refuse_no_preload();
 	}
 }
 
 void
-gi_late_init(void)
+gi_no_preload_init(void)
 {
-	gi_loaded_late = true;
+	gi_no_preload = true;
 	if (creating_extension ||
 		(ActivePortal != NULL && ActivePortal->commandTag == CMDTAG_LOAD))
-		gi_refuse_late();
+		gi_refuse_no_preload();
 
 	gi_catalog_init();
 	next_object_access = object_access_hook;

@@ -1,9 +1,9 @@
 /*
- * wrapper.h
+ * sender.h
  *	  What the callbacks share that take the place of postgres_fdw's.
  */
-#ifndef GI_WRITE_WRAPPER_H
-#define GI_WRITE_WRAPPER_H
+#ifndef GI_SENDER_H
+#define GI_SENDER_H
 
 #include "rows/rows.h"
 #include "tricks/wrapper.h"
@@ -46,4 +46,4 @@ extern void gi_begin_modify(ModifyTableState *modify, ResultRelInfo *info,
 /* direct.c */
 extern void gi_begin_direct_modify(ForeignScanState *node, int eflags);
 
-#endif /* GI_WRITE_WRAPPER_H */
+#endif /* GI_SENDER_H */
