@@ -90,7 +90,7 @@ gi_restart(GiConn *conn)
 	gi_send_bare(conn, sql.data);
 	gi_clear(gi_receive(conn));
 	conn->xact.use = GI_USE_READ;
-	conn->xact.write_level = 0;
+	conn->xact.write_level = conn->xact.lock_timeout = 0;
 	conn->xact.locked_table = NULL;
 }
 

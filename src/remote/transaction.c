@@ -310,6 +310,8 @@ abort_level(GiConn *conn, int level)
 	{
 		xact->begins_late = xact->awaits_start = false;
 		xact->locked_table = NULL;
+		if (xact->lock_timeout != 0)
+			xact->lock_timeout = -1;
 		if (interrupted)
 			gi_steps_forget(conn);
 	}

@@ -41,6 +41,12 @@ is(after_update('n = 21', "BEGIN; DECLARE c CURSOR FOR TABLE t2; FETCH c", $LOCK
 	'error 40001', 'and so does a cursor');
 is(after_update('n = 21', 'BEGIN ISOLATION LEVEL REPEATABLE READ', $LOCK), 'error 40001', 'or the isolation level');
 
+$holder->sql("BEGIN; $LOCK");
+$waiter->sql("BEGIN; SET LOCAL lock_timeout = '10ms'; SAVEPOINT p");
+is(join(', ', map { $waiter->ask("$LOCK;\nROLLBACK TO p") } 1, 2),
+	'error 55P03, error 55P03', 'lock_timeout holds on the shard after a rollback there');
+$_->sql('ROLLBACK') for $holder, $waiter;
+
 # COPY has sent a row to the shard by the time that its trigger takes the lock.
 $cluster->sql(<<"SQL");
 	CREATE FUNCTION lock_bee() RETURNS trigger LANGUAGE plpgsql AS
