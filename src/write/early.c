@@ -88,7 +88,7 @@ forget(ListCell *cell)
 }
 
 void
-gi_early_forget(Oid root)
+gi_early_forget(Oid root, bool final)
 {
 	ListCell *cell;
 
@@ -96,7 +96,7 @@ gi_early_forget(Oid root)
 	{
 		const Early *early = lfirst(cell);
 
-		if (early->root != root)
+		if (early->root != root || (early->applied == 0 && !final))
 			continue;
 		if (early->applied == 0 && gi_table_of(early->relid) != NULL)
 			elog(ERROR, "records of relation %u were taken but not applied",

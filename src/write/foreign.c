@@ -474,8 +474,6 @@ gi_foreign_collect(Oid root, GiTable *table, List *deltas, bool final)
 
 	/* A rollback to a savepoint would put an outer level's records back. */
 	if (final)
-	{
 		forget(root, GetCurrentTransactionNestLevel());
-		gi_early_forget(root);
-	}
+	gi_early_forget(root, final);
 }

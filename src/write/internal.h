@@ -67,8 +67,8 @@ extern bool gi_try_with_take(GiBatch *batch, bool restartable, Oid relid,
  * left.  *is_current tells whether another take as this role would add nothing.
  */
 extern PGresult *gi_early_next(Oid relid, Oid roleid, bool *is_current);
-/* After the table's final flush at this level */
-extern void gi_early_forget(Oid root);
+/* After each flush of the table; a "final" one has to have used all results */
+extern void gi_early_forget(Oid root, bool final);
 extern void gi_early_end_level(int level, bool committed);
 
 /* direct.c: has the executor pruned the scan that would write it directly? */
