@@ -22,6 +22,8 @@
 #define gi_result_rel_user(info, estate)                                      \
 	ExecGetResultRelCheckAsUser(info, estate)
 #define gi_foreign_scan_user(plan, rte) gi_user_or_current((plan)->checkAsUser)
+#define gi_set_foreign_scan_user(plan, rte, roleid)                           \
+	((plan)->checkAsUser = (roleid))
 
 #define gi_owns_database(dbid, roleid)                                        \
 	object_ownercheck(DatabaseRelationId, dbid, roleid)
@@ -58,6 +60,8 @@
 									 estate)                                  \
 						   ->checkAsUser)
 #define gi_foreign_scan_user(plan, rte) gi_user_or_current((rte)->checkAsUser)
+#define gi_set_foreign_scan_user(plan, rte, roleid)                           \
+	((rte)->checkAsUser = (roleid))
 #define build_attrmap_by_name(indesc, outdesc, missing_ok)                    \
 	build_attrmap_by_name(indesc, outdesc)
 

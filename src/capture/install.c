@@ -128,6 +128,18 @@ gi_capture_is_passive(const GiPartition *partition)
 	return false;
 }
 
+GiPartition *
+gi_capture_user(Oid relid, const char *source)
+{
+	GiTable *table = gi_table_keeping(relid);
+	GiPartition *partition = table ? gi_partition_get(table, relid) : NULL;
+
+	return partition != NULL && partition->is_foreign &&
+				   strcmp(partition->source, source) == 0 ?
+			   partition :
+			   NULL;
+}
+
 static void
 add_string(StringInfo json, const char *key, const char *value)
 {
@@ -239,11 +251,9 @@ send_request(GiConn *conn, const char *request)
 static void
 refuse_if_in_use(const GiPartition *partition, Oid relid, const char *source)
 {
-	GiTable *table = gi_table_keeping(relid);
-	GiPartition *other = table ? gi_partition_get(table, relid) : NULL;
+	const GiPartition *other = gi_capture_user(relid, source);
 
-	if (other != NULL && other->is_foreign &&
-		strcmp(other->source, source) == 0)
+	if (other != NULL)
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),

@@ -61,6 +61,9 @@ extern const char *const gi_migration_template;
 /* Milliseconds that DDL on a shard may wait for a lock */
 extern int gi_shard_lock_timeout(void);
 
+/* The partition that uses a capture which was installed for these, or NULL */
+extern GiPartition *gi_capture_user(Oid relid, const char *source);
+
 /* orphans.c */
 
 /* The second key of the lock that a writer holds on a shard */

@@ -41,19 +41,6 @@ static const char remove_schema_sql[] =
 #include "capture/remove_schema.sql.inc"
 	;
 
-/* The partition that uses a capture, or NULL */
-static GiPartition *
-user_of(Oid relid, const char *source)
-{
-	GiTable *table = gi_table_keeping(relid);
-	GiPartition *partition = table ? gi_partition_get(table, relid) : NULL;
-
-	return partition != NULL && partition->is_foreign &&
-				   strcmp(partition->source, source) == 0 ?
-			   partition :
-			   NULL;
-}
-
 /* Run a step in a transaction of its own, under install.sql's lock */
 static void
 run_step(GiConn *conn, const char *id, const char *sql)
@@ -91,7 +78,7 @@ sweep_capture(GiConn *conn, Oid roleid, const PGresult *captures, int row)
 	Oid relid = atooid(PQgetvalue(captures, row, CAPTURE_PARTITION));
 	const char *source = PQgetvalue(captures, row, CAPTURE_SOURCE);
 	bool guards = PQgetvalue(captures, row, CAPTURE_GUARDS)[0] == 't';
-	const GiPartition *partition = user_of(relid, source);
+	const GiPartition *partition = gi_capture_user(relid, source);
 
 	if (partition != NULL &&
 		(!guards || gi_capture_is_taken(partition->table)))
@@ -106,7 +93,7 @@ sweep_capture(GiConn *conn, Oid roleid, const PGresult *captures, int row)
 
 	/* One may have committed just before we got the lock. */
 	AcceptInvalidationMessages();
-	partition = user_of(relid, source);
+	partition = gi_capture_user(relid, source);
 	if (partition != NULL)
 		gi_capture_adjust(conn, partition, GI_INSTALL_EXTEND);
 	else

@@ -20,13 +20,7 @@
 
 #include "remote/internal.h"
 #include "remote/snapshots.h"
-
-/* From 16 on, the plan says whose user mapping a scan uses */
-#if PG_VERSION_NUM >= 160000
-#define set_scan_role(plan, rte, roleid) ((plan)->checkAsUser = (roleid))
-#else
-#define set_scan_role(plan, rte, roleid) ((rte)->checkAsUser = (roleid))
-#endif
+#include "tricks/wrapper.h"
 
 /* The first fields of postgres_fdw's private PgFdwScanState */
 typedef struct ScanStatePrefix
@@ -58,7 +52,7 @@ begin_scan(Relation rel, Oid roleid)
 	estate.es_range_table_size = 1;
 	estate.es_query_cxt = CurrentMemoryContext;
 	plan.fdw_private = list_make3(query, attrs, makeInteger(1));
-	set_scan_role(&plan, &rte, roleid);
+	gi_set_foreign_scan_user(&plan, &rte, roleid);
 	node.ss.ps.plan = (Plan *) &plan;
 	node.ss.ps.state = &estate;
 	node.ss.ss_currentRelation = rel;
@@ -125,10 +119,7 @@ adopt(GiConn *conn, PGconn *pg)
 bool
 gi_uses_postgres_fdw(const ForeignServer *server)
 {
-	Oid handler = GetForeignDataWrapper(server->fdwid)->fdwhandler;
-
-	return OidIsValid(handler) &&
-		   strcmp(get_func_name(handler), "postgres_fdw_handler") == 0;
+	return gi_is_fdw_handler(GetForeignDataWrapper(server->fdwid)->fdwhandler);
 }
 
 GiConn *

@@ -67,7 +67,10 @@ extern int gi_look_up_host_later(const char *host);
 
 /* After a borrow; takes postgres_fdw's PgFdwConnState */
 extern void gi_late_start_adopt(GiConn *conn, void *fdw_conn_state);
-/* Before sending: have postgres_fdw begin after all, unless a batch can */
+/*
+ * Call before sending.  If a start is owed, postgres_fdw makes it now, unless
+ * a batch for this connection alone is about to.
+ */
 extern void gi_late_start_settle(GiConn *conn, bool is_alone);
 /* The commands that are owed, which from now on count as sent */
 extern List *gi_late_start_commands(GiConn *conn);

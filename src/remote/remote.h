@@ -168,9 +168,12 @@ extern void gi_without_beginning(GiConn *conn, Oid relid,
 
 /* Is this READ COMMITTED, with no write, lock or cursor there?  It may ask. */
 extern bool gi_may_restart(GiConn *conn);
-/* The same, but it asks only in a new session, and otherwise says no */
+/* The same, but where only the shard can tell, it asks just in a new session */
 extern bool gi_may_restart_cheaply(GiConn *conn);
-/* Those that hold nothing now, or will count as written after a borrow */
+/*
+ * The borrowed connections that need not be asked: they hold nothing now, or
+ * the next borrow restarts them or else counts them as written.
+ */
 extern List *gi_remote_vetted(void);
 /* Roll its transaction back, whatever it holds, and begin another */
 extern void gi_restart(GiConn *conn);
@@ -269,7 +272,7 @@ extern void gi_command(GiConn *conn, const char *sql);
 /* For one statement that is worth preparing */
 extern PGresult *gi_query_often(GiConn *conn, const char *sql, int nparams,
 								const char *const *params);
-/* The same in a remote transaction that commits with ours */
+/* As gi_command(), in a remote transaction that commits with ours */
 extern void gi_write_command(GiConn *conn, const char *sql);
 
 /* The halves of gi_command(), for a caller that has other work meanwhile */

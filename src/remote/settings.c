@@ -31,8 +31,8 @@ static const char for_owner[] =
 
 /*
  * These transactions hold none of a user's rows.  A poll asks for a flush when
- * it needs one, and an index server that crashes or fails over loses its seal,
- * and with it all trust in its entries.
+ * it needs one, and an index server that crashes or fails over loses its
+ * token, and with it all trust in its entries.
  */
 static const char no_flush[] = ",('synchronous_commit','off')";
 

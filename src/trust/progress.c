@@ -15,16 +15,6 @@
 #include "trust/slot.h"
 #include "trust/standby.h"
 
-/* Returns with the lock held, even if there is no slot */
-static GiSlot *
-lock_to_change(const GiMember *member)
-{
-	GiSlotKey key = gi_slot_key(member);
-
-	LWLockAcquire(gi_slots_lock, LW_EXCLUSIVE);
-	return member->id != 0 ? gi_slot_enter(&key) : NULL;
-}
-
 static bool
 is_ready(const GiSlot *slot, const GiMember *member)
 {
@@ -58,8 +48,7 @@ begin_stage(GiSlot *slot, const GiMember *member)
 static void
 add_watermark(GiSlot *slot, TimestampTz as_of)
 {
-	GiWatermark *newest =
-		&slot->watermarks[(slot->nwatermarks - 1) % GI_NUM_WATERMARKS];
+	GiWatermark *newest = gi_newest_watermark(slot);
 
 	if (slot->nwatermarks > 0 && newest->xid == slot->applier)
 		newest->as_of = Max(newest->as_of, as_of);
@@ -72,7 +61,7 @@ add_watermark(GiSlot *slot, TimestampTz as_of)
 void
 gi_trust_vouch(const GiMember *member, TimestampTz as_of)
 {
-	GiSlot *slot = lock_to_change(member);
+	GiSlot *slot = gi_slot_lock_to_change(member);
 
 	if (slot != NULL)
 	{
@@ -87,7 +76,7 @@ gi_trust_vouch(const GiMember *member, TimestampTz as_of)
 void
 gi_trust_restore(const GiMember *member)
 {
-	GiSlot *slot = lock_to_change(member);
+	GiSlot *slot = gi_slot_lock_to_change(member);
 
 	if (slot != NULL && slot->was_ready && slot->ready_since == DT_NOEND &&
 		slot->stage == gi_stage_of(member))
@@ -106,7 +95,7 @@ withdraw_member(const GiMember *member, bool suspend)
 	if (!member->partition->is_foreign)
 		return;
 
-	slot = lock_to_change(member);
+	slot = gi_slot_lock_to_change(member);
 	if (slot != NULL)
 	{
 		withdraw(slot);
@@ -132,7 +121,7 @@ gi_trust_suspend(const GiMember *member)
 bool
 gi_trust_begin_pass(const GiMember *member)
 {
-	GiSlot *slot = lock_to_change(member);
+	GiSlot *slot = gi_slot_lock_to_change(member);
 	bool unsettled = false;
 
 	if (slot != NULL)
@@ -150,7 +139,7 @@ void
 gi_trust_note_apply(const GiMember *member)
 {
 	TransactionId xid = GetTopTransactionId();
-	GiSlot *slot = lock_to_change(member);
+	GiSlot *slot = gi_slot_lock_to_change(member);
 
 	if (slot != NULL)
 		slot->applier = xid;
@@ -160,7 +149,7 @@ gi_trust_note_apply(const GiMember *member)
 void
 gi_trust_advance(const GiMember *member, TimestampTz as_of, bool settled)
 {
-	GiSlot *slot = lock_to_change(member);
+	GiSlot *slot = gi_slot_lock_to_change(member);
 
 	if (slot != NULL && slot->stage == gi_stage_of(member) &&
 		as_of > slot->withdrawn_at)
@@ -280,7 +269,7 @@ gi_trust_is_passive(const GiIndex *index)
 void
 gi_trust_note_owned(const GiMember *member)
 {
-	GiSlot *slot = lock_to_change(member);
+	GiSlot *slot = gi_slot_lock_to_change(member);
 
 	if (slot != NULL)
 		slot->last_owned = gi_clock();
@@ -306,7 +295,7 @@ gi_trust_owned_since(const GiIndex *index, TimestampTz since)
 int64
 gi_trust_outstanding(const GiMember *member)
 {
-	GiSlot *slot = lock_to_change(member);
+	GiSlot *slot = gi_slot_lock_to_change(member);
 	int64 outstanding = 0;
 
 	/* Writers count too few if in doubt, and only after their commit. */
@@ -321,7 +310,7 @@ gi_trust_outstanding(const GiMember *member)
 void
 gi_trust_acknowledge(const GiMember *member, int64 nrecords)
 {
-	GiSlot *slot = lock_to_change(member);
+	GiSlot *slot = gi_slot_lock_to_change(member);
 
 	if (slot != NULL)
 		slot->outstanding -= nrecords;
@@ -341,68 +330,10 @@ gi_trust_backlog(const GiMember *member)
 void
 gi_trust_set_backlog(const GiMember *member, int64 backlog)
 {
-	GiSlot *slot = lock_to_change(member);
+	GiSlot *slot = gi_slot_lock_to_change(member);
 
 	if (slot != NULL)
 		slot->backlog = backlog;
-	LWLockRelease(gi_slots_lock);
-}
-
-void
-gi_trust_facts(Oid indexoid, int32 member, GiShardFacts *facts)
-{
-	GiSlotKey key = {MyDatabaseId, indexoid, member};
-	const GiSlot *slot;
-
-	LWLockAcquire(gi_slots_lock, LW_SHARED);
-	slot = gi_slot_find(&key);
-	*facts = slot != NULL ? slot->facts : (GiShardFacts){0};
-	LWLockRelease(gi_slots_lock);
-}
-
-GiGrant *
-gi_grant_of(GiShardFacts *facts, uint64 tag)
-{
-	for (int i = 0; i < facts->ngrants; i++)
-		if (facts->grants[i].tag == tag)
-			return &facts->grants[i];
-	return NULL;
-}
-
-void
-gi_trust_set_facts(const GiMember *member, GiShardFacts *facts)
-{
-	GiSlot *slot = lock_to_change(member);
-
-	for (int i = 0; slot != NULL && i < facts->ngrants; i++)
-	{
-		const GiGrant *known = gi_grant_of(&slot->facts, facts->grants[i].tag);
-
-		facts->grants[i].login = known != NULL ? known->login : 0;
-	}
-	if (slot != NULL && (slot->facts.ngrants != facts->ngrants ||
-						 memcmp(slot->facts.grants, facts->grants,
-								facts->ngrants * sizeof(GiGrant)) != 0))
-		pg_atomic_fetch_add_u64(gi_grant_changes, 1);
-	if (slot != NULL)
-		slot->facts = *facts;
-	LWLockRelease(gi_slots_lock);
-}
-
-uint64
-gi_trust_grant_changes(void)
-{
-	return pg_atomic_read_u64(gi_grant_changes);
-}
-
-void
-gi_trust_note_login(const GiMember *member, uint64 tag, uint64 login)
-{
-	GiSlot *slot = lock_to_change(member);
-	GiGrant *grant = slot != NULL ? gi_grant_of(&slot->facts, tag) : NULL;
-
-	if (grant != NULL)
-		grant->login = login;
 	LWLockRelease(gi_slots_lock);
 }
 

@@ -96,8 +96,7 @@ append_slot(StringInfo image, GiSlot *slot)
 	dlist_iter iter;
 
 	if (slot->nwatermarks > 0)
-		saved.watermark =
-			slot->watermarks[(slot->nwatermarks - 1) % GI_NUM_WATERMARKS].as_of;
+		saved.watermark = gi_newest_watermark(slot)->as_of;
 	append_item(image, &saved, sizeof(saved));
 	dlist_foreach (iter, &slot->unresolved)
 	{

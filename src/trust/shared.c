@@ -184,6 +184,15 @@ gi_slot_lock_to_read(const GiMember *member)
 }
 
 GiSlot *
+gi_slot_lock_to_change(const GiMember *member)
+{
+	GiSlotKey key = gi_slot_key(member);
+
+	LWLockAcquire(gi_slots_lock, LW_EXCLUSIVE);
+	return member->id != 0 ? gi_slot_enter(&key) : NULL;
+}
+
+GiSlot *
 gi_slot_enter(const GiSlotKey *key)
 {
 	GiSlot *slot = gi_slot_find(key);

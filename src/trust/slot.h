@@ -98,6 +98,10 @@ typedef struct GiSlot
 	char last_error[GI_ERROR_LENGTH];
 } GiSlot;
 
+/* It means nothing while nwatermarks is 0 */
+#define gi_newest_watermark(slot)                                             \
+	(&(slot)->watermarks[((slot)->nwatermarks - 1) % GI_NUM_WATERMARKS])
+
 /* shared.c */
 
 extern LWLock *gi_slots_lock;
@@ -117,8 +121,9 @@ extern int64 gi_stage_of(const GiMember *member);
  */
 extern GiSlot *gi_slot_find(const GiSlotKey *key);
 extern GiSlot *gi_slot_enter(const GiSlotKey *key);
-/* Returns with the lock shared, even if there is no slot */
+/* Both return with the lock held, even if there is no slot */
 extern const GiSlot *gi_slot_lock_to_read(const GiMember *member);
+extern GiSlot *gi_slot_lock_to_change(const GiMember *member);
 extern bool gi_slots_are_full(void);
 /* Begin a scan of all slots, which needs the lock or no other process */
 extern void gi_slots_scan(HASH_SEQ_STATUS *scan);

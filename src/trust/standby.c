@@ -120,8 +120,7 @@ present_watermark(const GiMember *member, TimestampTz *changed)
 		slot->ready_since != DT_NOEND && slot->nwatermarks > 0 &&
 		member->state == GI_MEMBER_BUILT)
 	{
-		const GiWatermark *newest =
-			&slot->watermarks[(slot->nwatermarks - 1) % GI_NUM_WATERMARKS];
+		const GiWatermark *newest = gi_newest_watermark(slot);
 
 		watermark = doubtless_watermark(slot, newest->as_of);
 		*changed = Max(*changed, Max(newest->recorded, slot->last_resolved));

@@ -15,7 +15,6 @@
 #include "executor/executor.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
-#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 #include "tricks/tricks.h"
@@ -51,30 +50,18 @@ static const char **
 evaluate_params(const Direct *direct, ExprContext *econtext)
 {
 	int n = list_length(direct->params);
-	NullableDatum *values = palloc(n * sizeof(NullableDatum));
-	const char **texts = palloc0(n * sizeof(char *));
-	int level;
+	const char **texts = palloc(n * sizeof(char *));
 
-	if (n == 0)
-		return texts;
-	for (int i = 0; i < n; i++)
-		values[i].value = ExecEvalExpr(list_nth(direct->params, i), econtext,
-									   &values[i].isnull);
-
-	level = gi_formats_pin();
 	for (int i = 0; i < n; i++)
 	{
-		const ExprState *param = list_nth(direct->params, i);
-		Oid function;
-		bool is_varlena;
+		ExprState *param = list_nth(direct->params, i);
+		bool isnull;
+		Datum value = ExecEvalExpr(param, econtext, &isnull);
 
-		if (values[i].isnull)
-			continue;
-		getTypeOutputInfo(exprType((Node *) param->expr), &function,
-						  &is_varlena);
-		texts[i] = OidOutputFunctionCall(function, values[i].value);
+		texts[i] = isnull ?
+					   NULL :
+					   gi_value_text(exprType((Node *) param->expr), value);
 	}
-	gi_formats_unpin(level);
 	return texts;
 }
 

@@ -112,7 +112,7 @@ gi_write_may_be_pending(GiTable *table)
 		const GiPartition *partition =
 			gi_partition_get(table, ((Written *) lfirst(cell))->relid);
 
-		if (partition != NULL && partition->position < table->npartitions)
+		if (partition != NULL && gi_is_attached(partition))
 			positions = bms_add_member(positions, partition->position);
 	}
 	return positions;

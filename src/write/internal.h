@@ -13,14 +13,15 @@
 
 /* Is one of them writing the table? */
 extern bool gi_statement_writes_table(Oid root);
+
+/* And will that one flush before its AFTER triggers? */
+extern bool gi_statement_is_prompt(Oid root);
 /*
  * Has one changed the partition, in a way that a read with this snapshot could
  * see?
  */
 extern bool gi_statement_changed(const GiPartition *partition,
 								 Snapshot snapshot);
-/* Is one, and will it flush before its AFTER triggers? */
-extern bool gi_statement_is_prompt(Oid root);
 /* Is the flush left until the AFTER triggers have fired? */
 extern bool gi_statement_flushes_last(void);
 /*
