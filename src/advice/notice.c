@@ -41,14 +41,6 @@ typedef struct Findings
 	bool names_partition;
 } Findings;
 
-static Node *
-strip_relabel(Node *expr)
-{
-	while (IsA(expr, RelabelType))
-		expr = (Node *) ((RelabelType *) expr)->arg;
-	return expr;
-}
-
 static Oid
 default_family(Node *expr)
 {
@@ -102,7 +94,7 @@ find_comparison(Findings *findings, Oid opno, Oid collation, Node *operand,
 				Node *value)
 {
 	Node *integer = gi_widened_integer(operand);
-	Node *expr = strip_relabel(integer != NULL ? integer : operand);
+	Node *expr = gi_strip_relabel(integer != NULL ? integer : operand);
 	int strategy;
 
 	if (!gi_can_be_key(expr, findings->rel->relid) ||
@@ -139,7 +131,7 @@ find_prefix(Findings *findings, Oid function, Oid collation, List *args)
 	if (function != F_TEXTLIKE && function != F_BPCHARLIKE &&
 		function != F_STARTS_WITH)
 		return;
-	expr = strip_relabel(linitial(args));
+	expr = gi_strip_relabel(linitial(args));
 	pattern = lsecond(args);
 	if (findings->ranged != NULL ||
 		!gi_can_be_key(expr, findings->rel->relid) ||
@@ -219,7 +211,7 @@ sorted_expression(const RelOptInfo *rel, const PathKey *pathkey)
 
 	foreach (cell, pathkey->pk_eclass->ec_members)
 	{
-		Node *expr = strip_relabel(
+		Node *expr = gi_strip_relabel(
 			(Node *) ((EquivalenceMember *) lfirst(cell))->em_expr);
 
 		if (gi_can_be_key(expr, rel->relid) &&

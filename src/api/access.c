@@ -13,7 +13,6 @@
 #include "catalog/pg_class.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
@@ -108,16 +107,4 @@ gi_api_visible_indexes(void)
 			indexes = lappend(indexes, index);
 	}
 	return indexes;
-}
-
-void
-gi_api_view_prefix(const GiIndex *index, Datum *values)
-{
-	Oid relid = index->table->relid;
-
-	values[0] =
-		CStringGetTextDatum(get_namespace_name(get_rel_namespace(relid)));
-	values[1] = CStringGetTextDatum(get_rel_name(relid));
-	values[2] = CStringGetTextDatum(index->name);
-	values[3] = ObjectIdGetDatum(index->oid);
 }

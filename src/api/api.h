@@ -20,9 +20,14 @@ extern List *gi_api_visible_indexes(void);
 /* Is the current user the table's owner, or a member of pg_monitor? */
 extern bool gi_api_may_monitor(Oid relid);
 
+/* columns.c */
+
 /* Each view starts with these columns, which the function fills */
 #define GI_VIEW_PREFIX 4
 extern void gi_api_view_prefix(const GiIndex *index, Datum *values);
+
+/* The name of a partition's foreign server, as text; null if it is local */
+extern Datum gi_api_server_name(const GiPartition *partition, bool *isnull);
 
 /* values.c */
 
@@ -46,8 +51,5 @@ extern int gi_values_from_jsonb(const char *argument, Jsonb *array,
 extern int gi_api_key_arguments(FunctionCallInfo fcinfo, int first,
 								const GiIndex *index, Datum **values,
 								bool **isnull);
-
-/* The name of a partition's foreign server, as text; null if it is local */
-extern Datum gi_api_server_name(const GiPartition *partition, bool *isnull);
 
 #endif /* GI_API_H */

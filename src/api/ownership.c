@@ -19,7 +19,6 @@
 #include "capture/capture.h"
 #include "catalog/owner.h"
 #include "reconcile/reconcile.h"
-#include "trust/trust.h"
 #include "wake/wake.h"
 
 GI_FUNCTION_INFO(gi_sql_take_over);

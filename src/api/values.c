@@ -10,7 +10,6 @@
 #include "access/htup_details.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
-#include "foreign/foreign.h"
 #include "funcapi.h"
 #include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
@@ -146,13 +145,4 @@ gi_api_key_arguments(FunctionCallInfo fcinfo, int first, const GiIndex *index,
 			(*values)[i] =
 				convert((*values)[i], types[i], index->columns[i].type);
 	return n;
-}
-
-Datum
-gi_api_server_name(const GiPartition *partition, bool *isnull)
-{
-	*isnull = !partition->is_foreign;
-	return *isnull ? (Datum) 0 :
-					 CStringGetTextDatum(
-						 GetForeignServer(partition->serverid)->servername);
 }

@@ -17,6 +17,7 @@
 #include "utils/lsyscache.h"
 
 #include "constraint/foreign_key.h"
+#include "exec/ranges.h"
 #include "write/vacated.h"
 
 #define NODE_NAME "Global Key Lookup"
@@ -123,8 +124,7 @@ find_clause(List *clauses, const GiColumn *column)
 			get_op_opfamily_strategy(clause->opno, column->opfamily) !=
 				BTEqualStrategyNumber)
 			continue;
-		for (left = linitial(clause->args); IsA(left, RelabelType);)
-			left = (Node *) ((RelabelType *) left)->arg;
+		left = gi_strip_relabel(linitial(clause->args));
 		if (IsA(left, Var) && ((Var *) left)->varattno == column->attnum &&
 			!contain_var_clause(lsecond(clause->args)))
 			return clause;

@@ -75,13 +75,6 @@ extern void gi_fk_uncover(const GiForeignKey *fk, Oid relid);
  */
 extern void gi_fk_validate(const GiForeignKey *fk, bool row_by_row);
 /*
- * A key, as "(a)=(1)", that is in one of these relations of the referenced
- * table and that some row refers to; else NULL.  Rows of the tables in "going"
- * do not count.  Calls gi_fk_lock_children().
- */
-extern char *gi_fk_find_reference(const GiForeignKey *fk, List *relids,
-								  List *going);
-/*
  * Rows that the key refers to are being detached, and others may be attached
  * in their place.  The second function checks the whole key, as part of the
  * commit.
@@ -96,6 +89,16 @@ extern void gi_fk_check_options(const GiIndex *index);
 /* Refuse a foreign table at or below a relation that is to have a key */
 extern void gi_fk_check_local(Oid relid);
 extern void gi_fk_refuse_foreign(const char *name);
+
+/* fk_reference.c */
+
+/*
+ * A key, as "(a)=(1)", that is in one of these relations of the referenced
+ * table and that some row refers to; else NULL.  Rows of the tables in "going"
+ * do not count.  Calls gi_fk_lock_children().
+ */
+extern char *gi_fk_find_reference(const GiForeignKey *fk, List *relids,
+								  List *going);
 
 /* fk_lookup.c.  A key is a list of GiConditions, one for each key column. */
 

@@ -106,8 +106,7 @@ is_renewed(const GiForeignKey *fk, const Parts *parts, List *tree)
 			fk->relid == parts->alter.relid &&
 			strcmp(change->name, fk->name) == 0)
 			return false;
-		if (change->subtype == AT_AlterColumnType ||
-			gi_recomputes_column(change))
+		if (gi_changes_column(change))
 			renewed |=
 				(list_member_oid(tree, fk->relid) &&
 				 has_column(fk->relid, fk->columns, fk->ncolumns,
@@ -125,13 +124,8 @@ changes_columns(const Parts *parts)
 	ListCell *cell;
 
 	foreach (cell, parts->alter.before)
-	{
-		const AlterTableCmd *change = lfirst(cell);
-
-		if (change->subtype == AT_AlterColumnType ||
-			gi_recomputes_column(change))
+		if (gi_changes_column(lfirst(cell)))
 			return true;
-	}
 	return false;
 }
 

@@ -42,4 +42,10 @@ extern bool gi_preparation_is_lost(const GiPartition *partition);
 /* Raise an error if the members so far exceed global_index.max_members */
 extern void gi_check_room(void);
 
+/*
+ * The error that the partitions of a locked table would cause in CREATE INDEX,
+ * or NULL.  Asks the shards, as the table's owner; one that is down passes.
+ */
+extern ErrorData *gi_obstacle_to_index(Oid relid);
+
 #endif /* GI_DDL_H */

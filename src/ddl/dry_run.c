@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "ddl/dry_run.h"
 #include "ddl/private.h"
 
 static void

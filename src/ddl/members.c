@@ -11,7 +11,6 @@
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 
-#include "catalog/preparation.h"
 #include "ddl/private.h"
 #include "reconcile/reconcile.h"
 #include "trust/trust.h"
@@ -91,7 +90,7 @@ build_members(Oid indexoid, List *leaves, bool joining)
 
 /* Give a tree its triggers, if these indexes can cover it at all */
 static void
-prepare_tree(Oid relid, List *indexes)
+equip_tree(Oid relid, List *indexes)
 {
 	ListCell *leaf;
 	ListCell *cell;
@@ -116,7 +115,7 @@ gi_adopt_index(Oid indexoid, GiOrigin origin, bool is_new)
 	gi_check_index(indexoid);
 	gi_lock_out_writers(relid);
 	gi_record_dependencies(indexoid);
-	prepare_tree(relid, list_make1_oid(indexoid));
+	equip_tree(relid, list_make1_oid(indexoid));
 	gi_preparations_review(relid);
 
 	/* The members of prepared tables are left to the janitor. */
@@ -298,7 +297,7 @@ gi_add_partitions(Oid root, Oid relid)
 	List *admitted = gi_preparation_conclude(relid, root);
 	ListCell *cell;
 
-	prepare_tree(relid, indexes);
+	equip_tree(relid, indexes);
 	gi_absorb_copies(relid, root);
 	foreach (cell, indexes)
 		gi_btrees_make(lfirst_oid(cell), relid);

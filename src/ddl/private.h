@@ -65,6 +65,7 @@ extern void gi_run_in_core(GiCommand *command, Node *statement);
 extern void gi_run_as_one(GiCommand *command, void (*run)(GiCommand *, void *),
 						  void *arg);
 extern void gi_run_subcommand(GiCommand *command, Node *statement);
+extern void gi_commit(void);
 extern void gi_prevent_if_read_only(const char *name);
 
 /* observe.c.  Changes are noted in gi_observed, unless it is NULL. */
@@ -179,6 +180,7 @@ extern void gi_run_part(GiCommand *command, const GiParts *parts,
 extern bool gi_add_keys(GiCommand *command, AlterTableStmt *stmt, Oid relid);
 
 /* retype.c */
+extern bool gi_changes_column(const AlterTableCmd *change);
 extern bool gi_retype_columns(GiCommand *command, AlterTableStmt *stmt,
 							  Oid relid);
 extern void gi_note_recreation(GiCommand *command, Oid indexoid);
@@ -201,7 +203,6 @@ extern void gi_follow_column_rename(Oid relid, const RenameStmt *stmt);
 extern void gi_follow_server_rename(const RenameStmt *stmt);
 
 /* rebuild.c */
-extern void gi_commit(void);
 extern void gi_reindex(GiCommand *command, ReindexStmt *stmt);
 extern void gi_build_concurrently(Oid indexoid, Oid relid);
 

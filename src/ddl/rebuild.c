@@ -35,15 +35,6 @@ typedef struct Reindex
 	char *tablespace; /* or NULL */
 } Reindex;
 
-/* Commit, and leave the backend outside any transaction */
-void
-gi_commit(void)
-{
-	while (ActiveSnapshotSet())
-		PopActiveSnapshot();
-	CommitTransactionCommand();
-}
-
 /* Find the member of a partition; false if there is none to build */
 static bool
 mark_building(Oid indexoid, Oid leaf, int32 *id)

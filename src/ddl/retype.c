@@ -59,8 +59,9 @@ typedef struct Changes
 	Bitmapset *in_type;	 /* between text and varchar, and no more */
 } Changes;
 
-static bool
-changes_column(const AlterTableCmd *change)
+/* Does core create the indexes and keys on its column again? */
+bool
+gi_changes_column(const AlterTableCmd *change)
 {
 	return change->subtype == AT_AlterColumnType ||
 		   gi_recomputes_column(change);
@@ -147,7 +148,7 @@ judge_changes(const GiCommand *command, const AlterTableStmt *stmt, Oid relid)
 	{
 		AlterTableCmd *change = lfirst(cell);
 		AttrNumber attnum =
-			changes_column(change) ? get_attnum(relid, change->name) : 0;
+			gi_changes_column(change) ? get_attnum(relid, change->name) : 0;
 
 		if (attnum > 0)
 			judge_change(&changes, pstate,
@@ -405,7 +406,7 @@ gi_retype_columns(GiCommand *command, AlterTableStmt *stmt, Oid relid)
 
 	foreach (cell, stmt->cmds)
 	{
-		if (changes_column(lfirst(cell)) && gi_global_indexes(relid) != NIL)
+		if (gi_changes_column(lfirst(cell)) && gi_global_indexes(relid) != NIL)
 		{
 			gi_prevent_if_read_only("ALTER TABLE");
 			gi_run_as_one(command, retype, stmt);

@@ -13,6 +13,7 @@
 #include "commands/event_trigger.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "catalog/mask.h"
@@ -100,6 +101,15 @@ gi_run_as_one(GiCommand *command, void (*run)(GiCommand *, void *), void *arg)
 	PG_END_TRY();
 }
 
+/* Commit, and leave the backend outside any transaction */
+void
+gi_commit(void)
+{
+	while (ActiveSnapshotSet())
+		PopActiveSnapshot();
+	CommitTransactionCommand();
+}
+
 /* Core's own checks, for commands that act before it has had its turn */
 void
 gi_prevent_if_read_only(const char *name)
@@ -169,7 +179,7 @@ protect_schema(const char *name)
 
 /* Do what must precede a statement that core then runs as it is */
 static void
-prepare_for(GiCommand *command, Node *statement)
+precede(GiCommand *command, Node *statement)
 {
 	if (IsA(statement, CreateStmt) && gi_catalog_exists())
 		gi_note_originals(command, (CreateStmt *) statement);
@@ -246,7 +256,7 @@ dispatch(GiCommand *command, Node *statement)
 	}
 	else
 	{
-		prepare_for(command, statement);
+		precede(command, statement);
 		gi_run_in_core(command, NULL);
 	}
 }

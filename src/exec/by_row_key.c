@@ -67,27 +67,6 @@ typedef struct RowsState
 
 #define PRIVATE_INT(state, field) intVal(list_nth((state)->private, field))
 
-TupleTableSlot *
-gi_node_project(CustomScanState *node, TupleTableSlot *row)
-{
-	TupleTableSlot *slot = ExecClearTuple(node->ss.ss_ScanTupleSlot);
-	ProjectionInfo *projection = node->ss.ps.ps_ProjInfo;
-	int n = slot->tts_tupleDescriptor->natts;
-
-	if (TupIsNull(row))
-		return NULL;
-	slot_getsomeattrs(row, n);
-	memcpy(slot->tts_values, row->tts_values, n * sizeof(Datum));
-	memcpy(slot->tts_isnull, row->tts_isnull, n * sizeof(bool));
-	ExecStoreVirtualTuple(slot);
-	if (projection == NULL)
-		return slot;
-
-	ResetExprContext(projection->pi_exprContext);
-	projection->pi_exprContext->ecxt_scantuple = slot;
-	return ExecProject(projection);
-}
-
 /* The relation that a foreign child changes by itself, or NULL */
 static ResultRelInfo *
 directly_modified(const RowsState *state)
@@ -108,7 +87,7 @@ borrow(const RowsState *state)
 		list_nth_oid(linitial(state->targets->lookup), GI_LOOKUP_ROLE);
 
 	return gi_borrow_late(state->member->partition->relid,
-						  OidIsValid(roleid) ? roleid : GetUserId());
+						  gi_user_or_current(roleid));
 }
 
 static GiEntry **

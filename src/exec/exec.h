@@ -12,4 +12,10 @@
 
 extern void gi_exec_init(void);
 
+/* project.c: make a child's row the scan tuple of the node's expressions */
+extern void gi_node_take_row(CustomScanState *node, TupleTableSlot *row);
+/* The same, and return the node's own row; NULL if the child has no more */
+extern TupleTableSlot *gi_node_project(CustomScanState *node,
+									   TupleTableSlot *row);
+
 #endif /* GI_EXEC_H */

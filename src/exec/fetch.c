@@ -43,8 +43,9 @@ compare_row_key(const GiIndex *index, TupleTableSlot *row,
 	return 0;
 }
 
-int
-gi_fetch_find(const GiFetch *fetch, TupleTableSlot *row, int *n)
+/* The first of the pointers that have this row's key; *n is their number */
+static int
+find_pointers(const GiFetch *fetch, TupleTableSlot *row, int *n)
 {
 	const GiIndex *index = fetch->member->index;
 	int low = 0;
@@ -97,7 +98,7 @@ static GiPointer *
 choose_pointer(GiFetch *fetch, TupleTableSlot *row)
 {
 	int n = fetch->npointers - fetch->nreceived;
-	int first = fetch->scan->sort_keys != NIL ? gi_fetch_find(fetch, row, &n) :
+	int first = fetch->scan->sort_keys != NIL ? find_pointers(fetch, row, &n) :
 												fetch->nreceived++;
 
 	return n > 0 ? fetch->pointers[first] : NULL;

@@ -25,7 +25,7 @@ typedef struct Batch
 {
 	CustomScanState base;
 	PlanState *source;
-	bool exhausted; /* the source is */
+	bool exhausted; /* the source has no more rows */
 	List *values;	/* ExprStates */
 	Tuplestorestate *rows;
 	TupleTableSlot *stored;
@@ -54,29 +54,6 @@ init_child(CustomScanState *node, EState *estate, int eflags)
 	return linitial(node->custom_ps);
 }
 
-/* Expressions expect a virtual scan tuple, whatever the child returns */
-static void
-take_row(CustomScanState *node, TupleTableSlot *row)
-{
-	TupleTableSlot *slot = ExecClearTuple(node->ss.ss_ScanTupleSlot);
-	int natts = slot->tts_tupleDescriptor->natts;
-
-	slot_getallattrs(row);
-	memcpy(slot->tts_values, row->tts_values, natts * sizeof(Datum));
-	memcpy(slot->tts_isnull, row->tts_isnull, natts * sizeof(bool));
-	ResetExprContext(node->ss.ps.ps_ExprContext);
-	node->ss.ps.ps_ExprContext->ecxt_scantuple = ExecStoreVirtualTuple(slot);
-}
-
-static TupleTableSlot *
-pass_on(CustomScanState *node, TupleTableSlot *row)
-{
-	take_row(node, row);
-	return node->ss.ps.ps_ProjInfo != NULL ?
-			   ExecProject(node->ss.ps.ps_ProjInfo) :
-			   node->ss.ss_ScanTupleSlot;
-}
-
 static void
 begin_batch(CustomScanState *node, EState *estate, int eflags)
 {
@@ -102,7 +79,7 @@ add_values(Batch *batch, List *all, TupleTableSlot *row)
 	NullableDatum *copies;
 	MemoryContext caller;
 
-	take_row(&batch->base, row);
+	gi_node_take_row(&batch->base, row);
 	caller = MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
 	values = gi_match_values(batch->values, econtext);
 
@@ -164,7 +141,7 @@ exec_batch(CustomScanState *node)
 
 	if (!tuplestore_gettupleslot(batch->rows, true, false, batch->stored))
 		return NULL;
-	return pass_on(node, batch->stored);
+	return gi_node_project(node, batch->stored);
 }
 
 /* The source is the join node's to rescan */
@@ -260,7 +237,7 @@ exec_join(CustomScanState *node)
 
 		join->joining = !TupIsNull(row);
 		if (join->joining)
-			return pass_on(node, row);
+			return gi_node_project(node, row);
 	}
 	return NULL;
 }

@@ -34,9 +34,7 @@ add_keys(KeysState *state, List *keys, ArrayBuildState **arrays,
 	Datum *values;
 	int64 size = 0;
 
-	gi_node_project(&state->base, row);
-	ResetExprContext(econtext);
-	econtext->ecxt_scantuple = state->base.ss.ss_ScanTupleSlot;
+	gi_node_take_row(&state->base, row);
 	values = MemoryContextAlloc(econtext->ecxt_per_tuple_memory,
 								list_length(keys) * sizeof(Datum));
 	for (int i = 0; i < list_length(keys); i++)

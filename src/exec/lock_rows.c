@@ -165,8 +165,8 @@ add_lock(LockState *state, GiBatch *batch, const GiMember *member,
 	const GiIndex *index = member->index;
 	int ncolumns = index->ncolumns - index->row_key;
 	Oid roleid = list_nth_oid(state->private, GI_LOCKS_ROLE);
-	GiConn *conn = gi_borrow(member->partition->relid,
-							 OidIsValid(roleid) ? roleid : GetUserId());
+	GiConn *conn =
+		gi_borrow(member->partition->relid, gi_user_or_current(roleid));
 	GiEntry *entry = gi_entry_create(index, member->id, 0);
 	const char **params;
 	StringInfoData sql;

@@ -115,6 +115,7 @@ may_skip_rows(const char *sql)
 {
 	return strstr(sql, " LIMIT ") != NULL || strstr(sql, " OFFSET ") != NULL;
 }
+
 char *
 gi_point_query(const ForeignScanState *node, const GiPartition *partition,
 			   List **params)

@@ -43,7 +43,9 @@ gi_column_is_ordered(const GiIndex *index, int column)
 	return column < index->nkeys || column >= index->row_key;
 }
 
-/* cover.c */
+/* columns.c */
+
+extern Node *gi_strip_relabel(Node *expr);
 
 /* An index column or predicate, for the table at this range table position */
 extern Node *gi_index_expr(const void *expr, Index varno);

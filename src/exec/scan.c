@@ -212,8 +212,7 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 	if (scan->table == NULL)
 		elog(ERROR, "plan has outlived the global indexes of table \"%s\"",
 			 RelationGetRelationName(node->ss.ss_currentRelation));
-	scan->roleid =
-		OidIsValid(scan->plan.roleid) ? scan->plan.roleid : GetUserId();
+	scan->roleid = gi_user_or_current(scan->plan.roleid);
 	foreach (cell, scan->plan.attnums)
 		scan->attnums = bms_add_member(scan->attnums, lfirst_int(cell));
 	scan->values = ExecInitExprList(scan->plan.values, state);

@@ -10,9 +10,9 @@
 
 #include "utils/tuplestore.h"
 
+#include "exec/exec.h"
 #include "remote/remote.h"
 #include "route/route.h"
-#include "exec/exec.h"
 #include "tricks/tricks.h"
 
 typedef struct GiProbe GiProbe;
@@ -193,8 +193,6 @@ extern void gi_cover_fill(const GiIndex *index, const GiEntry *entry,
  */
 extern Bitmapset *gi_fetch_rows(GiScan *scan, GiPointer *pointers, int n,
 								bool *own_connection);
-/* The first of the pointers that have this row's key; *n is their number */
-extern int gi_fetch_find(const GiFetch *fetch, TupleTableSlot *row, int *n);
 /* Take a row of the root table that was found for one of the pointers */
 extern void gi_fetch_receive(GiFetch *fetch, TupleTableSlot *row);
 /* The same, if it is known for which */

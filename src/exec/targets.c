@@ -308,7 +308,7 @@ gi_targets_find(List *lookup, ExprContext *econtext, List *key_params,
 	GiTargets *targets = palloc0(sizeof(GiTargets));
 	Oid roleid = list_nth_oid(linitial(lookup), GI_LOOKUP_ROLE);
 	Finder finder = {.targets = targets,
-					 .roleid = OidIsValid(roleid) ? roleid : GetUserId(),
+					 .roleid = gi_user_or_current(roleid),
 					 .key_params = key_params,
 					 .snapshot = snapshot,
 					 .budget = ENTRIES_PER_PARTITION,

@@ -94,10 +94,6 @@ typedef enum GiByRowKeyField
 	GI_ROWS_COUNTED		/* will an UPDATE or DELETE count its rows? */
 } GiByRowKeyField;
 
-/* Fill in its scan slot from the child's row, and project that */
-extern TupleTableSlot *gi_node_project(CustomScanState *node,
-									   TupleTableSlot *row);
-
 /*
  * join_keys.c: the other side of a join.  custom_exprs has the keys, and
  * custom_private the node's own parameter and then one for each key.

@@ -13,9 +13,9 @@
 #include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
 
+#include "plan/above.h"
 #include "plan/lock.h"
 #include "plan/plan.h"
-#include "plan/write.h"
 #include "remote/remote.h"
 
 /* Core gives each other relation of a query a mark too */

@@ -10,13 +10,16 @@
 
 #include "exec/exec.h"
 
-/* For the planner's hooks: the statement, each relation, and each one's paths */
+/* For the planner's hooks: the statement, each relation, its paths and joins */
 extern PlannedStmt *gi_plan_reads(Query *query, const char *text, int options,
 								  ParamListInfo params,
 								  planner_hook_type next_planner);
 extern void gi_hide_partitions(PlannerInfo *root, Oid relid, RelOptInfo *rel);
 extern void gi_add_routed_paths(PlannerInfo *root, RelOptInfo *rel,
 								RangeTblEntry *rte);
+extern void gi_add_batched_joins(PlannerInfo *root, RelOptInfo *join,
+								 RelOptInfo *outer, RelOptInfo *inner,
+								 JoinType type, JoinPathExtraData *extra);
 
 extern PlannedStmt *gi_plan_writes(Query *query, const char *text, int options,
 								   ParamListInfo params,

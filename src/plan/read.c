@@ -27,10 +27,10 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "route/route.h"
-#include "plan/read.h"
 #include "plan/lock.h"
 #include "plan/plan.h"
+#include "plan/read.h"
+#include "route/route.h"
 #include "tricks/foreign_scan.h"
 
 /* A call of the planner that can be made again */
@@ -176,9 +176,8 @@ pruning_strategy(const RelOptInfo *rel, Oid opno, Node *key, Node *value)
 	PartitionScheme scheme = rel->part_scheme;
 	int strategy;
 
-	while (IsA(key, RelabelType))
-		key = (Node *) ((RelabelType *) key)->arg;
-	if (!list_member(rel->partexprs[0], key) || contain_var_clause(value))
+	if (!list_member(rel->partexprs[0], gi_strip_relabel(key)) ||
+		contain_var_clause(value))
 		return 0;
 
 	strategy = get_op_opfamily_strategy(opno, scheme->partopfamily[0]);

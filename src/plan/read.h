@@ -33,7 +33,7 @@ typedef struct GiAccess
 /* read.c */
 /* The index that gi_scan_force() named, if it is one of this table's */
 extern GiIndex *gi_forced_index(const PlannerInfo *root, const GiTable *table);
-/* Does this query, or one around it? */
+/* Does this query, or one around it, write or lock rows? */
 extern bool gi_writes_or_locks(const PlannerInfo *root);
 /* Is the statement that of a named cursor? */
 extern bool gi_planner_is_cursor(const PlannerInfo *root);
@@ -47,7 +47,7 @@ extern void gi_planner_missed(const PlannerInfo *root, Oid relid);
 
 /* Does the condition compare the first partition key column with a value? */
 extern bool gi_clause_prunes(const RelOptInfo *rel, Expr *clause);
-/* Does it leave the scan just one partition? */
+/* Do the scan's conditions leave it just one partition? */
 extern bool gi_names_partition(const RelOptInfo *rel, const GiTable *table);
 
 /* read_paths.c */

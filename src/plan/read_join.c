@@ -16,8 +16,9 @@
 #include "optimizer/pathnode.h"
 #include "utils/lsyscache.h"
 
+#include "plan/above.h"
+#include "plan/plan.h"
 #include "plan/read.h"
-#include "plan/read_join.h"
 
 typedef struct Joining
 {
@@ -35,14 +36,9 @@ typedef struct Joining
 static CustomScan *
 make_node(const CustomScanMethods *methods, List *tlist, List *children)
 {
-	CustomScan *scan = makeNode(CustomScan);
+	CustomScan *scan = gi_plan_above(linitial(children), tlist, methods);
 
-	scan->methods = methods;
 	scan->flags = CUSTOMPATH_SUPPORT_PROJECTION;
-	scan->scan.plan.targetlist = tlist;
-	scan->custom_plans = children;
-	scan->custom_scan_tlist =
-		copyObject(((Plan *) linitial(children))->targetlist);
 	return scan;
 }
 
@@ -81,18 +77,12 @@ static const CustomPathMethods join_methods = {
 static Path *
 wrap(Path *child, const CustomPathMethods *methods, List *private)
 {
-	CustomPath *path = makeNode(CustomPath);
+	CustomPath *path = gi_path_above(child, sizeof(CustomPath), methods);
 
-	path->path = *child;
-	NodeSetTag(path, T_CustomPath);
-	path->path.pathtype = T_CustomScan;
 	path->path.pathkeys = NIL;
-	path->path.parallel_aware = path->path.parallel_safe = false;
 	path->path.parallel_workers = 0;
 	path->flags = CUSTOMPATH_SUPPORT_PROJECTION;
-	path->custom_paths = list_make1(child);
 	path->custom_private = private;
-	path->methods = methods;
 	return &path->path;
 }
 

@@ -99,10 +99,5 @@ extern List *gi_make_lookup(const GiMarkedTable *use, List *conditions,
 extern Path *gi_by_row_key_path(const GiMarkedTable *use,
 								const GiRouting *routing, RelOptInfo *leaf,
 								List *conditions, double rows);
-/* For a node of ours with one child, which it does not yet differ from */
-extern CustomPath *gi_path_above(Path *child, Size size,
-								 const CustomPathMethods *methods);
-extern CustomScan *gi_plan_above(Plan *child, List *tlist,
-								 const CustomScanMethods *methods);
 
 #endif /* GI_PLAN_WRITE_H */

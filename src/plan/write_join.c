@@ -19,6 +19,7 @@
 #include "optimizer/restrictinfo.h"
 #include "utils/lsyscache.h"
 
+#include "plan/above.h"
 #include "plan/plan.h"
 #include "plan/write.h"
 

@@ -239,7 +239,10 @@ takes_any_rows(const GiMarkedTable *use, const GiIndex *index,
 			rank_match(index, match) != GI_RANK_UNIQUE);
 }
 
-/* Then, or with a policy that cannot be tested, no row is known to be wanted */
+/*
+ * What makes a row wanted, for exec/missed.c.  NULL if no row is sure to be:
+ * any would do, or a policy cannot be tested.
+ */
 static Expr *
 make_filter(const GiMarkedTable *use, const GiIndex *index,
 			const GiMatch *match, List *conditions)

@@ -4,9 +4,9 @@
  *
  * The planner locks and plans the partitions that survive pruning, and has no
  * hook for that.  A condition on the partition key cannot stand in for one: no
- * value is known for a hash partition, and a row whose shard key was updated
- * stays on its old shard.
- * So the table is disguised until its first partition has been opened.
+ * value is known for a hash partition, and a shard can hold rows that are
+ * outside its bounds.  So the table is disguised until its first partition has
+ * been opened.
  */
 #include "postgres.h"
 

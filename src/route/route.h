@@ -106,7 +106,7 @@ extern bool gi_route_is_secured(const GiIndex *index);
  */
 extern bool gi_route_may_be_shown(const GiTable *table);
 
-/* staleness.c */
+/* await.c */
 
 /* Wait until the watermarks reach a time; false after "timeout" milliseconds */
 extern bool gi_route_await(Oid indexoid, TimestampTz time, int64 timeout);

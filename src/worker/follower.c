@@ -504,6 +504,8 @@ gi_followers_run(GiUptime until)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
 
+		/* A glance has no one follower, so the connection stands as its asker.
+		 */
 		if (gi_pollconn_asker(lfirst(cell)) == lfirst(cell))
 			serve_glance(lfirst(cell));
 		else

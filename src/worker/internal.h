@@ -38,6 +38,7 @@ extern void gi_process_begin(Oid dbid);
 /* Wait for the latch, at most this many milliseconds, or for ever if -1 */
 extern void gi_process_idle(long timeout);
 extern void gi_process_interrupts(void);
+extern void gi_process_set_lock_timeout(const char *timeout);
 
 /*
  * Run a function, which starts and ends its own transactions.  Returns NULL,
@@ -57,6 +58,12 @@ extern ErrorData *gi_visit_indexes(void (*function)(const GiIndex *, void *),
  */
 extern bool gi_show_error(const GiMember *member, const ErrorData *error);
 extern void gi_log_error(const ErrorData *error, const char *activity);
+/*
+ * The same for what is done again and again.  Leaves out a lock timeout, and
+ * an error whose SQLSTATE is still in *last.  A NULL error clears that.
+ */
+extern void gi_log_new_error(const ErrorData *error, const char *activity,
+							 int *last);
 
 /* follower.c: following one foreign partition's log */
 
@@ -144,7 +151,7 @@ extern GiProgress gi_follower_reply(GiFollower *follower,
 
 /* rest.c */
 
-/* A glance's asker is the connection itself */
+/* Was the follower among those of this connection's last glance? */
 static inline bool
 gi_is_in_glance(const GiFollower *follower, const GiPollConn *poll)
 {
@@ -212,10 +219,10 @@ extern void gi_roll_call_wait(GiUptime until);
 /* publish.c: tell the standbys, if it is time; returns when it next will be */
 extern GiUptime gi_publish(void);
 
-/* resolve.c: one round; returns whether it found anything to look at */
-extern bool gi_resolve_prepared(bool has_won, bool *awaits_answer);
+/* resolve.c: the janitor for GI_CHORE_RESOLVE */
+extern void gi_resolve_prepared(bool has_won);
 
-/* watch.c */
+/* watch.c: the one for GI_CHORE_WATCH */
 extern void gi_watch_servers(void);
 
 /* janitor.c */

@@ -4,14 +4,13 @@
  *
  * A janitor goes round its tasks, and reads them anew from the catalog for each
  * round.  A task that would have to wait, for a transaction or for a server,
- * leaves its turn to the others.  One that has failed rests for a while.
+ * leaves its turn to the others.  One that has failed is put off for a while.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/ipc.h"
-#include "utils/guc.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
@@ -32,7 +31,7 @@
 /* The most milliseconds between two rounds */
 #define ROUND_INTERVAL 200
 
-/* Bounds, in milliseconds, of a task's rest while it waits, and after failing */
+/* Bounds, in milliseconds, of a task's delay while it waits, and if it fails */
 #define MIN_WAIT 10
 #define MAX_WAIT 1000
 #define MIN_DELAY 100
@@ -423,13 +422,7 @@ show_outcome(void *arg)
 }
 
 static void
-set_lock_timeout(const char *timeout)
-{
-	SetConfigOption("lock_timeout", timeout, PGC_SUSET, PGC_S_SESSION);
-}
-
-static void
-rest(Task *task, int64 least, int64 most)
+postpone(Task *task, int64 least, int64 most)
 {
 	task->delay = Min(Max(2 * task->delay, least), most);
 	task->not_before = gi_uptime() + task->delay;
@@ -451,16 +444,16 @@ conclude(Run *run, GiUptime start)
 	/* A task that keeps failing takes at most half our time. */
 	if (run->error != NULL)
 	{
-		rest(task, MIN_DELAY,
-			 kind == TASK_RECONCILE ? MAX_RECONCILE_DELAY : MAX_DELAY);
+		postpone(task, MIN_DELAY,
+				 kind == TASK_RECONCILE ? MAX_RECONCILE_DELAY : MAX_DELAY);
 		task->not_before = Max(task->not_before, 2 * gi_uptime() - start);
 	}
 	else if (run->result == WAITING)
-		rest(task, MIN_WAIT, MAX_WAIT);
+		postpone(task, MIN_WAIT, MAX_WAIT);
 	else if (kind == TASK_RECOUNT)
-		rest(task, RECOUNT_DELAY, RECOUNT_DELAY);
+		postpone(task, RECOUNT_DELAY, RECOUNT_DELAY);
 	else if (run->result == FINISHED)
-		rest(task, MIN_DELAY, MIN_DELAY);
+		postpone(task, MIN_DELAY, MIN_DELAY);
 }
 
 /* Returns whether the task got anything done */
@@ -479,9 +472,9 @@ take_turn(Task *task)
 	if (presence.answers)
 	{
 		pgstat_report_activity(STATE_RUNNING, kinds[kind].activity);
-		set_lock_timeout(kinds[kind].lock_timeout);
+		gi_process_set_lock_timeout(kinds[kind].lock_timeout);
 		run.error = kinds[kind].runner(kinds[kind].function, &run);
-		set_lock_timeout(GI_BRIEF_LOCK_TIMEOUT);
+		gi_process_set_lock_timeout(GI_BRIEF_LOCK_TIMEOUT);
 	}
 	else if (run.error == NULL)
 		return false;
@@ -546,28 +539,9 @@ run_tasks(void)
 
 	known_tasks = hash_create("global_index tasks", 64, &parameters,
 							  HASH_ELEM | HASH_BLOBS);
-	set_lock_timeout(GI_BRIEF_LOCK_TIMEOUT);
+	gi_process_set_lock_timeout(GI_BRIEF_LOCK_TIMEOUT);
 	while (run_round())
 		MemoryContextReset(CurrentMemoryContext);
-}
-
-/* If the shards are not won yet, our successor may hear that they are */
-static void
-resolve(void)
-{
-	pgstat_report_activity(STATE_RUNNING, "resolving prepared transactions");
-	for (;;)
-	{
-		bool awaits_answer = false;
-
-		if (!gi_resolve_prepared(assignment.has_won, &awaits_answer) ||
-			!(assignment.has_won || awaits_answer))
-			return;
-		pgstat_report_stat(false);
-		gi_roll_call_again();
-		gi_roll_call_wait(gi_uptime() + ROUND_INTERVAL);
-		MemoryContextReset(CurrentMemoryContext);
-	}
 }
 
 void
@@ -581,7 +555,7 @@ gi_janitor_main(Datum arg)
 	MemoryContextSwitchTo(context);
 
 	if (assignment.chore == GI_CHORE_RESOLVE)
-		resolve();
+		gi_resolve_prepared(assignment.has_won);
 	else if (assignment.chore == GI_CHORE_WATCH)
 		gi_watch_servers();
 	else

@@ -86,6 +86,12 @@ gi_process_interrupts(void)
 	}
 }
 
+void
+gi_process_set_lock_timeout(const char *timeout)
+{
+	SetConfigOption("lock_timeout", timeout, PGC_SUSET, PGC_S_SESSION);
+}
+
 GiUptime
 gi_uptime(void)
 {
@@ -226,4 +232,13 @@ gi_log_error(const ErrorData *error, const char *activity)
 			 errmsg("global_index could not %s: %s", activity, error->message),
 			 error->detail ? errdetail_internal("%s", error->detail) : 0,
 			 error->hint ? errhint("%s", error->hint) : 0));
+}
+
+void
+gi_log_new_error(const ErrorData *error, const char *activity, int *last)
+{
+	if (error != NULL && error->sqlerrcode != *last &&
+		error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+		gi_log_error(error, activity);
+	*last = error != NULL ? error->sqlerrcode : 0;
 }

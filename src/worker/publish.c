@@ -7,7 +7,6 @@
 #include "access/xlog.h"
 #include "replication/walsender.h"
 #include "replication/walsender_private.h"
-#include "storage/lmgr.h"
 #include "storage/proc.h"
 #include "storage/procarray.h"
 #include "utils/guc.h"
@@ -39,27 +38,16 @@ has_standby(void)
 }
 
 static void
-write_bulletins(void *arg)
+write_bulletin(const GiIndex *index, void *wrote)
 {
-	bool *wrote = arg;
-	ListCell *root;
-
-	foreach (root, gi_catalog_has(GI_VERSION_1_1) ? gi_indexed_tables() : NIL)
-	{
-		const GiTable *table =
-			ConditionalLockRelationOid(lfirst_oid(root), AccessShareLock) ?
-				gi_table_of(lfirst_oid(root)) :
-				NULL;
-		ListCell *cell;
-
-		foreach (cell, table && table->nforeign > 0 ? table->indexes : NIL)
-			*wrote |= gi_standby_inform(lfirst(cell));
-	}
+	if (index->table->nforeign == 0 || !gi_catalog_has(GI_VERSION_1_1) ||
+		!gi_standby_inform(index))
+		return;
 
 	/* A synchronous standby that is slow must not hold up the polls. */
-	if (*wrote)
-		set_config_option("synchronous_commit", "off", PGC_USERSET,
-						  PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
+	set_config_option("synchronous_commit", "off", PGC_USERSET, PGC_S_SESSION,
+					  GUC_ACTION_LOCAL, true, 0, false);
+	*(bool *) wrote = true;
 }
 
 GiUptime
@@ -76,11 +64,8 @@ gi_publish(void)
 		return GI_NEVER;
 
 	due = gi_uptime() + PUBLISH_INTERVAL;
-	error = gi_transact(write_bulletins, &wrote);
-	if (error != NULL && error->sqlerrcode != last_failure &&
-		error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
-		gi_log_error(error, "publish watermarks for standbys");
-	last_failure = error != NULL ? error->sqlerrcode : 0;
+	error = gi_visit_indexes(write_bulletin, &wrote);
+	gi_log_new_error(error, "publish watermarks for standbys", &last_failure);
 
 	/* Only what is flushed is sent. */
 	if (wrote)

@@ -10,9 +10,11 @@
 
 #include "access/xlog.h"
 #include "miscadmin.h"
+#include "pgstat.h"
 #include "replication/syncrep.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
+#include "utils/memutils.h"
 #include "utils/syscache.h"
 
 #include "capture/outcome.h"
@@ -23,6 +25,9 @@
 
 /* Milliseconds for which a server that falls silent may hold up the others */
 #define PATIENCE 2000
+
+/* The most milliseconds between two rounds */
+#define ROUND_INTERVAL 200
 
 /*
  * For each transaction that is open there: its ID, and its name if it is
@@ -234,8 +239,9 @@ read_caseloads(void *arg)
 	}
 }
 
-bool
-gi_resolve_prepared(bool has_won, bool *awaits_answer)
+/* Returns whether it found anything to look at */
+static bool
+resolve_round(bool has_won, bool *awaits_answer)
 {
 	static int last_failure;
 	List *caseloads = NIL;
@@ -271,4 +277,23 @@ gi_resolve_prepared(bool has_won, bool *awaits_answer)
 		gi_log_error(failure, "resolve prepared transactions");
 	last_failure = failure != NULL ? failure->sqlerrcode : 0;
 	return caseloads != NIL;
+}
+
+/* If the shards are not won yet, our successor may hear that they are */
+void
+gi_resolve_prepared(bool has_won)
+{
+	pgstat_report_activity(STATE_RUNNING, "resolving prepared transactions");
+	for (;;)
+	{
+		bool awaits_answer = false;
+
+		if (!resolve_round(has_won, &awaits_answer) ||
+			!(has_won || awaits_answer))
+			return;
+		pgstat_report_stat(false);
+		gi_roll_call_again();
+		gi_roll_call_wait(gi_uptime() + ROUND_INTERVAL);
+		MemoryContextReset(CurrentMemoryContext);
+	}
 }

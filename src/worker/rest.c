@@ -192,9 +192,6 @@ gi_glance_reply(GiPollConn *poll, const PGresult *result)
 	foreach (cell, gi_followers())
 		if (gi_is_in_glance(lfirst(cell), poll))
 			((GiFollower *) lfirst(cell))->rest.until = 0;
-	if (error->sqlerrcode != last_failure &&
-		error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
-		gi_log_error(error,
-					 "look at the idle partitions of a server together");
-	last_failure = error->sqlerrcode;
+	gi_log_new_error(error, "look at the idle partitions of a server together",
+					 &last_failure);
 }

@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "pgstat.h"
-#include "utils/guc.h"
 #include "utils/memutils.h"
 
 #include "store/store.h"
@@ -187,8 +186,7 @@ void
 gi_watch_servers(void)
 {
 	/* An index that is locked can wait for the next round; the others cannot. */
-	SetConfigOption("lock_timeout", GI_BRIEF_LOCK_TIMEOUT, PGC_SUSET,
-					PGC_S_SESSION);
+	gi_process_set_lock_timeout(GI_BRIEF_LOCK_TIMEOUT);
 	for (;;)
 	{
 		List *watches = NIL;

@@ -8,7 +8,6 @@
 #include "pgstat.h"
 #include "storage/ipc.h"
 #include "storage/lmgr.h"
-#include "utils/guc.h"
 #include "utils/memutils.h"
 
 #include "worker/internal.h"
@@ -58,10 +57,7 @@ review(bool collect)
 	Review review = {.collect = collect};
 	ErrorData *error = gi_transact(review_catalog, &review);
 
-	if (error != NULL && error->sqlerrcode != last_failure &&
-		error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
-		gi_log_error(error, "read its catalog");
-	last_failure = error != NULL ? error->sqlerrcode : 0;
+	gi_log_new_error(error, "read its catalog", &last_failure);
 	return error != NULL || review.any_table || gi_chores_remain();
 }
 
@@ -76,8 +72,7 @@ gi_worker_main(Datum arg)
 	if (!gi_seat_take(DatumGetObjectId(arg)))
 		proc_exit(0);
 	gi_process_begin(DatumGetObjectId(arg));
-	SetConfigOption("lock_timeout", GI_BRIEF_LOCK_TIMEOUT, PGC_SUSET,
-					PGC_S_SESSION);
+	gi_process_set_lock_timeout(GI_BRIEF_LOCK_TIMEOUT);
 
 	before_shmem_exit(gi_leases_release, 0);
 

@@ -31,6 +31,10 @@ typedef struct GiCommitPlan
 	List *rollbacks;
 } GiCommitPlan;
 
+/* local.c */
+
+extern bool gi_changes_coordinator(void);
+
 /* plan.c */
 
 extern void gi_commit_plan_init(void);

@@ -21,7 +21,7 @@
 #include "utils/syscache.h"
 
 #include "api/advice/internal.h"
-#include "ddl/dry_run.h"
+#include "ddl/ddl.h"
 #include "exec/exec.h"
 #include "trust/trust.h"
 

@@ -21,7 +21,7 @@
 #define MAX_CHANGES 1000
 
 static void
-check_options(GiUpsert *upsert, WCOKind kind, const GiTarget *target,
+check_options(GiUpsert *upsert, WCOKind kind, const GiUpsertTarget *target,
 			  TupleTableSlot *row)
 {
 	if (upsert->named->ri_WithCheckOptions != NIL)
@@ -51,8 +51,8 @@ generate_columns(GiUpsert *upsert, ResultRelInfo *info, TupleTableSlot *row,
 
 /* The row as its partition would store it, or NULL if a trigger drops it */
 static TupleTableSlot *
-complete_row(GiUpsert *upsert, GiTarget *target, TupleTableSlot *named_row,
-			 WCOKind policy)
+complete_row(GiUpsert *upsert, GiUpsertTarget *target,
+			 TupleTableSlot *named_row, WCOKind policy)
 {
 	ResultRelInfo *info = target->inserting;
 	TupleTableSlot *row = gi_target_row(target, named_row);
@@ -73,7 +73,7 @@ complete_row(GiUpsert *upsert, GiTarget *target, TupleTableSlot *named_row,
 }
 
 static List *
-keys_of(GiUpsert *upsert, const GiTarget *target, TupleTableSlot *row)
+keys_of(GiUpsert *upsert, const GiUpsertTarget *target, TupleTableSlot *row)
 {
 	List *keys = NIL;
 	ListCell *cell;
@@ -96,7 +96,7 @@ keys_of(GiUpsert *upsert, const GiTarget *target, TupleTableSlot *row)
 void
 gi_propose(GiUpsert *upsert, TupleTableSlot *named_row)
 {
-	GiTarget *target = gi_target_route(upsert, named_row);
+	GiUpsertTarget *target = gi_target_route(upsert, named_row);
 	TupleTableSlot *row;
 	MemoryContext caller;
 	GiProposal *proposal;
@@ -131,7 +131,7 @@ static bool
 fire_before_update(GiUpsert *upsert, const GiHolder *holder,
 				   TupleTableSlot *row)
 {
-	const GiTarget *target = holder->target;
+	const GiUpsertTarget *target = holder->target;
 
 	return !gi_has_triggers(target->updating, trig_update_before_row) ||
 		   gi_before_update_triggers(
@@ -142,7 +142,7 @@ fire_before_update(GiUpsert *upsert, const GiHolder *holder,
 static bool
 fire_before_delete(GiUpsert *upsert, const GiHolder *holder)
 {
-	const GiTarget *target = holder->target;
+	const GiUpsertTarget *target = holder->target;
 
 	return !gi_has_triggers(target->updating, trig_delete_before_row) ||
 		   gi_before_delete_triggers(
@@ -152,8 +152,8 @@ fire_before_delete(GiUpsert *upsert, const GiHolder *holder)
 
 /* An update of the holder is about to give it this row, or none */
 static void
-pass_keys(GiUpsert *upsert, const GiHolder *holder, const GiTarget *target,
-		  TupleTableSlot *row)
+pass_keys(GiUpsert *upsert, const GiHolder *holder,
+		  const GiUpsertTarget *target, TupleTableSlot *row)
 {
 	TupleTableSlot *old_row =
 		ExecStoreHeapTuple(holder->tuple, holder->target->old_row, false);
@@ -169,7 +169,7 @@ pass_keys(GiUpsert *upsert, const GiHolder *holder, const GiTarget *target,
 }
 
 static void
-add_update(GiUpsert *upsert, const GiHolder *holder, GiTarget *target,
+add_update(GiUpsert *upsert, const GiHolder *holder, GiUpsertTarget *target,
 		   TupleTableSlot *row)
 {
 	GiChange change = {.holder = holder};
@@ -189,7 +189,7 @@ add_update(GiUpsert *upsert, const GiHolder *holder, GiTarget *target,
 static void
 move(GiUpsert *upsert, const GiHolder *holder, TupleTableSlot *row)
 {
-	GiTarget *target;
+	GiUpsertTarget *target;
 
 	if (upsert->router->mt_partition_tuple_routing == NULL)
 		ExecPartitionCheckEmitError(holder->target->updating, row,
@@ -214,7 +214,7 @@ apply_clause(GiUpsert *upsert, const GiProposal *proposal,
 {
 	OnConflictSetState *clause = upsert->named->ri_onConflict;
 	ExprContext *econtext = upsert->modify->ps.ps_ExprContext;
-	GiTarget *target = holder->target;
+	GiUpsertTarget *target = holder->target;
 	TupleTableSlot *existing = gi_named_version(
 		target, ExecStoreHeapTuple(holder->tuple, target->old_row, false),
 		upsert->old_row);
@@ -352,7 +352,7 @@ find_holders(GiUpsert *upsert, List *proposals)
 static void
 decide(GiUpsert *upsert, GiProposal *proposal)
 {
-	GiTarget *target = proposal->target;
+	GiUpsertTarget *target = proposal->target;
 	GiKey *key;
 	ListCell *cell;
 

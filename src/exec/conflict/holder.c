@@ -94,7 +94,7 @@ gi_check_row_visible(const GiUpsert *upsert, Relation partition,
 }
 
 static GiHolder *
-hold(GiUpsert *upsert, GiKey *key, GiTarget *target, TupleTableSlot *row)
+hold(GiUpsert *upsert, GiKey *key, GiUpsertTarget *target, TupleTableSlot *row)
 {
 	gi_key_set_state(key, GI_KEY_HELD);
 	if (!upsert->updates)
@@ -114,8 +114,8 @@ note_tid(GiHeap *heap, int i, void *tid)
 
 /* A row is not always found while it is updated, except with an MVCC snapshot */
 static bool
-find_latest(GiUpsert *upsert, GiTarget *target, const Candidate *candidate,
-			ItemPointer tid)
+find_latest(GiUpsert *upsert, GiUpsertTarget *target,
+			const Candidate *candidate, ItemPointer tid)
 {
 	GiEntry *entry = candidate->conflict->theirs;
 	MemoryContext caller = MemoryContextSwitchTo(upsert->estate->es_query_cxt);
@@ -146,7 +146,7 @@ find_latest(GiUpsert *upsert, GiTarget *target, const Candidate *candidate,
 
 /* Returns false if another transaction has changed the row first */
 static bool
-lock_local(GiUpsert *upsert, const GiTarget *target, ItemPointer tid,
+lock_local(GiUpsert *upsert, const GiUpsertTarget *target, ItemPointer tid,
 		   TupleTableSlot *row)
 {
 	TM_FailureData failure;
@@ -167,7 +167,7 @@ lock_local(GiUpsert *upsert, const GiTarget *target, ItemPointer tid,
 static void
 examine_local(GiUpsert *upsert, const Candidate *candidate)
 {
-	GiTarget *target = gi_target_of(upsert, candidate->member);
+	GiUpsertTarget *target = gi_target_of(upsert, candidate->member);
 	GiKey *key = candidate->key;
 	ItemPointerData tid;
 
@@ -315,7 +315,7 @@ static void
 hold_foreign(GiUpsert *upsert, const Candidate *first, const PGresult *result,
 			 int i)
 {
-	GiTarget *target = gi_target_of(upsert, first->member);
+	GiUpsertTarget *target = gi_target_of(upsert, first->member);
 	TupleTableSlot *row = upsert->root_row;
 	GiKey *key = gi_key_of(first->key->arbiter, row);
 	const GiIndex *index = first->member->index;

@@ -56,7 +56,7 @@ typedef struct GiUpsert
 } GiUpsert;
 
 /* A partition that the statement has come to */
-typedef struct GiTarget
+typedef struct GiUpsertTarget
 {
 	Oid relid;
 	Relation relation;
@@ -77,11 +77,11 @@ typedef struct GiTarget
 	TupleTableSlot *old_row;
 	TupleTableSlot *new_row; /* of the partition's own kind */
 	TupleTableSlot *proposed_row;
-} GiTarget;
+} GiUpsertTarget;
 
 typedef struct GiProposal
 {
-	GiTarget *target;
+	GiUpsertTarget *target;
 	HeapTuple tuple;
 	List *keys; /* for the arbiters in which it can conflict */
 } GiProposal;
@@ -89,7 +89,7 @@ typedef struct GiProposal
 /* The locked row that has a key.  DO NOTHING has no use for one. */
 typedef struct GiHolder
 {
-	GiTarget *target;
+	GiUpsertTarget *target;
 	HeapTuple tuple; /* its t_self and t_tableOid are those on its server */
 	const GiMember *member; /* these two name a row on a shard */
 	GiEntry *entry;
@@ -99,7 +99,7 @@ typedef struct GiHolder
 typedef struct GiChange
 {
 	const GiHolder *holder; /* NULL for an insertion */
-	GiTarget *target;		/* NULL if a trigger has dropped the moving row */
+	GiUpsertTarget *target; /* NULL if a trigger has dropped the moving row */
 	HeapTuple tuple;
 	List *keys;		  /* those that an insertion has taken */
 	GiCall *deletion; /* what was sent to shards */
@@ -130,31 +130,32 @@ gi_holder_image(const GiHolder *holder)
 
 /* target.c */
 
-extern void gi_targets_open(GiUpsert *upsert);
-extern void gi_targets_close(GiUpsert *upsert);
+extern void gi_upsert_open_targets(GiUpsert *upsert);
+extern void gi_upsert_close_targets(GiUpsert *upsert);
 /* Where a row of the named table belongs; it is ready for inserting */
-extern GiTarget *gi_target_route(GiUpsert *upsert, TupleTableSlot *row);
+extern GiUpsertTarget *gi_target_route(GiUpsert *upsert, TupleTableSlot *row);
 /* The partition of a key's holder; it is ready for updating, if that is done */
-extern GiTarget *gi_target_of(GiUpsert *upsert, const GiMember *member);
+extern GiUpsertTarget *gi_target_of(GiUpsert *upsert, const GiMember *member);
 /* Is that partition the named table, or part of it? */
 extern bool gi_target_is_named(const GiUpsert *upsert, const GiMember *member);
 
 /* A partition's row in another layout; "spare" holds it if that differs */
-extern TupleTableSlot *gi_named_row(const GiTarget *target,
+extern TupleTableSlot *gi_named_row(const GiUpsertTarget *target,
 									TupleTableSlot *row,
 									TupleTableSlot *spare);
 extern TupleTableSlot *gi_root_row(const GiUpsert *upsert,
-								   const GiTarget *target,
+								   const GiUpsertTarget *target,
 								   TupleTableSlot *row);
 /* As gi_named_row(), for one that is stored and so has system columns */
-extern TupleTableSlot *gi_named_version(const GiTarget *target,
+extern TupleTableSlot *gi_named_version(const GiUpsertTarget *target,
 										TupleTableSlot *row,
 										TupleTableSlot *spare);
 /* Put a row of the named table into target->new_row */
-extern TupleTableSlot *gi_target_row(const GiTarget *target,
+extern TupleTableSlot *gi_target_row(const GiUpsertTarget *target,
 									 TupleTableSlot *row);
 /* A copy that lasts as long as the keys do */
-extern HeapTuple gi_keep_row(const GiUpsert *upsert, const GiTarget *target,
+extern HeapTuple gi_keep_row(const GiUpsert *upsert,
+							 const GiUpsertTarget *target,
 							 TupleTableSlot *row);
 
 /* holder.c */
@@ -192,9 +193,11 @@ extern bool gi_shard_outcome(GiUpsert *upsert, const GiChange *change);
 extern void gi_shard_read_version(const PGresult *result, int row,
 								  HeapTuple tuple);
 /* The versions of shards' rows that the statement has written or replaced */
-extern void gi_shard_note_version(GiUpsert *upsert, const GiTarget *target,
+extern void gi_shard_note_version(GiUpsert *upsert,
+								  const GiUpsertTarget *target,
 								  HeapTuple tuple);
-extern bool gi_shard_has_version(GiUpsert *upsert, const GiTarget *target,
+extern bool gi_shard_has_version(GiUpsert *upsert,
+								 const GiUpsertTarget *target,
 								 HeapTuple tuple);
 
 #endif /* GI_CONFLICT_INTERNAL_H */

@@ -63,7 +63,7 @@ open_upsert(GiUpsert *upsert, List *index_oids)
 											  upsert->rows_context));
 		uses_servers |= gi_store_commits_apart(index);
 	}
-	gi_targets_open(upsert);
+	gi_upsert_open_targets(upsert);
 
 	/* From 1.1 on, outer statements are flushed when an inner one starts. */
 	upsert->command = gi_catalog_has(GI_VERSION_1_1) ?
@@ -77,7 +77,7 @@ close_upsert(GiUpsert *upsert)
 {
 	ListCell *cell;
 
-	gi_targets_close(upsert);
+	gi_upsert_close_targets(upsert);
 	foreach (cell, upsert->arbiters)
 		gi_arbiter_close(lfirst(cell));
 	MemoryContextDelete(upsert->scratch);

@@ -58,8 +58,8 @@ gi_shard_read_version(const PGresult *result, int row, HeapTuple tuple)
 }
 
 static bool
-search_versions(GiUpsert *upsert, const GiTarget *target, HeapTuple tuple,
-				HASHACTION action)
+search_versions(GiUpsert *upsert, const GiUpsertTarget *target,
+				HeapTuple tuple, HASHACTION action)
 {
 	Version version;
 	bool found;
@@ -83,14 +83,15 @@ search_versions(GiUpsert *upsert, const GiTarget *target, HeapTuple tuple,
 }
 
 void
-gi_shard_note_version(GiUpsert *upsert, const GiTarget *target,
+gi_shard_note_version(GiUpsert *upsert, const GiUpsertTarget *target,
 					  HeapTuple tuple)
 {
 	search_versions(upsert, target, tuple, HASH_ENTER);
 }
 
 bool
-gi_shard_has_version(GiUpsert *upsert, const GiTarget *target, HeapTuple tuple)
+gi_shard_has_version(GiUpsert *upsert, const GiUpsertTarget *target,
+					 HeapTuple tuple)
 {
 	return search_versions(upsert, target, tuple, HASH_FIND);
 }
@@ -114,7 +115,7 @@ own_columns(const GiShardSql *sql, const AttrMap *map, const Bitmapset *offset)
 
 /* Only those that are needed, since the shard checks the privilege to read */
 static Bitmapset *
-returned_columns(const GiUpsert *upsert, const GiTarget *target,
+returned_columns(const GiUpsert *upsert, const GiUpsertTarget *target,
 				 const GiShardSql *sql)
 {
 	const TriggerDesc *triggers = target->relation->trigdesc;
@@ -147,7 +148,7 @@ append_names(StringInfo text, const GiShardSql *sql, const Bitmapset *columns)
 }
 
 static bool
-is_generated(const GiTarget *target, int attnum)
+is_generated(const GiUpsertTarget *target, int attnum)
 {
 	return TupleDescAttr(RelationGetDescr(target->relation), attnum - 1)
 			   ->attgenerated != '\0';
@@ -155,7 +156,7 @@ is_generated(const GiTarget *target, int attnum)
 
 /* "(a, b) VALUES ($1, DEFAULT)" or "(a, b) = ROW($3, DEFAULT)" */
 static void
-append_assignment(StringInfo text, const GiTarget *target,
+append_assignment(StringInfo text, const GiUpsertTarget *target,
 				  const Bitmapset *columns, const char *between, int nparams)
 {
 	const char *separator = "";
@@ -172,7 +173,7 @@ append_assignment(StringInfo text, const GiTarget *target,
 }
 
 static void
-describe_target(const GiUpsert *upsert, GiTarget *target)
+describe_target(const GiUpsert *upsert, GiUpsertTarget *target)
 {
 	TupleDesc desc = RelationGetDescr(target->relation);
 	GiShardSql *sql = target->sql = palloc0(sizeof(GiShardSql));
@@ -215,7 +216,7 @@ describe_target(const GiUpsert *upsert, GiTarget *target)
 
 /* A trigger can have changed any column */
 static Bitmapset *
-assigned_columns(const GiUpsert *upsert, const GiTarget *target)
+assigned_columns(const GiUpsert *upsert, const GiUpsertTarget *target)
 {
 	const GiShardSql *sql = target->sql;
 	Bitmapset *columns;
@@ -239,7 +240,7 @@ typedef struct Sender
 } Sender;
 
 static GiConn *
-connect_target(Sender *sender, GiTarget *target, ResultRelInfo *info)
+connect_target(Sender *sender, GiUpsertTarget *target, ResultRelInfo *info)
 {
 	GiUpsert *upsert = sender->upsert;
 	EState *estate = upsert->estate;
@@ -265,7 +266,7 @@ connect_target(Sender *sender, GiTarget *target, ResultRelInfo *info)
 
 /* The values of these columns come after the n parameters that are given */
 static GiCall *
-add_call(const Sender *sender, const GiTarget *target, HeapTuple tuple,
+add_call(const Sender *sender, const GiUpsertTarget *target, HeapTuple tuple,
 		 const char *text, const Bitmapset *columns, const char **given, int n)
 {
 	TupleTableSlot *row =
@@ -295,7 +296,7 @@ add_holder_call(Sender *sender, GiChange *change)
 {
 	const GiHolder *holder = change->holder;
 	const GiIndex *index = holder->member->index;
-	GiTarget *target = holder->target;
+	GiUpsertTarget *target = holder->target;
 	GiConn *conn = connect_target(sender, target, target->updating);
 	int nparams = index->ncolumns - index->row_key;
 	bool moves = change->target != target;
@@ -336,7 +337,7 @@ gi_shard_add_changes(GiUpsert *upsert, GiBatch *batch, List *changes)
 	foreach (cell, changes)
 	{
 		GiChange *change = lfirst(cell);
-		GiTarget *target = change->target;
+		GiUpsertTarget *target = change->target;
 		bool from_shard =
 			change->holder != NULL && change->holder->target->is_foreign;
 		bool to_shard = target != NULL && target->is_foreign &&
@@ -361,7 +362,7 @@ gi_shard_add_changes(GiUpsert *upsert, GiBatch *batch, List *changes)
 bool
 gi_shard_outcome(GiUpsert *upsert, const GiChange *change)
 {
-	const GiTarget *target = change->target;
+	const GiUpsertTarget *target = change->target;
 	PGresult *result = change->call->result;
 	HeapTuple tuple = change->tuple;
 	MemoryContext caller;

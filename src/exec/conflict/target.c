@@ -46,11 +46,11 @@ make_slot(const GiUpsert *upsert, Relation relation)
 }
 
 void
-gi_targets_open(GiUpsert *upsert)
+gi_upsert_open_targets(GiUpsert *upsert)
 {
 	Relation named = upsert->named->ri_RelationDesc;
 	HASHCTL control = {.keysize = sizeof(Oid),
-					   .entrysize = sizeof(GiTarget),
+					   .entrysize = sizeof(GiUpsertTarget),
 					   .hcxt = CurrentMemoryContext};
 
 	upsert->router = make_router(upsert);
@@ -64,10 +64,10 @@ gi_targets_open(GiUpsert *upsert)
 }
 
 void
-gi_targets_close(GiUpsert *upsert)
+gi_upsert_close_targets(GiUpsert *upsert)
 {
 	HASH_SEQ_STATUS status;
-	GiTarget *target;
+	GiUpsertTarget *target;
 
 	hash_seq_init(&status, upsert->targets);
 	while ((target = hash_seq_search(&status)) != NULL)
@@ -83,12 +83,12 @@ gi_targets_close(GiUpsert *upsert)
 	}
 }
 
-static GiTarget *
+static GiUpsertTarget *
 open_target(GiUpsert *upsert, Oid relid, LOCKMODE lockmode)
 {
 	TupleDesc named = RelationGetDescr(upsert->named->ri_RelationDesc);
 	bool found;
-	GiTarget *target =
+	GiUpsertTarget *target =
 		hash_search(upsert->targets, &relid, HASH_ENTER, &found);
 	Relation relation;
 	TupleDesc desc;
@@ -99,7 +99,7 @@ open_target(GiUpsert *upsert, Oid relid, LOCKMODE lockmode)
 
 	relation = table_open(relid, lockmode);
 	desc = RelationGetDescr(relation);
-	*target = (GiTarget){
+	*target = (GiUpsertTarget){
 		.relid = relid,
 		.relation = relation,
 		.is_foreign = relation->rd_rel->relkind == RELKIND_FOREIGN_TABLE,
@@ -131,14 +131,14 @@ check_updatable(const ResultRelInfo *info)
 							   RelationGetRelationName(relation))));
 }
 
-GiTarget *
+GiUpsertTarget *
 gi_target_route(GiUpsert *upsert, TupleTableSlot *row)
 {
 	PartitionTupleRouting *routing =
 		upsert->router->mt_partition_tuple_routing;
 	EState *estate = upsert->estate;
 	ResultRelInfo *info = upsert->named;
-	GiTarget *target;
+	GiUpsertTarget *target;
 
 	if (routing != NULL)
 		info = ExecFindPartition(upsert->router, info, routing, row, estate);
@@ -160,7 +160,7 @@ gi_target_route(GiUpsert *upsert, TupleTableSlot *row)
 
 /* Its AFTER triggers need it to the end, when the executor closes it */
 static void
-begin_updating(GiUpsert *upsert, GiTarget *target)
+begin_updating(GiUpsert *upsert, GiUpsertTarget *target)
 {
 	EState *estate = upsert->estate;
 	ResultRelInfo *info = makeNode(ResultRelInfo);
@@ -181,11 +181,11 @@ begin_updating(GiUpsert *upsert, GiTarget *target)
 	}
 }
 
-GiTarget *
+GiUpsertTarget *
 gi_target_of(GiUpsert *upsert, const GiMember *member)
 {
 	MemoryContext caller = MemoryContextSwitchTo(upsert->estate->es_query_cxt);
-	GiTarget *target =
+	GiUpsertTarget *target =
 		open_target(upsert, member->partition->relid,
 					upsert->updates ? RowExclusiveLock : AccessShareLock);
 
@@ -206,7 +206,7 @@ gi_target_is_named(const GiUpsert *upsert, const GiMember *member)
 }
 
 TupleTableSlot *
-gi_named_row(const GiTarget *target, TupleTableSlot *row,
+gi_named_row(const GiUpsertTarget *target, TupleTableSlot *row,
 			 TupleTableSlot *spare)
 {
 	if (target->to_named != NULL)
@@ -224,7 +224,7 @@ set_system_columns(HeapTuple tuple, TransactionId xmin, TransactionId xmax)
 }
 
 TupleTableSlot *
-gi_named_version(const GiTarget *target, TupleTableSlot *row,
+gi_named_version(const GiUpsertTarget *target, TupleTableSlot *row,
 				 TupleTableSlot *spare)
 {
 	HeapTupleHeader stored;
@@ -240,7 +240,7 @@ gi_named_version(const GiTarget *target, TupleTableSlot *row,
 }
 
 TupleTableSlot *
-gi_root_row(const GiUpsert *upsert, const GiTarget *target,
+gi_root_row(const GiUpsert *upsert, const GiUpsertTarget *target,
 			TupleTableSlot *row)
 {
 	return target->to_root != NULL ?
@@ -249,7 +249,7 @@ gi_root_row(const GiUpsert *upsert, const GiTarget *target,
 }
 
 TupleTableSlot *
-gi_target_row(const GiTarget *target, TupleTableSlot *row)
+gi_target_row(const GiUpsertTarget *target, TupleTableSlot *row)
 {
 	if (target->from_named != NULL)
 		execute_attr_map_slot(target->from_named, row, target->new_row);
@@ -261,7 +261,7 @@ gi_target_row(const GiTarget *target, TupleTableSlot *row)
 }
 
 HeapTuple
-gi_keep_row(const GiUpsert *upsert, const GiTarget *target,
+gi_keep_row(const GiUpsert *upsert, const GiUpsertTarget *target,
 			TupleTableSlot *row)
 {
 	MemoryContext caller = MemoryContextSwitchTo(upsert->rows_context);

@@ -50,7 +50,8 @@ check_result(const GiUpsert *upsert, TM_Result result,
 
 /* Returns false if one of the partition's own arbiters has the row's key */
 static bool
-insert_speculatively(GiUpsert *upsert, const GiTarget *target, List **rechecks)
+insert_speculatively(GiUpsert *upsert, const GiUpsertTarget *target,
+					 List **rechecks)
 {
 	ResultRelInfo *info = target->inserting;
 	List *arbiters = info->ri_onConflictArbiterIndexes;
@@ -91,7 +92,7 @@ insert_speculatively(GiUpsert *upsert, const GiTarget *target, List **rechecks)
 static bool
 insert_row(GiUpsert *upsert, const GiChange *change, List **rechecks)
 {
-	const GiTarget *target = change->target;
+	const GiUpsertTarget *target = change->target;
 	ResultRelInfo *info = target->inserting;
 
 	if (target->is_foreign)
@@ -112,7 +113,7 @@ insert_row(GiUpsert *upsert, const GiChange *change, List **rechecks)
 static bool
 update_row(GiUpsert *upsert, const GiChange *change, List **rechecks)
 {
-	const GiTarget *target = change->target;
+	const GiUpsertTarget *target = change->target;
 	EState *estate = upsert->estate;
 	TU_UpdateIndexes indexes;
 	TM_FailureData failure;
@@ -139,7 +140,7 @@ update_row(GiUpsert *upsert, const GiChange *change, List **rechecks)
 static void
 delete_row(GiUpsert *upsert, const GiChange *change)
 {
-	const GiTarget *source = change->holder->target;
+	const GiUpsertTarget *source = change->holder->target;
 	EState *estate = upsert->estate;
 	TM_FailureData failure;
 
@@ -162,7 +163,7 @@ delete_row(GiUpsert *upsert, const GiChange *change)
 
 /* A move is an update only to the foreign keys that reference the named table */
 static void
-check_ancestors(const GiUpsert *upsert, const GiTarget *source)
+check_ancestors(const GiUpsert *upsert, const GiUpsertTarget *source)
 {
 	ListCell *cell;
 
@@ -195,7 +196,7 @@ check_ancestors(const GiUpsert *upsert, const GiTarget *source)
 }
 
 static Oid
-server_of(const GiTarget *target)
+server_of(const GiUpsertTarget *target)
 {
 	return target->is_foreign ?
 			   GetForeignServerIdByRelId(RelationGetRelid(target->relation)) :
@@ -208,8 +209,8 @@ write_move(GiUpsert *upsert, const GiChange *change)
 {
 	TransitionCaptureState *capture = upsert->modify->mt_oc_transition_capture;
 	const GiHolder *holder = change->holder;
-	const GiTarget *source = holder->target;
-	const GiTarget *target = change->target;
+	const GiUpsertTarget *source = holder->target;
+	const GiUpsertTarget *target = change->target;
 	EState *estate = upsert->estate;
 	List *rechecks = NIL;
 

@@ -1,5 +1,5 @@
 /*
- * prepared.c
+ * prepared_xacts.c
  *	  The view of the transactions that wait, prepared, on shards.
  *
  * It asks the shards, since a copy of the coordinator may lack their decisions.
