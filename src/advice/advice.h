@@ -67,11 +67,11 @@ extern void gi_advice_end_run(QueryDesc *query, const GiRun *run,
 /* Could an index have this expression over one relation? */
 extern bool gi_can_be_key(Node *expr, Index varno);
 /*
- * One line of text, in the current memory context, with the current user for
+ * One line of text, which lasts until the next call, with the current user for
  * the author.  It begins with a hash of the rest, of GI_WISH_HASH_LENGTH
  * characters.  NULL if it would be too long to be counted.
  */
-extern char *gi_wish_encode(const GiWish *wish);
+extern const char *gi_wish_encode(const GiWish *wish);
 extern GiWish *gi_wish_decode(const char *text);
 
 #endif /* GI_ADVICE_H */

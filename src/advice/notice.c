@@ -267,7 +267,7 @@ compare_columns(const ListCell *a, const ListCell *b)
 }
 
 /* NULL if the findings and the order make no key */
-static char *
+static const char *
 encode_key(Findings *findings, List *sorted)
 {
 	const GiTable *table;
@@ -304,14 +304,14 @@ encode_arms(PlannerInfo *root, const RelOptInfo *rel, const BoolExpr *clause)
 	foreach (arm, clause->args)
 	{
 		Findings findings = {root, rel};
-		char *line;
+		const char *line;
 
 		foreach (cell, make_ands_implicit(lfirst(arm)))
 			find_in_clause(&findings, lfirst(cell));
 		if ((line = encode_key(&findings, NIL)) == NULL)
 			return NULL;
 		if (lines == NULL)
-			lines = line;
+			lines = pstrdup(line);
 		else if (strstr(lines, line) == NULL)
 			lines = psprintf("%s\n%s", lines, line);
 	}
@@ -378,7 +378,8 @@ shows_rows(const PlannerInfo *root, const RelOptInfo *rel)
 
 /* GEQO makes its joins in memory that is gone before the plan is */
 static void
-leave_note(RangeTblEntry *rte, char *lines, double rows, double most_rows)
+leave_note(RangeTblEntry *rte, const char *lines, double rows,
+		   double most_rows)
 {
 	gi_rte_note(rte) =
 		lines != NULL ?
@@ -397,7 +398,7 @@ gi_notice_scan(PlannerInfo *root, RelOptInfo *rel)
 {
 	Findings findings;
 	List *sorted;
-	char *lines = NULL;
+	const char *lines = NULL;
 	double table_rows;
 	double budget;
 	ListCell *cell;
@@ -438,7 +439,7 @@ gi_notice_join(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer,
 	Findings findings;
 	double table_rows;
 	double budget;
-	char *line;
+	const char *line;
 
 	if (inner->part_scheme == NULL || outer->rows >= inner->rows ||
 		!(type == JOIN_INNER || type == JOIN_LEFT || type == JOIN_SEMI ||

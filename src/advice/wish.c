@@ -3,8 +3,8 @@
  *	  The key that a scan wishes for, as text.
  *
  * The text is that of a node tree, so renaming a column does not outdate it.
- * Printing a tree takes much longer than comparing two, and a workload has few
- * different keys, so each backend remembers the texts that it has made.
+ * Making it takes much longer than comparing two wishes, and a workload has
+ *few different ones, so each backend remembers the texts that it has made.
  */
 #include "postgres.h"
 
@@ -33,11 +33,11 @@ enum
 typedef struct Memo
 {
 	MemoryContext context;
-	List *tree;
-	char *text;
+	const GiWish *wish; /* as its text decodes; or NULL */
+	const char *text;
 } Memo;
 
-/* What is found out while a tree is made */
+/* What a look at a wish's expressions finds */
 typedef struct Digest
 {
 	uint32 hash;
@@ -103,14 +103,13 @@ gi_can_be_key(Node *expr, Index varno)
 			 !expression_returns_set(expr)));
 }
 
-/* Leave out what tells one query from another */
-static Node *
-normalize(Node *node, void *context)
+static bool
+add_to_digest(Node *node, void *context)
 {
 	Digest *digest = context;
 
 	if (node == NULL)
-		return NULL;
+		return false;
 
 	digest->hash = hash_combine(digest->hash, nodeTag(node));
 	if (IsA(node, Var))
@@ -118,8 +117,7 @@ normalize(Node *node, void *context)
 		const Var *var = (Var *) node;
 
 		digest->hash = hash_combine(digest->hash, var->varattno);
-		return (Node *) makeVar(1, var->varattno, var->vartype, var->vartypmod,
-								var->varcollid, 0);
+		return false;
 	}
 	if (IsA(node, Const) && !((Const *) node)->constisnull)
 	{
@@ -131,7 +129,75 @@ normalize(Node *node, void *context)
 														constant->constbyval,
 														constant->constlen));
 	}
-	return expression_tree_mutator(node, normalize, context);
+	return expression_tree_walker(node, add_to_digest, context);
+}
+
+/* Leave out what tells one query from another */
+static Node *
+normalize(Node *node, void *context)
+{
+	const Var *var = (Var *) node;
+
+	if (node == NULL || !IsA(node, Var))
+		return expression_tree_mutator(node, normalize, context);
+	return (Node *) makeVar(1, var->varattno, var->vartype, var->vartypmod,
+							var->varcollid, 0);
+}
+
+/* Most keys are plain columns, and those are compared without a copy */
+static bool
+normalizes_to(Node *expr, const Node *known)
+{
+	const Var *a = (Var *) expr;
+	const Var *b = (const Var *) known;
+
+	if (!IsA(a, Var) || !IsA(b, Var))
+		return equal(normalize(expr, NULL), known);
+	return a->varattno == b->varattno && a->vartype == b->vartype &&
+		   a->vartypmod == b->vartypmod && a->varcollid == b->varcollid;
+}
+
+static bool
+is_remembered(const Memo *memo, const GiWish *wish, Oid author)
+{
+	const GiWish *known = memo->wish;
+
+	if (known == NULL || known->writes != wish->writes ||
+		known->author != author ||
+		list_length(known->columns) != list_length(wish->columns) ||
+		!equal(known->indexes, wish->indexes))
+		return false;
+
+	for (int i = 0; i < list_length(wish->columns); i++)
+	{
+		const GiWishColumn *a = list_nth(wish->columns, i);
+		const GiWishColumn *b = list_nth(known->columns, i);
+
+		if (a->collation != b->collation || a->options != b->options ||
+			!normalizes_to(a->expr, b->expr))
+			return false;
+	}
+	return true;
+}
+
+static List *
+make_tree(const GiWish *wish, Oid author)
+{
+	List *details = NIL;
+	List *exprs = NIL;
+	ListCell *cell;
+
+	foreach (cell, wish->columns)
+	{
+		const GiWishColumn *column = lfirst(cell);
+
+		details = lappend_oid(lappend_oid(details, column->collation),
+							  column->options);
+		exprs = lappend(exprs, normalize(column->expr, NULL));
+	}
+	return list_make3(
+		list_concat(list_make2_oid(wish->writes, author), wish->indexes),
+		details, exprs);
 }
 
 static char *
@@ -149,33 +215,29 @@ print_tree(List *tree)
 }
 
 static void
-remember(Memo *memo, List *tree)
+remember(Memo *memo, const char *text)
 {
-	char *text = print_tree(tree);
 	MemoryContext caller;
 
 	if (memo->context == NULL)
 		memo->context = AllocSetContextCreate(
 			TopMemoryContext, "global_index wish", ALLOCSET_SMALL_SIZES);
-	memo->tree = NIL;
+	memo->wish = NULL;
 	MemoryContextReset(memo->context);
-	caller = MemoryContextSwitchTo(memo->context);
 
+	caller = MemoryContextSwitchTo(memo->context);
 	/* A name in the tree can have a line break, which would end the note. */
 	memo->text = strlen(text) < GI_TALLY_TEXT_SIZE && !strchr(text, '\n') ?
 					 pstrdup(text) :
 					 NULL;
-	memo->tree = copyObject(tree);
+	memo->wish = gi_wish_decode(text);
 	MemoryContextSwitchTo(caller);
 }
 
-char *
+const char *
 gi_wish_encode(const GiWish *wish)
 {
 	Digest digest = {wish->indexes != NIL ? llast_oid(wish->indexes) : 0};
-	List *details = NIL;
-	List *exprs = NIL;
-	List *tree;
 	Oid author;
 	Memo *memo;
 	ListCell *cell;
@@ -184,21 +246,16 @@ gi_wish_encode(const GiWish *wish)
 	{
 		const GiWishColumn *column = lfirst(cell);
 
-		details = lappend_oid(lappend_oid(details, column->collation),
-							  column->options);
-		exprs = lappend(exprs, normalize(column->expr, &digest));
+		add_to_digest(column->expr, &digest);
 		digest.hash += exprType(column->expr) + column->options;
 	}
 	author = digest.has_constant ? GetUserId() : InvalidOid;
-	tree = list_make3(
-		list_concat(list_make2_oid(wish->writes, author), wish->indexes),
-		details, exprs);
 
 	memo =
 		&memos[(murmurhash32(digest.hash + author) + wish->writes) % NUM_MEMOS];
-	if (!equal(memo->tree, tree))
-		remember(memo, tree);
-	return memo->text != NULL ? pstrdup(memo->text) : NULL;
+	if (!is_remembered(memo, wish, author))
+		remember(memo, print_tree(make_tree(wish, author)));
+	return memo->text;
 }
 
 GiWish *
