@@ -9,7 +9,6 @@
 
 #include "access/xact.h"
 #include "catalog/pg_type.h"
-#include "common/string.h"
 #include "executor/executor.h"
 #include "funcapi.h"
 #include "miscadmin.h"
@@ -223,8 +222,7 @@ bool
 gi_capture_row_security(const GiMember *member)
 {
 	return member->partition->is_foreign &&
-		   (member->signature == NULL ||
-			pg_str_endswith(member->signature, "r"));
+		   (member->signature == NULL || member->row_security);
 }
 
 bool

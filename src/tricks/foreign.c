@@ -7,7 +7,6 @@
 #include "access/table.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
-#include "commands/defrem.h"
 #include "common/string.h"
 #include "executor/execPartition.h"
 #include "foreign/fdwapi.h"
@@ -16,7 +15,6 @@
 #include "optimizer/restrictinfo.h"
 #include "parser/parsetree.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 #include "tricks/tricks.h"
@@ -182,31 +180,12 @@ gi_modify_start(ModifyTableState *modify)
 	}
 }
 
-static char *
-remote_name(Relation relation)
-{
-	const char *schema = get_namespace_name(RelationGetNamespace(relation));
-	const char *name = RelationGetRelationName(relation);
-	ListCell *cell;
-
-	foreach (cell, GetForeignTable(RelationGetRelid(relation))->options)
-	{
-		DefElem *option = lfirst(cell);
-
-		if (strcmp(option->defname, "schema_name") == 0)
-			schema = defGetString(option);
-		else if (strcmp(option->defname, "table_name") == 0)
-			name = defGetString(option);
-	}
-	return quote_qualified_identifier(schema, name);
-}
-
 /* The subquery fails if several partitions of the shard's table have the TID */
 static char *
 where_only_row(Relation relation)
 {
 	return psprintf(" WHERE ctid = (SELECT ctid FROM %s" BY_TID ")",
-					remote_name(relation));
+					gi_remote_table(RelationGetRelid(relation)));
 }
 
 static List *
@@ -243,7 +222,8 @@ gi_result_begin_deleting(ModifyTableState *modify, const ResultRelInfo *info)
 	char *sql;
 
 	Assert(!gi_result_is_idle(info));
-	sql = psprintf("DELETE FROM %s%s", remote_name(relation),
+	sql = psprintf("DELETE FROM %s%s",
+				   gi_remote_table(RelationGetRelid(relation)),
 				   where_only_row(relation));
 
 	*deleter = *info;

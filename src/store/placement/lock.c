@@ -180,7 +180,7 @@ gi_placement_visible(const GiIndex *index, Snapshot snapshot)
 	if (RecoveryInProgress())
 		return false;
 
-	/* Splits are among the options, in this row */
+	/* Each split writes this row; see catalog/splits.c */
 	tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(index->oid));
 	if (!HeapTupleIsValid(tuple))
 		elog(ERROR, "cache lookup failed for relation %u", index->oid);
