@@ -4,7 +4,7 @@
  *
  * The text is that of a node tree, so renaming a column does not outdate it.
  * Making it takes much longer than comparing two wishes, and a workload has
- *few different ones, so each backend remembers the texts that it has made.
+ * few different ones, so each backend remembers the texts that it has made.
  */
 #include "postgres.h"
 

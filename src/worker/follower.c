@@ -504,8 +504,7 @@ gi_followers_run(GiUptime until)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
 
-		/* A glance has no one follower, so the connection stands as its asker.
-		 */
+		/* A glance is for many followers, so its asker is the connection. */
 		if (gi_pollconn_asker(lfirst(cell)) == lfirst(cell))
 			serve_glance(lfirst(cell));
 		else
