@@ -145,6 +145,14 @@ healthy_ok(20, 'the extension is updated');
 is(node('shard a')->outcome('DELETE FROM users_1 WHERE id = 11'),
 	'error 55000', 'the other procedures run while shards refuse direct writes');
 
+follow('Partition an existing table', 1);
+app(q{INSERT INTO orders (ref, day) VALUES ('a', '2030-01-15'); INSERT INTO items VALUES (1)});
+follow('Partition an existing table');
+is(app(q{INSERT INTO orders (ref, day) VALUES ('b', '2030-02-15') RETURNING id}), 2, 'a table is partitioned');
+is(app(q{INSERT INTO orders (ref, day) VALUES ('a', '2030-02-15')}), 'error 23505', 'and keeps its keys');
+is(app('DELETE FROM orders'), 'error 23503', 'and the foreign key to it');
+app('DROP TABLE items, orders');
+
 follow('Add a shard');
 add_users(3, 21, 30);
 healthy_ok(30, 'a shard is added');
