@@ -12,6 +12,10 @@
 
 extern void gi_exec_init(void);
 
+/* prune.c: the positions in "desc" that conditions with constants leave */
+extern Bitmapset *gi_surviving_children(Relation table, PartitionDesc desc,
+										List *key_exprs, List *quals);
+
 /* project.c: make a child's row the scan tuple of the node's expressions */
 extern void gi_node_take_row(CustomScanState *node, TupleTableSlot *row);
 /* The same, and return the node's own row; NULL if the child has no more */

@@ -16,6 +16,7 @@
 #include "utils/partcache.h"
 #include "utils/rel.h"
 
+#include "exec/exec.h"
 #include "exec/scan.h"
 
 static List *
@@ -33,10 +34,11 @@ constant_quals(GiScan *scan)
 }
 
 /* Relies on prune_append_rel_partitions() reading only these fields */
-static Bitmapset *
-surviving_children(GiScan *scan, PartitionKey key, PartitionDesc desc,
-				   List *quals)
+Bitmapset *
+gi_surviving_children(Relation table, PartitionDesc desc, List *key_exprs,
+					  List *quals)
 {
+	PartitionKey key = RelationGetPartitionKey(table);
 	PartitionSchemeData scheme = {.strategy = key->strategy,
 								  .partnatts = key->partnatts,
 								  .partopfamily = key->partopfamily,
@@ -54,7 +56,7 @@ surviving_children(GiScan *scan, PartitionKey key, PartitionDesc desc,
 					  .partexprs = exprs};
 
 	for (int i = 0; i < key->partnatts; i++)
-		exprs[i] = list_make1(list_nth(scan->plan.partition_key, i));
+		exprs[i] = list_make1(list_nth(key_exprs, i));
 	return prune_append_rel_partitions(&rel);
 }
 
@@ -67,7 +69,7 @@ gi_prune(GiScan *scan)
 	List *relids = NIL;
 	PartitionDesc desc = RelationGetPartitionDesc(root, false);
 	Bitmapset *children =
-		surviving_children(scan, RelationGetPartitionKey(root), desc, quals);
+		gi_surviving_children(root, desc, scan->plan.partition_key, quals);
 
 	for (int i = -1; (i = bms_next_member(children, i)) >= 0;)
 		relids = desc->is_leaf[i] ?

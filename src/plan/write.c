@@ -43,7 +43,8 @@ enum
 	STORED_QUERY,
 	STORED_OPTIONS,
 	STORED_IS_BOUND, /* it was planned for the values of its parameters */
-	STORED_LOOKUPS
+	STORED_LOOKUPS,
+	STORED_SHARD_KEY /* if there are none */
 };
 
 /* Planning for one partition costs about as much as starting so many */
@@ -178,9 +179,10 @@ gi_plan_writes(Query *query, const char *text, int options,
 	{
 		const GiMarkedTable *use = lfirst(cell);
 
-		if (use->lookup == NIL)
+		if (use->lookup != NIL)
+			lookups = list_append_unique(lookups, use->lookup);
+		else if (trial.shard_key == NIL)
 			continue;
-		lookups = list_append_unique(lookups, use->lookup);
 
 		/* The plans that it has kept are thrown away with it */
 		for (int i = 0; i < use->table->npartitions; i++)
@@ -189,11 +191,11 @@ gi_plan_writes(Query *query, const char *text, int options,
 	}
 
 	/* It costs nothing, so the plan cache soon settles on a generic one */
-	if (lookups != NIL)
+	if (lookups != NIL || trial.shard_key != NIL)
 		stmt->planTree = gi_stand_in(
-			stmt->planTree,
-			list_make4(original, makeInteger(options),
-					   makeBoolean(trial.mark->numParams > 0), lookups));
+			stmt->planTree, list_make5(original, makeInteger(options),
+									   makeBoolean(trial.mark->numParams > 0),
+									   lookups, trial.shard_key));
 	return stmt;
 }
 
@@ -259,6 +261,39 @@ choose_partitions(const GiTargets *targets, bool recurs, bool may_prune)
 	return choice;
 }
 
+static PlannedStmt *
+plan_again(const QueryDesc *query, List *stored, GiPlanning *planning,
+		   ParamListInfo values)
+{
+	planning->mark = gi_planner_mark(values);
+	return run_planner(
+		planning, copyObject(list_nth_node(Query, stored, STORED_QUERY)),
+		query->sourceText, intVal(list_nth(stored, STORED_OPTIONS)), NULL);
+}
+
+static PlannedStmt *
+plan_for_shard_key(const QueryDesc *query, List *stored)
+{
+	GiPlanCache *cache = gi_cache_of(query->plannedstmt->planTree);
+	int npartitions;
+	Oid relid = gi_shard_key_partition(list_nth(stored, STORED_SHARD_KEY),
+									   query->params, &npartitions);
+	List *key = list_make1_oid(relid);
+	PlannedStmt *stmt = NULL;
+	List *params;
+
+	if (cache != NULL && OidIsValid(relid) &&
+		(stmt = gi_cache_find(cache, key, &params)) == NULL)
+	{
+		stmt =
+			plan_again(query, stored, &(GiPlanning){.partition = relid}, NULL);
+		gi_cache_add(cache, key, stmt, NIL, npartitions);
+	}
+	if (stmt != NULL && gi_shard_runs_all(stmt))
+		return stmt;
+	return plan_again(query, stored, &(GiPlanning){0}, query->params);
+}
+
 /* "params" gets pairs: a parameter, and the position of the targets for it */
 static PlannedStmt *
 plan_for_targets(const QueryDesc *query, List *stored, List *found,
@@ -293,10 +328,8 @@ plan_for_targets(const QueryDesc *query, List *stored, List *found,
 	if (may_keep && (stmt = gi_cache_find(cache, key, params)) != NULL)
 		return stmt;
 
-	planning.mark = gi_planner_mark(is_bound ? query->params : NULL);
-	stmt = run_planner(&planning,
-					   copyObject(list_nth_node(Query, stored, STORED_QUERY)),
-					   query->sourceText, options, NULL);
+	stmt =
+		plan_again(query, stored, &planning, is_bound ? query->params : NULL);
 	foreach (cell, planning.tables)
 	{
 		const GiMarkedTable *use = lfirst(cell);
@@ -350,8 +383,15 @@ gi_start_writes(QueryDesc *query, int eflags,
 		context = AllocSetContextCreate(caller, "global_index targets",
 										ALLOCSET_DEFAULT_SIZES);
 		MemoryContextSwitchTo(context);
-		found = find_targets(query, eflags, list_nth(stored, STORED_LOOKUPS));
-		query->plannedstmt = plan_for_targets(query, stored, found, &params);
+		if (list_nth(stored, STORED_SHARD_KEY) != NIL)
+			query->plannedstmt = plan_for_shard_key(query, stored);
+		else
+		{
+			found =
+				find_targets(query, eflags, list_nth(stored, STORED_LOOKUPS));
+			query->plannedstmt =
+				plan_for_targets(query, stored, found, &params);
+		}
 		MemoryContextSwitchTo(caller);
 	}
 

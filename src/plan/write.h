@@ -50,6 +50,8 @@ typedef struct GiPlanning
 	bool is_trial;		/* open no partition where a lookup can choose */
 	bool cursor;		/* the statement is that of a cursor */
 	List *choices;
+	List *shard_key; /* what a trial has found, in place of a lookup */
+	Oid partition;	 /* the only one to open for that */
 
 	PlannerGlobal *glob; /* the attempt that the rest belongs to */
 	List *tables;		 /* of GiMarkedTable */
@@ -71,6 +73,19 @@ extern PlannedStmt *gi_cache_find(GiPlanCache *cache, List *key,
 /* Keeps copies, if it has fewer than "most" and the plan will do again */
 extern void gi_cache_add(GiPlanCache *cache, List *key, PlannedStmt *stmt,
 						 List *params, int most);
+
+/* write_shard_key.c */
+
+/* If parameters choose a simple statement's shard, a node tree that says how */
+extern List *gi_shard_key_of(const GiMarkedTable *use, List *conditions);
+/* InvalidOid unless their values leave exactly one partition */
+extern Oid gi_shard_key_partition(List *shard_key, ParamListInfo params,
+								  int *npartitions);
+/* Does a plan for one partition send the statement to its shard as a whole? */
+extern bool gi_shard_runs_all(const PlannedStmt *stmt);
+
+/* write_move.c: a tree walker that finds a parameter of the statement */
+extern bool gi_has_parameter(Node *node, void *context);
 
 /* write_narrow.c: call it for each relation that the planner looks up */
 extern void gi_narrow(GiPlanning *planning, PlannerInfo *root,

@@ -18,6 +18,7 @@
 #include "utils/rel.h"
 
 #include "plan/plan.h"
+#include "plan/write.h"
 #include "tricks/tricks.h"
 
 typedef struct Assignments
@@ -123,12 +124,12 @@ gi_plan_moves(PlannerInfo *root)
 	table_close(named, NoLock);
 }
 
-static bool
-has_parameter(Node *node, void *context)
+bool
+gi_has_parameter(Node *node, void *context)
 {
 	if (node != NULL && IsA(node, Param))
 		return ((Param *) node)->paramkind == PARAM_EXTERN;
-	return expression_tree_walker(node, has_parameter, context);
+	return expression_tree_walker(node, gi_has_parameter, context);
 }
 
 bool
@@ -146,7 +147,8 @@ gi_moves_by_parameter(const Query *query)
 	{
 		const TargetEntry *target = lfirst(cell);
 
-		if (!target->resjunk && has_parameter((Node *) target->expr, NULL) &&
+		if (!target->resjunk &&
+			gi_has_parameter((Node *) target->expr, NULL) &&
 			!contain_var_clause((Node *) target->expr))
 			columns = bms_add_member(
 				columns, target->resno - FirstLowInvalidHeapAttributeNumber);

@@ -142,8 +142,14 @@ narrow_table(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel)
 		return;
 
 	use->lookup = gi_make_lookup(use, conditions, NIL, &use->rank);
-	if (use->lookup != NIL && planning->is_trial)
+	if (use->lookup == NIL && planning->is_trial)
+		planning->shard_key = gi_shard_key_of(use, conditions);
+	if ((use->lookup != NIL || planning->shard_key != NIL) &&
+		planning->is_trial)
 		disguise(planning, root, rel, conditions, NIL, survivors);
+	else if (OidIsValid(planning->partition))
+		disguise(planning, root, rel, conditions,
+				 list_make1_oid(planning->partition), survivors);
 
 	/* A choice holds for whichever use has the lookup that it was made by */
 	foreach (cell, planning->choices)
