@@ -118,3 +118,13 @@ SELECT each(
 	$$DELETE FROM t WHERE id = 4$$,
 	$$TABLE kids$$);
 SELECT faults();
+
+-- A migration that makes the key in the same transaction asks no shard for it
+CALL make_t('foreign');
+BEGIN;
+CREATE UNIQUE INDEX g ON t USING global (id);
+INSERT INTO t VALUES (2, 4);
+CREATE TABLE migrated AS SELECT generate_series(1, 4) AS id;
+ALTER TABLE migrated ADD FOREIGN KEY (id) REFERENCES t (id);
+SELECT routed_reads, fallbacks FROM global_index.indexes WHERE index_name = 'g';
+ROLLBACK;

@@ -199,10 +199,14 @@ judge(Search *search, GiRoute *route, const Bitmapset *named)
 	}
 }
 
+/* Without a snapshot, it takes the latest */
 static Search
 search_for(GiIndex *index, List *key, Snapshot snapshot)
 {
-	Search search = {index, key, RegisterSnapshot(snapshot)};
+	TimestampTz since = snapshot == NULL ? gi_clock() : 0;
+	Search search = {
+		index, key,
+		RegisterSnapshot(snapshot != NULL ? snapshot : GetLatestSnapshot())};
 	List *ranges = list_make1(key);
 	Bitmapset *named = NULL;
 	GiSavedRole saved;
@@ -217,7 +221,8 @@ search_for(GiIndex *index, List *key, Snapshot snapshot)
 	/* A verdict covers the entries that were read before it. */
 	if (search.found == NULL)
 	{
-		GiRoute *route = gi_route_begin(index, ranges, search.snapshot);
+		GiRoute *route =
+			gi_route_begin_since(index, ranges, search.snapshot, since);
 
 		if (cursor == NULL)
 			gi_route_abandon(route);
@@ -232,7 +237,7 @@ search_for(GiIndex *index, List *key, Snapshot snapshot)
 const GiPartition *
 gi_fk_locate(GiIndex *index, List *key)
 {
-	Search search = search_for(index, key, GetLatestSnapshot());
+	Search search = search_for(index, key, NULL);
 
 	return search.found != NULL ? search.found->partition : NULL;
 }
@@ -372,7 +377,7 @@ gi_fk_hold(GiIndex *index, List *key)
 		}
 		search =
 			search_for(index, key,
-					   look_afresh				   ? GetLatestSnapshot() :
+					   look_afresh				   ? NULL :
 					   IsolationUsesXactSnapshot() ? GetTransactionSnapshot() :
 													 GetActiveSnapshot());
 		if (search.found == NULL)

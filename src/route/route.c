@@ -140,8 +140,11 @@ check_trust(const GiRoute *route, const GiMember *member)
 				   GI_DISTRUST_STALE;
 	}
 
-	return gi_trust_check(member, route->has_begun ? &route->keys : &no_keys,
-						  gi_horizon_for(&route->horizon, member->partition));
+	return gi_trust_check(
+		member, route->has_begun ? &route->keys : &no_keys,
+		route->since != 0 ?
+			route->since :
+			gi_horizon_for(&route->horizon, member->partition));
 }
 
 static GiDistrust
@@ -191,7 +194,8 @@ distrust_all(GiRoute *route, GiDistrust reason)
 }
 
 static GiRoute *
-begin_route(GiIndex *index, List *ranges, Snapshot snapshot, bool bounded)
+begin_route(GiIndex *index, List *ranges, Snapshot snapshot, bool bounded,
+			TimestampTz since)
 {
 	GiRoute *route = palloc0(sizeof(GiRoute));
 
@@ -203,6 +207,7 @@ begin_route(GiIndex *index, List *ranges, Snapshot snapshot, bool bounded)
 	route->expires = DT_NOEND;
 	route->has_begun = !bounded;
 	route->horizon = gi_horizon_of(snapshot);
+	route->since = since;
 	if (index->table->nforeign > 0)
 		collect_keys(&route->keys, index, ranges);
 	if (index->table->nforeign > 0 && route->on_standby)
@@ -218,7 +223,14 @@ begin_route(GiIndex *index, List *ranges, Snapshot snapshot, bool bounded)
 GiRoute *
 gi_route_begin(GiIndex *index, List *ranges, Snapshot snapshot)
 {
-	return begin_route(index, ranges, snapshot, false);
+	return begin_route(index, ranges, snapshot, false, 0);
+}
+
+GiRoute *
+gi_route_begin_since(GiIndex *index, List *ranges, Snapshot snapshot,
+					 TimestampTz since)
+{
+	return begin_route(index, ranges, snapshot, false, since);
 }
 
 GiRoute *
@@ -226,7 +238,7 @@ gi_route_begin_bounded(GiIndex *index, List *ranges, Snapshot snapshot,
 					   bool backward)
 {
 	GiRoute *route =
-		begin_route(index, ranges, snapshot, index->table->nforeign > 0);
+		begin_route(index, ranges, snapshot, index->table->nforeign > 0, 0);
 
 	route->keys.backward = backward;
 	return route;

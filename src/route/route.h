@@ -17,6 +17,7 @@ typedef struct GiRoute
 	GiKeySet keys;	/* those that the verdicts are about */
 	bool has_begun; /* false while a bounded read depends on no key */
 	GiHorizon horizon;
+	TimestampTz since;	  /* unless 0, it takes the horizon's place */
 	Snapshot snapshot;	  /* read the entries with this one */
 	GiDistrust *distrust; /* by partition position; unless GI_TRUSTED, ask the
 						   * partition directly and ignore its entries */
@@ -49,6 +50,13 @@ extern bool gi_route_usable(const GiIndex *index, bool writes);
  */
 extern GiRoute *gi_route_begin(GiIndex *index, List *ranges,
 							   Snapshot snapshot);
+
+/*
+ * The same for a caller that does not go through postgres_fdw, and has taken
+ * its snapshot after a reading of gi_clock().  No older doubt concerns it.
+ */
+extern GiRoute *gi_route_begin_since(GiIndex *index, List *ranges,
+									 Snapshot snapshot, TimestampTz since);
 
 /*
  * The same for a read that is likely to end early, and can start over until it
