@@ -310,6 +310,12 @@ BEGIN
 				'outcome', outcome, 'signature', signature, 'batches', coalesce(batches, 0),
 				'partition', was->'partition', 'source', was->'source', 'standing', standing, 'leap', leap)::text, true);
 EXCEPTION WHEN lock_not_available THEN
+	IF EXISTS (SELECT FROM pg_locks l JOIN pg_database d ON d.oid = l.database
+			   WHERE datname = current_database() AND relation = base AND pid IS NULL) THEN
+		RAISE lock_not_available USING
+			MESSAGE = format('could not lock table %s on its shard, where a prepared transaction has it', request->>'table'),
+			HINT = 'See the view global_index.prepared_transactions, or pg_prepared_xacts on the shard.';
+	END IF;
 	RAISE lock_not_available USING
 		MESSAGE = format('could not lock table %s on its shard within %s ms', request->>'table', request->>'lock_timeout'),
 		DETAIL = 'A global index has to wait for the transactions that are writing to the table.',

@@ -70,6 +70,7 @@ build_members(Oid indexoid, List *leaves, bool joining)
 {
 	GiIndex *index = gi_index_get(indexoid, false);
 	List *members = members_of(index, leaves);
+	int nshards = 0;
 	ListCell *cell;
 
 	foreach (cell, members)
@@ -86,6 +87,11 @@ build_members(Oid indexoid, List *leaves, bool joining)
 	if (index->unique)
 		gi_lock_out_writers(index->table->relid);
 	gi_build(index, members, joining);
+
+	foreach (cell, members)
+		nshards += ((GiMember *) lfirst(cell))->partition->is_foreign;
+	if (joining && nshards == index->table->nforeign)
+		gi_announce_refusal(index);
 }
 
 /* Give a tree its triggers, if these indexes can cover it at all */

@@ -19,6 +19,7 @@
 #include "utils/snapmgr.h"
 
 #include "capture/lease.h"
+#include "catalog/decision.h"
 #include "catalog/owner.h"
 #include "reconcile/reconcile.h"
 #include "trust/trust.h"
@@ -57,8 +58,11 @@ gi_refuse_passive(const GiMember *member)
 		 errdetail(
 			 "Only one coordinator can write a shard's indexed data, and this one does not own the shard of partition \"%s\".",
 			 member->partition->name),
-		 errhint(
-			 "To make it the owner, call global_index.take_over(). A promoted standby becomes the owner by itself within seconds.")));
+		 gi_decisions_exist() ?
+			 errhint(
+				 "Prepared transactions can keep a promoted standby from becoming the owner. See the view global_index.prepared_transactions.") :
+			 errhint(
+				 "A promoted standby becomes the owner by itself within seconds. To take the shards from any other coordinator, call global_index.take_over().")));
 }
 
 static void
