@@ -49,15 +49,13 @@ static char *
 build_query(const GiIndex *index, const bool *isnull, int nkeys)
 {
 	Oid relid = index->table->relid;
-	char *name = get_rel_name(relid);
-	List *context = deparse_context_for(name, relid);
+	List *context = deparse_context_for(get_rel_name(relid), relid);
 	StringInfoData sql;
 	ListCell *cell;
 
 	initStringInfo(&sql);
 	appendStringInfo(&sql, "SELECT * FROM %s WHERE ",
-					 quote_qualified_identifier(
-						 get_namespace_name(get_rel_namespace(relid)), name));
+					 gi_qualified_name(relid));
 	for (int i = 0; i < nkeys; i++)
 	{
 		appendStringInfoString(&sql, i > 0 ? " AND " : "");

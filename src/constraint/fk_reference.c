@@ -17,13 +17,6 @@
 #include "entry/entry.h"
 
 static const char *
-table_name(Oid relid)
-{
-	return quote_qualified_identifier(
-		get_namespace_name(get_rel_namespace(relid)), get_rel_name(relid));
-}
-
-static const char *
 column_name(const char *alias, Oid relid, AttrNumber attnum)
 {
 	return psprintf("%s.%s", alias,
@@ -80,9 +73,9 @@ query_for_keys(const GiForeignKey *fk, const GiIndex *index, Oid leaf,
 	appendStringInfo(&sql, " FROM %s%s c",
 					 get_rel_relkind(fk->relid) == RELKIND_RELATION ? "ONLY " :
 																	  "",
-					 table_name(fk->relid));
+					 gi_qualified_name(fk->relid));
 	if (OidIsValid(leaf))
-		appendStringInfo(&sql, ", %s p", table_name(leaf));
+		appendStringInfo(&sql, ", %s p", gi_qualified_name(leaf));
 
 	appendStringInfoString(
 		&sql, " WHERE c.tableoid OPERATOR(pg_catalog.<>) ALL ('{0");

@@ -178,8 +178,8 @@ begin_child(RowsState *state, int eflags)
 		gi_result_wake(directly_modified(state));
 	state->child = ExecInitNode(
 		is_foreign ? complete_scan(state) : state->scan, estate, eflags);
-	gi_direct_allow_restart(state->child, state->way == BY_KEY_ON_TRIAL ||
-											  is_only_partition(state));
+	gi_pushdown_allow_restart(state->child, state->way == BY_KEY_ON_TRIAL ||
+												is_only_partition(state));
 	if (is_foreign || state->way == WHOLE)
 		state->base.custom_ps = list_make1(state->child);
 	MemoryContextSwitchTo(caller);
@@ -353,7 +353,7 @@ try_row(RowsState *state)
 		return row;
 
 	/* The row was there, and may have been moved to a partition that we skip. */
-	if (gi_direct_has_restarted(state->child) && !is_only_partition(state))
+	if (gi_pushdown_has_restarted(state->child) && !is_only_partition(state))
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),

@@ -4,8 +4,8 @@
  *
  * Each comment says what the trick relies on.  Check them all against a new
  * major version, exec/conflict/ and exec/move.c against its nodeModifyTable.c,
- * and remote/borrow.c, remote/late_start.c, write/insert.c and write/direct.c
- * against its postgres_fdw.
+ * and remote/borrow.c, remote/late_start.c, write/insert.c and
+ * write/pushdown.c against its postgres_fdw.
  */
 #ifndef GI_TRICKS_H
 #define GI_TRICKS_H

@@ -14,6 +14,7 @@
 #include "utils/builtins.h"
 #include "utils/fmgrprotos.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 #include "utils/resowner.h"
 #include "utils/varlena.h"
 #include "utils/wait_event.h"
@@ -173,6 +174,13 @@ gi_find_option(List *options, const char *name)
 		if (strcmp(lfirst_node(DefElem, cell)->defname, name) == 0)
 			return lfirst(cell);
 	return NULL;
+}
+
+char *
+gi_qualified_name(Oid relid)
+{
+	return quote_qualified_identifier(
+		get_namespace_name(get_rel_namespace(relid)), get_rel_name(relid));
 }
 
 char *

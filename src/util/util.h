@@ -92,6 +92,9 @@ extern DefElem *gi_find_option(List *options, const char *name);
 /* SHA-256, in hexadecimal */
 extern char *gi_digest(const char *string);
 
+/* A relation's name with its schema, quoted for SQL */
+extern char *gi_qualified_name(Oid relid);
+
 /* Sleep for at most this many milliseconds, and check for interrupts */
 extern void gi_sleep(long milliseconds);
 

@@ -72,8 +72,8 @@ extern PGresult *gi_early_next(Oid relid, Oid roleid, bool *is_current);
 extern void gi_early_forget(Oid root, bool final);
 extern void gi_early_end_level(int level, bool committed);
 
-/* direct.c: has the executor pruned the scan that would write it directly? */
-extern bool gi_direct_is_pruned(const ResultRelInfo *info);
+/* pushdown.c: has the executor pruned the scan that would write it directly? */
+extern bool gi_pushdown_is_pruned(const ResultRelInfo *info);
 
 /* cascade.c: indexed tables that a shard changes when another is written */
 

@@ -4,7 +4,7 @@
  *
  * postgres_fdw takes one to begin its transaction, one for the write, and for
  * an INSERT two more to prepare and deallocate it.  The take would be another.
- * For the partitions of an indexed table, insert.c and direct.c send the SQL
+ * For the partitions of an indexed table, insert.c and pushdown.c send the SQL
  * that it has made, as one pipeline with all that.  This has what they share.
  */
 #include "postgres.h"

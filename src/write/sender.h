@@ -43,7 +43,7 @@ extern void gi_begin_routed_insert(ModifyTableState *modify,
 extern void gi_begin_modify(ModifyTableState *modify, ResultRelInfo *info,
 							List *private, int position, int eflags);
 
-/* direct.c */
+/* pushdown.c */
 extern void gi_begin_direct_modify(ForeignScanState *node, int eflags);
 
 #endif /* GI_SENDER_H */

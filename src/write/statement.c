@@ -140,7 +140,7 @@ note_result_relations(EState *estate, List *infos, bool routed)
 		Bitmapset *updated;
 
 		if (info->ri_FdwRoutine == NULL || gi_result_is_idle(info) ||
-			gi_direct_is_pruned(info))
+			gi_pushdown_is_pruned(info))
 			continue;
 		updated = routed ? NULL : ExecGetUpdatedCols(info, estate);
 		note_foreign_write(RelationGetRelid(info->ri_RelationDesc),

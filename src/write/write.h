@@ -43,8 +43,8 @@ extern void gi_write_amend_wrapper(struct FdwRoutine *routine);
  * ignored. After a concurrent update it starts over with a new snapshot, by
  * default if its plan writes no other table.
  */
-extern void gi_direct_allow_restart(PlanState *node, bool allowed);
-extern bool gi_direct_has_restarted(const PlanState *node);
+extern void gi_pushdown_allow_restart(PlanState *node, bool allowed);
+extern bool gi_pushdown_has_restarted(const PlanState *node);
 
 /* COPY FROM bypasses the executor's hooks, so it is bracketed with these */
 extern void gi_write_begin_copy(Oid relid);

@@ -26,8 +26,6 @@ typedef struct GiAdvice
 extern void gi_advise(ReturnSetInfo *result, const GiAdvice *advice);
 /* The valid indexes of the tables that the current user may monitor */
 extern List *gi_monitored_indexes(void);
-/* Quoted and qualified */
-extern char *gi_qualified_name(Oid relid);
 
 /*
  * key_sql.c.  Columns are GiWishColumns of a locked table, and are written as

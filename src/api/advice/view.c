@@ -92,13 +92,6 @@ gi_monitored_indexes(void)
 	return indexes;
 }
 
-char *
-gi_qualified_name(Oid relid)
-{
-	return quote_qualified_identifier(
-		get_namespace_name(get_rel_namespace(relid)), get_rel_name(relid));
-}
-
 /* The statements have to mean the same in any session */
 Datum
 gi_sql_list_advice(PG_FUNCTION_ARGS)

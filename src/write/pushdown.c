@@ -1,5 +1,5 @@
 /*
- * direct.c
+ * pushdown.c
  *	  Sending an UPDATE or a DELETE that a shard can run by itself.
  *
  * postgres_fdw's plan has all that is needed.  One that joins tables on the
@@ -32,7 +32,7 @@ enum
 	PRIVATE_COUNTS
 };
 
-typedef struct Direct
+typedef struct Pushdown
 {
 	GiSender sender;
 	List *private;
@@ -43,18 +43,18 @@ typedef struct Direct
 	PGresult *result;
 	int nrows;
 	int next;
-} Direct;
+} Pushdown;
 
 /* One of them can be a subquery, which can use the connection */
 static const char **
-evaluate_params(const Direct *direct, ExprContext *econtext)
+evaluate_params(const Pushdown *pushdown, ExprContext *econtext)
 {
-	int n = list_length(direct->params);
+	int n = list_length(pushdown->params);
 	const char **texts = palloc(n * sizeof(char *));
 
 	for (int i = 0; i < n; i++)
 	{
-		ExprState *param = list_nth(direct->params, i);
+		ExprState *param = list_nth(pushdown->params, i);
 		bool isnull;
 		Datum value = ExecEvalExpr(param, econtext, &isnull);
 
@@ -66,51 +66,51 @@ evaluate_params(const Direct *direct, ExprContext *econtext)
 }
 
 static void
-run(Direct *direct, ExprContext *econtext)
+run(Pushdown *pushdown, ExprContext *econtext)
 {
-	const char **params = evaluate_params(direct, econtext);
+	const char **params = evaluate_params(pushdown, econtext);
 	GiBatch batch = {0};
-	GiConn *conn = gi_sender_connect(&direct->sender);
-	bool restartable = direct->may_restart && gi_may_restart_cheaply(conn);
+	GiConn *conn = gi_sender_connect(&pushdown->sender);
+	bool restartable = pushdown->may_restart && gi_may_restart_cheaply(conn);
 	const GiCall *call = gi_sender_add(
-		&batch, conn, strVal(list_nth(direct->private, PRIVATE_SQL)),
-		list_length(direct->params), params);
+		&batch, conn, strVal(list_nth(pushdown->private, PRIVATE_SQL)),
+		list_length(pushdown->params), params);
 
 	while (!gi_try_with_take(
-		&batch, restartable && direct->nrestarts < MAX_RESTARTS,
-		RelationGetRelid(direct->sender.relation), direct->sender.roleid))
+		&batch, restartable && pushdown->nrestarts < MAX_RESTARTS,
+		RelationGetRelid(pushdown->sender.relation), pushdown->sender.roleid))
 	{
 		gi_restart(conn);
-		direct->nrestarts++;
+		pushdown->nrestarts++;
 	}
-	direct->has_run = true;
-	direct->result = call->result;
-	direct->nrows = direct->sender.decoder != NULL ?
-						PQntuples(call->result) :
-						(int) strtol(PQcmdTuples(call->result), NULL, 10);
+	pushdown->has_run = true;
+	pushdown->result = call->result;
+	pushdown->nrows = pushdown->sender.decoder != NULL ?
+						  PQntuples(call->result) :
+						  (int) strtol(PQcmdTuples(call->result), NULL, 10);
 }
 
 /* Core calls this in the memory of one row */
 static TupleTableSlot *
 iterate(ForeignScanState *node)
 {
-	Direct *direct = (Direct *) node->fdwroutine;
+	Pushdown *pushdown = (Pushdown *) node->fdwroutine;
 	ProjectionInfo *returning = node->resultRelInfo->ri_projectReturning;
 	TupleTableSlot *slot = node->ss.ss_ScanTupleSlot;
 	int ndone;
 
-	if (!direct->has_run)
-		run(direct, node->ss.ps.ps_ExprContext);
-	if (direct->next == direct->nrows)
+	if (!pushdown->has_run)
+		run(pushdown, node->ss.ps.ps_ExprContext);
+	if (pushdown->next == pushdown->nrows)
 	{
-		gi_clear(direct->result);
-		direct->result = NULL;
+		gi_clear(pushdown->result);
+		pushdown->result = NULL;
 		return ExecClearTuple(slot);
 	}
 
-	ndone = returning != NULL ? 1 : direct->nrows;
-	direct->next += ndone;
-	if (boolVal(list_nth(direct->private, PRIVATE_COUNTS)))
+	ndone = returning != NULL ? 1 : pushdown->nrows;
+	pushdown->next += ndone;
+	if (boolVal(list_nth(pushdown->private, PRIVATE_COUNTS)))
 		node->ss.ps.state->es_processed += ndone;
 	if (returning == NULL)
 	{
@@ -119,9 +119,9 @@ iterate(ForeignScanState *node)
 		return iterate(node);
 	}
 
-	if (direct->sender.decoder != NULL)
-		gi_sender_store(&direct->sender, direct->result, direct->next - 1,
-						slot);
+	if (pushdown->sender.decoder != NULL)
+		gi_sender_store(&pushdown->sender, pushdown->result,
+						pushdown->next - 1, slot);
 	else
 		ExecStoreAllNullTuple(slot);
 	return returning->pi_exprContext->ecxt_scantuple = slot;
@@ -145,33 +145,33 @@ has_one_target(const EState *estate)
 	return n == 1;
 }
 
-static Direct *
-direct_of(const PlanState *node)
+static Pushdown *
+pushdown_of(const PlanState *node)
 {
 	FdwRoutine *routine = IsA(node, ForeignScanState) ?
 							  ((ForeignScanState *) node)->fdwroutine :
 							  NULL;
 
 	return routine != NULL && routine->IterateDirectModify == iterate ?
-			   (Direct *) routine :
+			   (Pushdown *) routine :
 			   NULL;
 }
 
 void
-gi_direct_allow_restart(PlanState *node, bool allowed)
+gi_pushdown_allow_restart(PlanState *node, bool allowed)
 {
-	if (direct_of(node) != NULL)
-		direct_of(node)->may_restart = allowed;
+	if (pushdown_of(node) != NULL)
+		pushdown_of(node)->may_restart = allowed;
 }
 
 bool
-gi_direct_has_restarted(const PlanState *node)
+gi_pushdown_has_restarted(const PlanState *node)
 {
-	return direct_of(node) != NULL && direct_of(node)->nrestarts > 0;
+	return pushdown_of(node) != NULL && pushdown_of(node)->nrestarts > 0;
 }
 
 bool
-gi_direct_is_pruned(const ResultRelInfo *info)
+gi_pushdown_is_pruned(const ResultRelInfo *info)
 {
 	return info->ri_usesFdwDirectModify &&
 		   info->ri_FdwRoutine->BeginDirectModify == gi_begin_direct_modify;
@@ -181,7 +181,7 @@ void
 gi_begin_direct_modify(ForeignScanState *node, int eflags)
 {
 	const ForeignScan *plan = (ForeignScan *) node->ss.ps.plan;
-	Direct *direct;
+	Pushdown *pushdown;
 
 	/* The result relation's own copy of the routine is to show that we came. */
 	Assert(!gi_result_is_idle(node->resultRelInfo) ||
@@ -196,16 +196,16 @@ gi_begin_direct_modify(ForeignScanState *node, int eflags)
 		return;
 	}
 
-	direct = palloc0(sizeof(Direct));
-	gi_sender_init(&direct->sender, node->ss.ps.state, node->resultRelInfo);
-	direct->private = plan->fdw_private;
-	direct->may_restart = has_one_target(node->ss.ps.state);
-	direct->params = ExecInitExprList(plan->fdw_exprs, &node->ss.ps);
-	gi_sender_expect(&direct->sender,
+	pushdown = palloc0(sizeof(Pushdown));
+	gi_sender_init(&pushdown->sender, node->ss.ps.state, node->resultRelInfo);
+	pushdown->private = plan->fdw_private;
+	pushdown->may_restart = has_one_target(node->ss.ps.state);
+	pushdown->params = ExecInitExprList(plan->fdw_exprs, &node->ss.ps);
+	gi_sender_expect(&pushdown->sender,
 					 list_nth(plan->fdw_private, PRIVATE_RETURNED));
 
-	direct->sender.routine = *node->fdwroutine;
-	direct->sender.routine.IterateDirectModify = iterate;
-	direct->sender.routine.ReScanForeignScan = rescan;
-	node->fdwroutine = &direct->sender.routine;
+	pushdown->sender.routine = *node->fdwroutine;
+	pushdown->sender.routine.IterateDirectModify = iterate;
+	pushdown->sender.routine.ReScanForeignScan = rescan;
+	node->fdwroutine = &pushdown->sender.routine;
 }
