@@ -23,7 +23,7 @@
 #include "route/route.h"
 #include "wake/wake.h"
 
-/* Milliseconds to wait for the worker to vouch for what was built */
+/* Milliseconds to wait until what was built is trusted */
 #define READY_TIMEOUT 5000
 /* And between two looks at whether somebody else waits for us meanwhile */
 #define READY_SLICE 50
@@ -70,7 +70,7 @@ any_is_building(Oid indexoid, List *ids)
 }
 
 /*
- * Give the worker a while to vouch for what was built, if it can.  A command
+ * Wait a while until what was built is trusted, if it can be.  A command
  * that is queued behind us may shut it out, along with everybody else.
  */
 static void

@@ -102,7 +102,7 @@ gi_trust_init(void)
 {
 	DefineCustomIntVariable(
 		"global_index.max_members",
-		"How many pairs of a global index and a foreign partition the server can vouch for.",
+		"How many pairs of a global index and a foreign partition the server can keep track of.",
 		"Those beyond the limit are always asked directly.", &max_members,
 		max_members, 16, 1000000, PGC_POSTMASTER, 0, NULL, NULL, NULL);
 	DefineCustomBoolVariable(
