@@ -3,6 +3,7 @@
 use strict;
 use warnings FATAL => 'all';
 
+use GlobalIndex::Node;
 use GlobalIndex::Stage;
 use PostgreSQL::Test::Utils;
 use Test::More;
@@ -79,18 +80,18 @@ subtest 'TRUNCATE on a shard' => sub {
 };
 
 subtest 'logical replication into a shard' => sub {
-	my ($source, $target) = ($stage->shard(1), $stage->shard(3));
+	my ($source, $target) = (GlobalIndex::Node->new('source'), $stage->shard(3));
 
-	$source->sql('CREATE DATABASE source');
-	$source->safe_psql('source', "
+	$source->init->configure('wal_level = logical')->start;
+	$source->sql("
 		CREATE TABLE t (s int, id int, k text, PRIMARY KEY (s, id));
 		INSERT INTO t VALUES (3, 40, 'jay'), (3, 41, 'kiwi');
 		CREATE PUBLICATION feed FOR TABLE t WITH (publish = 'insert, update, delete')");
-	$target->sql(sprintf 'CREATE SUBSCRIPTION feed CONNECTION $$%s$$ PUBLICATION feed', $source->connstr('source'));
-	$source->safe_psql('source', "
+	$target->sql(sprintf 'CREATE SUBSCRIPTION feed CONNECTION $$%s$$ PUBLICATION feed', $source->connstr('postgres'));
+	$source->sql("
 		UPDATE t SET k = 'lark' WHERE id = 40; DELETE FROM t WHERE id = 41; INSERT INTO t VALUES (3, 42, 'mole')");
 	$stage->on(3)->wait_until('EXISTS (SELECT FROM t WHERE id = 42)');
-	$source->safe_psql('source', "UPDATE t SET k = 'newt' WHERE id = 42");
+	$source->sql("UPDATE t SET k = 'newt' WHERE id = 42");
 	$stage->on(3)->wait_until("EXISTS (SELECT FROM t WHERE k = 'newt')");
 	$stage->wait_applied;
 	is(join(',', map { $stage->entries($_) } qw(jay kiwi lark mole newt)), ',,40,,42', 'the entries follow');
