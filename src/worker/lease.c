@@ -511,12 +511,12 @@ add_release(List *calls, GiConn *conn, const GiFollower *follower)
 
 /* A poll that is under way cannot be waited for: its shard may be frozen. */
 static void
-release_over_new_connections(void *arg)
+release_over_new_connections(List *followers)
 {
 	List *calls = NIL;
 	ListCell *cell;
 
-	foreach (cell, (List *) arg)
+	foreach (cell, followers)
 	{
 		GiFollower *follower = lfirst(cell);
 		GiConn *busy = &follower->poll->conn;
@@ -530,18 +530,13 @@ release_over_new_connections(void *arg)
 }
 
 /* Any error now ends the process, so what cannot raise one comes first. */
-void
-gi_leases_release(int code, Datum arg)
+static void
+release_all(void *arg)
 {
 	List *calls = NIL;
 	List *busy = NIL;
 	ListCell *cell;
 
-	if (!server_is_stopping())
-		return;
-
-	AbortOutOfAnyTransaction();
-	gi_remote_timeout = RELEASE_PATIENCE;
 	foreach (cell, gi_followers())
 	{
 		GiFollower *follower = lfirst(cell);
@@ -554,6 +549,17 @@ gi_leases_release(int code, Datum arg)
 			busy = lappend(busy, follower);
 	}
 	(void) gi_remote_finish(calls);
-	if (busy != NIL)
-		(void) gi_transact(release_over_new_connections, busy);
+	release_over_new_connections(busy);
+}
+
+void
+gi_leases_release(int code, Datum arg)
+{
+	if (!server_is_stopping())
+		return;
+
+	/* Even our own identity may have to be read from the catalog again. */
+	AbortOutOfAnyTransaction();
+	gi_remote_timeout = RELEASE_PATIENCE;
+	(void) gi_transact(release_all, NULL);
 }
