@@ -263,7 +263,7 @@ add_record(const Take *take, const GiRecord *record, List *deltas)
 }
 
 static void
-add_records(const Take *take, Taker *taker)
+add_records(Take *take, Taker *taker)
 {
 	MemoryContext scratch;
 	MemoryContext caller;
@@ -283,6 +283,9 @@ add_records(const Take *take, Taker *taker)
 		add_record(take, gi_log_read(taker->reader, take->result, i, true),
 				   taker->deltas);
 		MemoryContextReset(scratch);
+
+		/* So the capture is at work, whatever the worker has found out since. */
+		take->unsure = false;
 		CHECK_FOR_INTERRUPTS();
 	}
 	MemoryContextSwitchTo(caller);
