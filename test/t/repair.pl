@@ -254,7 +254,8 @@ subtest 'so does a build' => sub {
 subtest 'background work yields to a command' => sub {
 	my $locker = $stage->session;
 
-	$stage->on(1)->sql('INSERT INTO t SELECT 1, i FROM generate_series(1000, 2000) i');
+	# Whichever partition is due first has more than one batch.
+	$stage->on($_)->sql("INSERT INTO t SELECT $_, i FROM generate_series(1000, 2000) i") for 1 .. 3;
 	$stage->wait_applied;
 	$stage->sql("ALTER SYSTEM SET global_index.test_points = 'compare_entries_read:wait'; SELECT pg_reload_conf()");
 	$stage->hold('compare_entries_read');
