@@ -84,10 +84,14 @@ sweep_capture(GiConn *conn, Oid roleid, const PGresult *captures, int row)
 		(!guards || gi_capture_is_taken(partition->table)))
 		return false;
 
-	/* A build, a TRUNCATE or the worker is at it.  Come back later. */
+	/*
+	 * A build, a TRUNCATE or the worker is at it.  A janitor is about to forget
+	 * the leftover that brought it here, and needs another to come back.
+	 */
 	if (!gi_capture_try_lock(relid))
 	{
-		gi_leftover_add(conn->serverid, roleid);
+		if (AmBackgroundWorkerProcess())
+			gi_leftover_add(conn->serverid, roleid);
 		return false;
 	}
 

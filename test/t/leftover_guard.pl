@@ -24,6 +24,8 @@ $writer->sql('BEGIN; TRUNCATE t1');
 $stage->resume_worker;
 $stage->wait_until("NOT ARRAY($NOTES) && '$notes'");
 
+is($stage->outcome("SELECT global_index.cleanup('shard1') + global_index.cleanup('shard1')"),
+	0, 'cleanup() skips it too, and can be called again');
 is($writer->ask("INSERT INTO t1 VALUES (1, 1, 'new', 1); COMMIT"), '', 'a write commits after a sweep that had to skip its shard');
 $stage->wait_until("NOT EXISTS ($NOTES)");
 is($stage->on(1)->ask('DELETE FROM t RETURNING k'), 'new', 'and a later sweep lifts the guard');
