@@ -174,8 +174,10 @@ sub drop_child
 	return;
 }
 
+# The worker applies to a new member the records that are still in a shard's log.
 sub replace_index
 {
+	$statements->expect_repairs(1);
 	create_index();
 	drop_child();
 	compare($_->{removal}) for $schema->remove_surplus_index;
@@ -184,6 +186,7 @@ sub replace_index
 
 sub reindex
 {
+	$statements->expect_repairs(1);
 	return on_coordinator('REINDEX INDEX ' . pick('', 'CONCURRENTLY ') . pick($schema->indexes)->{name});
 }
 
@@ -243,6 +246,7 @@ sub detach_and_attach
 	run_query() for 1 .. 5;
 	compare("DELETE FROM $leaf->{name} WHERE id % 4 = 0", 'DELETE FROM aside WHERE id % 4 = 0');
 	on_coordinator("ALTER TABLE $leaf->{parent} ATTACH PARTITION $leaf->{name} $leaf->{bound}");
+	$statements->expect_repairs(1);
 	return $twin->twin_sql('INSERT INTO r TABLE aside; DROP TABLE aside');
 }
 
