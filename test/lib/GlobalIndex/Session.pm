@@ -69,7 +69,7 @@ sub finish
 
 	$self->is_done($PostgreSQL::Test::Utils::timeout_default)
 	  or croak "timed out waiting for: $self->{sql}";
-	$self->quit if $self->{received} =~ /^(?:FATAL:|server closed the connection)/m;
+	$self->quit if $self->{received} =~ /^(?:FATAL:|WARNING:  57P0[12]|server closed the connection)/m;
 	return 'error lost' if !$self->{psql};
 	return "error $1" if $self->{received} =~ /^ERROR:  (\S+)/m;
 	return $self->{received} =~ s/\n?$END_MARK\n\z//r;
