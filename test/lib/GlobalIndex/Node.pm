@@ -75,7 +75,18 @@ sub outcome
 sub wait_until
 {
 	my ($self, $condition) = @_;
-	_poll($condition, sub { $self->outcome("SELECT ($condition)") eq 't' });
+	_poll($condition, sub { $self->outcome("SELECT ($condition)") eq 't' }, sub { $self->_laggards });
+}
+
+# What a wait may have been for, if this is a coordinator
+sub _laggards
+{
+	my ($self) = @_;
+
+	return $self->outcome(<<~'SQL') =~ s/\n/; /gr;
+		SELECT * FROM global_index.watermarks
+		WHERE (state = 'ready' AND watermark > now() - interval '10s') IS NOT TRUE
+		SQL
 }
 
 # Stops every process of the server where it is, with its sockets open.
@@ -125,12 +136,12 @@ sub stop
 
 sub _poll
 {
-	my ($what, $is_true) = @_;
+	my ($what, $is_true, $explain) = @_;
 	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
 
 	until ($is_true->())
 	{
-		croak "timed out waiting until $what" if time > $deadline;
+		croak "timed out waiting until $what", $explain ? ' [' . $explain->() . ']' : '' if time > $deadline;
 		sleep 0.02;
 	}
 	return 1;
