@@ -33,7 +33,7 @@ $cluster->shard($_)->configure('wal_level = replica')->restart for 2, 3;
 my @paired = map { $cluster->set_server("shard$_", GlobalIndex::Pair->new($cluster->shard($_))) } 1, 2;
 my $coordinator = $cluster->set_coordinator(GlobalIndex::Pair->new($cluster->coordinator));
 my $admin = GlobalIndex::Session->new($coordinator);
-my (@others, @bag, %done_in_all, %seconds);
+my (@others, @bag, %seconds);
 
 # Each shard keeps its own history of who held which key, as of the commits,
 # and of which move between shards that was a part.  It also delays some commits,
@@ -193,10 +193,10 @@ sub check_counters
 {
 	my ($name, $report) = @_;
 	my $sum = sum0 map { $_->[0] } on_shards(q{SELECT n FROM t WHERE k LIKE 'counter%'});
-	my $counted = @{ $report->{counted} };
+	my $counted = grep { $_ eq 'count' } @{ $report->{done} };
 
 	cmp_ok($sum, '>=', $counted, "$name: no acknowledged upsert is lost");
-	cmp_ok($sum, '<=', $counted + @{ $report->{perhaps_counted} }, "$name: none counts twice");
+	cmp_ok($sum, '<=', $counted + @{ $report->{perhaps_done} }, "$name: none counts twice");
 	return;
 }
 
@@ -225,8 +225,7 @@ sub check_outcome
 	$cluster->wait_applied;
 	is($cluster->faults, '', "$name: verify finds nothing");
 
-	$done{$_}++ for @{ $report->{done} }, ('count') x @{ $report->{counted} };
-	$done_in_all{$_} += $done{$_} for keys %done;
+	$done{$_}++ for @{ $report->{done} };
 	return join ', ', "$changes changes of keys committed", "$checked answers checked",
 	  map { "$_: $done{$_}" } sort keys %done;
 }
@@ -253,9 +252,10 @@ sub run
 	$coordinator->catch_up;
 
 	my $load = GlobalIndex::Load->start($cluster, $seed, $prepares);
+	my $has_split = 0;
 	for my $number (1 .. $count)
 	{
-		$done_in_all{"split $place"}++ if (!$done_in_all{"split $place"} || rand() < 0.2) && split_keys();
+		$has_split = 1 if (!$has_split || rand() < 0.2) && split_keys();
 		sleep 0.05 + rand 0.3;
 
 		my ($fault, $start) = (next_fault(), time);
@@ -269,10 +269,13 @@ sub run
 	}
 
 	wait_ready();
+	ok($has_split || split_keys(), "$name: keys were split");
 	ok(eval { $admin->wait_until('SELECT bool_and(partitions_skipped > 0) FROM global_index.indexes') },
 		"$name: reads rely on every index again");
 	ok(eval { GlobalIndex::Session->new($coordinator->replica)->wait_until("global_index.wait_for('by_k', global_index.token())") },
 		"$name: the standby has its watermarks");
+	is_deeply([ $load->await_successes(qw(move transfer count bound token), $prepares ? 'family' : ()) ],
+		[], "$name: each kind of work has succeeded");
 	diag "$name: seed $seed, $count faults, " . check_outcome($name, $load->stop, $prepares);
 	return;
 }
@@ -285,8 +288,6 @@ $_->renew_standby for @paired;
 run(int(($faults + 1) / 4), 0, 0);
 run(int($faults / 4), 1, 0);
 
-ok($done_in_all{$_}, "succeeded at least once: $_")
-  for qw(move transfer count family bound token), 'split on the coordinator', 'split on index servers';
 unlike(slurp_file($_->logfile), qr/terminated by signal (?!9\b)|TRAP:|PANIC:/, $_->name . ' never crashed by itself')
   for $coordinator->nodes;
 note sprintf '%4d times %.2f s: %s', scalar @{ $seconds{$_} }, sum0(@{ $seconds{$_} }) / @{ $seconds{$_} }, $_

@@ -89,24 +89,49 @@ sub start
 	return $self;
 }
 
-# Returns what the clients reported: lists of lines, by their first word.
-sub stop
+# What the clients have reported: lists of lines, by their first word.
+sub _reports
 {
 	my ($self) = @_;
-	my %report = map { $_ => [] } qw(wrong live deleted checked counted perhaps_counted done);
+	my %report = map { $_ => [] } qw(wrong live deleted checked done perhaps_done);
 
-	append_to_file("$self->{folder}/stop", '');
-	for my $pid (@{ $self->{clients} })
-	{
-		waitpid $pid, 0;
-		push @{ $report{wrong} }, "a client ended with status $?" if $?;
-	}
-	for (map { split /\n/, slurp_file($_) } glob "$self->{folder}/report*")
+	for (map { slurp_file($_) =~ /(.*)\n/g } glob "$self->{folder}/report*")
 	{
 		my ($kind, $text) = split / /, $_, 2;
 		push @{ $report{$kind} }, $text;
 	}
 	return \%report;
+}
+
+# Waits until each of these kinds of work has succeeded, which faults can keep
+# it from for long.  Returns those that never did.
+sub await_successes
+{
+	my ($self, @kinds) = @_;
+	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
+
+	while (time < $deadline)
+	{
+		my %is_done = map { $_ => 1 } @{ $self->_reports->{done} };
+
+		@kinds = grep { !$is_done{$_} } @kinds or last;
+		sleep 0.1;
+	}
+	return @kinds;
+}
+
+# Returns the reports.
+sub stop
+{
+	my ($self) = @_;
+
+	append_to_file("$self->{folder}/stop", '');
+	for my $pid (@{ $self->{clients} })
+	{
+		waitpid $pid, 0;
+		append_to_file("$self->{folder}/report", "wrong a client ended with status $?\n") if $?;
+	}
+	return $self->_reports;
 }
 
 sub _run
@@ -373,7 +398,7 @@ sub _count
 	my $sql = sprintf "INSERT INTO t VALUES (%d, %d, 'counter%d', 1) ON CONFLICT (k) DO UPDATE SET n = t.n + 1%s",
 	  _any(1 .. 3), $self->{next_id}++, rand $COUNTERS, _any('', '', ', s = excluded.s');
 
-	return $self->_report(defined $self->_ask($sql) ? 'counted' : 'perhaps_counted', 1);
+	return $self->_report(defined $self->_ask($sql) ? 'done' : 'perhaps_done', 'count');
 }
 
 # A parent's key is never used again, and children go only along with their
@@ -461,7 +486,7 @@ sub _follow
 	}
 
 	my $token = $self->_ask('SELECT global_index.token()') // return;
-	my $wait = join ' AND ', map { "global_index.wait_for('$_', '$token', '1s')" } qw(by_k by_id);
+	my $wait = join ' AND ', map { "global_index.wait_for('$_', '$token', '3s')" } qw(by_k by_id);
 
 	return if ($self->_ask("SELECT $wait", $self->_replica) // '') ne 't';
 	return $self->_expect_dated($row, 50, 'token');
