@@ -134,7 +134,7 @@ gi_lease_inherit(GiConn *conn, const GiPartition *partition)
 	{
 		const GiMember *member = member_of(cell, partition);
 
-		gi_trust_note_owned(member);
+		gi_trust_note_owned(member, gi_clock());
 		if (member->state == GI_MEMBER_PASSIVE)
 			reconcile_later(member, signature);
 		else

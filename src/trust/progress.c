@@ -267,12 +267,17 @@ gi_trust_is_passive(const GiIndex *index)
 }
 
 void
-gi_trust_note_owned(const GiMember *member)
+gi_trust_note_owned(const GiMember *member, TimestampTz as_of)
 {
 	GiSlot *slot = gi_slot_lock_to_change(member);
 
 	if (slot != NULL)
 		slot->last_owned = gi_clock();
+	if (slot != NULL && slot->suspended && as_of > slot->withdrawn_at)
+	{
+		slot->suspended = false;
+		gi_slot_changed(slot);
+	}
 	LWLockRelease(gi_slots_lock);
 }
 

@@ -187,8 +187,11 @@ extern void gi_trust_vouch(const GiMember *member, TimestampTz as_of);
 extern void gi_trust_withdraw(const GiMember *member);
 /* The same, because another coordinator holds the shard's lease */
 extern void gi_trust_suspend(const GiMember *member);
-/* The lease is ours at this moment; gi_trust_advance() implies that */
-extern void gi_trust_note_owned(const GiMember *member);
+/*
+ * The lease was ours at this time, which ends an earlier suspension.
+ * gi_trust_advance() implies that, but is only for members that are built.
+ */
+extern void gi_trust_note_owned(const GiMember *member, TimestampTz as_of);
 /* When the trust that this server started with was saved, or 0 if it had none */
 extern TimestampTz gi_trust_saved_at(void);
 /* Trust the member again, if it was then and nothing has withdrawn that */

@@ -307,6 +307,7 @@ gi_lease_answer(GiFollower *follower, const GiPartition *partition,
 	if (reply->standing == GI_STANDING_OURS)
 		return follower->request.rests ? GI_VERDICT_AGAIN : GI_VERDICT_OURS;
 
+	gi_test_point("before_suspension");
 	suspend(partition);
 	table = survey(follower->root);
 	if (table.must_give_way)

@@ -249,7 +249,7 @@ handle_page(Reply *reply)
 	foreach (cell, page->members)
 	{
 		gi_poll_publish(&reply->poll, lfirst(cell));
-		gi_trust_note_owned(lfirst(cell));
+		gi_trust_note_owned(lfirst(cell), follower->pass.start);
 	}
 
 	if (follower->request.after == 0)

@@ -283,4 +283,18 @@ subtest 'a second, independent coordinator' => sub {
 	owns_ok($production, 'and does no harm');
 };
 
+subtest 'take_over overtakes the answer to a poll' => sub {
+	my $heir = copy_of($production, 'heir');
+	my $point = q{hashtext('before_suspension')};
+
+	$heir->configure("global_index.test_points = 'before_suspension:wait'")->start;
+	await_state($heir, 'passive');
+	my $session = GlobalIndex::Session->new($heir, "SELECT pg_advisory_lock($point)");
+
+	$session->wait_until("EXISTS (SELECT FROM pg_locks WHERE objid = ${point}::oid AND NOT granted)");
+	$session->sql(q{SELECT global_index.take_over('g')});
+	$session->quit;
+	owns_ok($heir, 'which does not leave its partition passive');
+};
+
 done_testing();
