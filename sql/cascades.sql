@@ -114,6 +114,7 @@ END $$;
 CALL try_without_trigger('ALTER TABLE t DISABLE TRIGGER ALL');
 CALL try_without_trigger('ALTER TABLE t ENABLE REPLICA TRIGGER %I');
 CALL try_without_trigger('DROP TRIGGER %I ON t');
+CALL try_without_trigger('DROP TRIGGER %I_insert ON t');
 CALL wait_applied();
 
 -- Neither a change that was rolled back nor a newer trigger is damage

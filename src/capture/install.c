@@ -56,6 +56,14 @@ static const char functions_template[] =
 #include "capture/poll.sql.inc"
 	;
 
+static const char triggers_template[] =
+#include "capture/triggers.sql.inc"
+	;
+
+static const char working_triggers_template[] =
+#include "capture/working_triggers.sql.inc"
+	;
+
 static const char privileges_template[] =
 #include "capture/privileges.sql.inc"
 	;
@@ -208,6 +216,8 @@ make_request(const GiPartition *partition, GiInstallMode mode, Oid evict)
 	add_string(&json, "standing", standing_sql);
 	add_string(&json, "tenure", tenure_sql);
 	add_string(&json, "functions", functions_template);
+	add_string(&json, "triggers", triggers_template);
+	add_string(&json, "working_triggers", working_triggers_template);
 	add_string(&json, "writers", gi_writers_query(partition));
 
 	add_string(&json, "numbers", gi_wanted_numbers(table));

@@ -26,6 +26,11 @@ DECLARE
 	migrating boolean;	-- the capture has format 1.0
 	anew boolean;		-- nothing in the log is of any use
 	file text;
+	-- Is an INSERT into some table recorded row by row?  triggers.sql has the reason.
+	by_row CONSTANT text := $$pg_partition_root(%s) IS NOT NULL OR current_setting('session_replication_role') = 'replica'$$;
+	make_triggers text;
+	find_triggers text;
+	triggers text[];
 	columns jsonb;
 	item record;
 BEGIN
@@ -170,7 +175,7 @@ BEGIN
 				   'place', was->'place',
 				   'readers', (SELECT concat(relacl, relrowsecurity, ARRAY(
 					   SELECT has_schema_privilege(grantee, relnamespace, 'USAGE') FROM aclexplode(relacl))) FROM pg_class WHERE oid = base),
-				   'files', CASE WHEN NOT anew THEN was->'files' END,
+				   'replaced', coalesce(CASE WHEN NOT anew THEN was->'replaced' END, '{}'),
 				   'incarnation', CASE WHEN anew THEN gen_random_uuid()::text ELSE was->>'incarnation' END)
 		INTO will
 		FROM unnest('{format,table,coordinator,owner,key,lease,partition,source,label,guarded}'::text[]) key;
@@ -183,8 +188,20 @@ BEGIN
 			EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', base);
 		END IF;
 
+		make_triggers := format(request->>'triggers', home, id, base, format(by_row, quote_literal(base::oid)),
+								(SELECT 'REFERENCING NEW TABLE AS inserted' FROM pg_class WHERE oid = base AND relkind = 'r'));
+		find_triggers := format(request->>'working_triggers', home, id, request->>'table');
+
 		IF migrating THEN
 			EXECUTE format(request->>'migration', home, id);
+
+			-- Format 1.0 had one trigger for rows, and one for TRUNCATE.
+			EXECUTE find_triggers INTO triggers;
+			IF NOT anew AND cardinality(triggers) = (SELECT greatest(count(*), 1) + 1 FROM pg_partition_tree(base)) THEN
+				EXECUTE make_triggers;
+				EXECUTE format('SELECT $1 || jsonb_build_object(%L, jsonb_build_object((%s)::text, $2::text))', 'replaced', find_triggers)
+				INTO will USING will, triggers;
+			END IF;
 		ELSIF to_regnamespace(home) IS NULL THEN
 			EXECUTE 'CREATE SCHEMA ' || home;
 		ELSIF to_regclass(log_table) IS NOT NULL THEN
@@ -213,8 +230,8 @@ BEGIN
 			file := pg_relation_filenode(log_table);
 			EXECUTE format('ALTER TABLE %1$s.log SET %2$s; ALTER TABLE %1$s.state SET %2$s', home, persistence);
 			IF NOT anew THEN
-				will := will || jsonb_build_object('files', jsonb_build_object(
-					pg_relation_filenode(log_table), coalesce(was->'files'->>file, file)));
+				will := will || jsonb_build_object('replaced', (will->'replaced') - file || jsonb_build_object(
+					pg_relation_filenode(log_table), coalesce(was->'replaced'->>file, file)));
 			END IF;
 
 			-- From PostgreSQL 15 on, the sequences have followed their tables.
@@ -267,7 +284,11 @@ BEGIN
 			id, (SELECT relkind = 'p' FROM pg_class WHERE oid = base),
 			request->>'deferred',
 			-- 14, 15: the queries of standing.sql and persistence.sql
-			request->>'standing', format(request->>'persistence', home)) AS command
+			request->>'standing', format(request->>'persistence', home),
+			-- 16, 17: the values of a row "i" of the transition table, and is that table to be left alone?
+			string_agg('i.' || quote_ident(name), ', ' ORDER BY number), format(by_row, 'TG_RELID'),
+			-- 18: the query of working_triggers.sql
+			find_triggers) AS command
 		INTO item
 		FROM jsonb_to_recordset(columns) AS c(number integer, name text)
 		JOIN pg_attribute ON attrelid = base AND attname = name::name,
@@ -282,14 +303,7 @@ BEGIN
 			LOOP
 				EXECUTE format('DROP TRIGGER %I ON %s', item.tgname, item.tgrelid);
 			END LOOP;
-			EXECUTE format($triggers$
-				CREATE OR REPLACE TRIGGER global_index_%2$s AFTER INSERT OR UPDATE OR DELETE ON %3$s
-					FOR EACH ROW EXECUTE FUNCTION %1$s.capture();
-				CREATE OR REPLACE TRIGGER global_index_%2$s_truncate AFTER TRUNCATE ON %3$s
-					EXECUTE FUNCTION %1$s.capture();
-				ALTER TABLE %3$s ENABLE ALWAYS TRIGGER global_index_%2$s,
-					ENABLE ALWAYS TRIGGER global_index_%2$s_truncate
-			$triggers$, home, id, base);
+			EXECUTE make_triggers;
 		END IF;
 		IF anew OR migrating THEN
 			EXECUTE format($triggers$

@@ -293,7 +293,7 @@ gi_log_pending_rows(GiConn *conn, const GiMember *member, bool *everything)
 	PGresult *result = gi_query(
 		conn,
 		psprintf(
-			"SELECT kind, version, layout, old_row, new_row FROM " GI_CAPTURE_SCHEMA
+			"SELECT kind, version, layout, old_row, pg_catalog.unnest(coalesce(new_rows, ARRAY[new_row])) FROM " GI_CAPTURE_SCHEMA
 			"%s.log LIMIT %d",
 			member->partition->capture_id, MAX_PENDING),
 		0, NULL);

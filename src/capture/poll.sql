@@ -171,15 +171,18 @@ BEGIN
 	last_version := coalesce(high, 0);
 	IF last_version > after_version THEN
 		RETURN QUERY
-		SELECT p.kind, p.version, p.layout, p.old_row, p.new_row, p.run, p.xid, p.members, p.through_fdw,
+		SELECT p.kind, p.version, p.layout, p.old_row, unnest(coalesce(p.new_rows, ARRAY[p.new_row])),
+			   p.run, p.xid, p.members, p.through_fdw,
 			   NULL::"char", NULL, NULL::boolean, NULL, NULL::bigint, NULL::bigint,
 			   NULL, NULL, NULL::boolean, NULL::jsonb, NULL::bigint
-		FROM (SELECT l.*, sum(coalesce(octet_length(l.old_row), 0) + coalesce(octet_length(l.new_row), 0))
-						  OVER (ORDER BY l.version ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes
+		FROM (SELECT l.*, sum(coalesce(l.nrows, 1)) OVER earlier AS rows_before,
+					 sum(coalesce(octet_length(l.old_row), 0) + coalesce(octet_length(l.new_row), 0)
+						 + coalesce(pg_column_size(l.new_rows), 0)) OVER earlier AS bytes_before
 			  FROM %1$s.log l
 			  WHERE l.version BETWEEN greatest(low, after_version + 1) AND high
+			  WINDOW earlier AS (ORDER BY l.version ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
 			  ORDER BY l.version LIMIT 2000) p
-		WHERE coalesce(p.bytes, 0) < 4 * 1024 * 1024;
+		WHERE coalesce(p.rows_before < 2000 AND p.bytes_before < 4 * 1024 * 1024, true);
 		durable := true;
 	END IF;
 

@@ -9,20 +9,14 @@ SET plan_cache_mode = force_generic_plan AS $body$
 DECLARE
 	definition CONSTANT jsonb := %2$L;
 	base oid := to_regclass(definition->>'table');
-	parts oid[] := ARRAY(SELECT base UNION SELECT relid FROM pg_partition_tree(base));
-	triggers text[];
+	nparts integer := (SELECT greatest(count(*), 1) FROM pg_partition_tree(base));
+	triggers text[] := (%18$s);
 	history text;
 	file text := pg_relation_filenode('%1$s.log');
 	losses text;
 BEGIN
-	SELECT array_agg(concat_ws(':', tgrelid, t.xmin, relfilenode) ORDER BY t.oid) INTO triggers
-	FROM pg_trigger t JOIN pg_class c ON c.oid = tgrelid
-	WHERE tgrelid = ANY (parts) AND tgname IN ('global_index_%11$s', 'global_index_%11$s_truncate')
-	  AND tgfoid = to_regprocedure('%1$s.capture()') AND tgenabled = 'A'
-	  AND relkind IN ('r', 'p') AND relpersistence = 'p'
-	  AND NOT (relkind = 'r' AND relhassubclass AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid));
-
-	IF NOT (%9$s) OR cardinality(triggers) IS DISTINCT FROM cardinality(parts) + 1 OR EXISTS (
+	-- Two of the four triggers are for rows, and so are on each partition too.
+	IF NOT (%9$s) OR cardinality(triggers) IS DISTINCT FROM 2 * nparts + 2 OR EXISTS (
 		SELECT FROM jsonb_to_recordset(definition->'columns') AS c(number integer, name name, shape text)
 		WHERE number = ANY (wanted) AND shape IS DISTINCT FROM (
 			SELECT concat_ws(':', attnum, atttypid, atttypmod, attcollation)
@@ -51,8 +45,9 @@ BEGIN
 		losses := 'unnoticed';
 	END IF;
 
-	-- A change of the log's persistence gives it another file, and loses nothing.
-	file := coalesce(definition->'files'->>file, file);
+	-- The installation has replaced these in a way that lost nothing.
+	file := coalesce(definition->'replaced'->>file, file);
+	triggers := coalesce(definition->'replaced'->>triggers::text, triggers::text);
 
 	RETURN left(encode(sha256(convert_to(concat_ws(' ',
 			   definition->>'incarnation', triggers, history, file, losses), 'UTF8')), 'hex'), 32)

@@ -1,5 +1,10 @@
--- What format 1.1 has added to a capture's state.  A template for format(),
+-- What format 1.1 has added to a capture's tables.  A template for format(),
 -- whose argument is the capture's schema.
+ALTER TABLE %1$s.log
+	-- In place of new_row: the images of so many rows of one INSERT
+	ADD nrows integer,
+	ADD new_rows text[],
+	ALTER new_rows SET STORAGE EXTERNAL;
 ALTER TABLE %1$s.state
 	-- When the last two runs of the coordinator that polled were started
 	ADD run_start bigint,

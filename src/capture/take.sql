@@ -18,16 +18,17 @@ DECLARE
 	status "char" := 'e';
 	btrees text;
 	places tid[];
+	images text[];
 	ignored text;
 BEGIN
-	-- The writer's lock has kept the trigger as it was during the write, so one
+	-- The writer's lock has kept the triggers as they were during the write, so one
 	-- that fired has seen it all, unless the table has partitions.  Otherwise
 	-- ask the catalog.  There an xmax means that our snapshot may be outdated.
 	IF %12$L OR (head IS NULL AND current_setting('%1$s.fired', true) IS DISTINCT FROM 'on') THEN
-		SELECT CASE WHEN %9$s AND count(*) = count(t.oid) THEN status ELSE 'u' END INTO status
+		SELECT CASE WHEN %9$s AND count(t.oid) = 2 * count(DISTINCT part.oid) + 2 THEN status ELSE 'u' END INTO status
 		FROM (SELECT to_regclass(%2$L::jsonb->>'table')
 			  UNION SELECT relid FROM pg_partition_tree(to_regclass(%2$L::jsonb->>'table'))) AS part(oid)
-		LEFT JOIN pg_trigger t ON tgrelid = part.oid AND tgname = 'global_index_%11$s'
+		LEFT JOIN pg_trigger t ON tgrelid = part.oid AND starts_with(tgname, 'global_index_%11$s')
 			AND tgfoid = '%1$s.capture()'::regprocedure AND tgenabled = 'A' AND t.xmax = 0;
 	END IF;
 
@@ -45,9 +46,13 @@ BEGIN
 			-- Most statements change one row, and that needs no walk.
 			UPDATE %1$s.log l SET run = by_run, xid = by_xid, members = by_members
 			WHERE l.ctid = head AND l.origin = pg_current_xact_id()
-			RETURNING l.previous, l.kind, l.version, l.layout, l.old_row, l.new_row
-			INTO STRICT head, kind, version, layout, old_row, new_row;
-			RETURN NEXT;
+			RETURNING l.previous, l.kind, l.version, l.layout, l.old_row, l.new_row, l.new_rows
+			INTO STRICT head, kind, version, layout, old_row, new_row, images;
+			IF images IS NULL THEN
+				RETURN NEXT;
+			ELSE
+				RETURN QUERY SELECT kind, version, layout, old_row, unnest(images);
+			END IF;
 
 			IF head IS NOT NULL THEN
 				WITH RECURSIVE walk (place, previous, room) AS (
@@ -55,15 +60,18 @@ BEGIN
 					UNION ALL
 					SELECT step.* FROM walk w, LATERAL (
 						SELECT l.ctid, l.previous,
-							   w.room - 200 - coalesce(octet_length(l.old_row), 0) - coalesce(octet_length(l.new_row), 0)
+							   w.room - 200 * coalesce(l.nrows, 1) - coalesce(pg_column_size(l.new_rows), 0)
+									  - coalesce(octet_length(l.old_row), 0) - coalesce(octet_length(l.new_row), 0)
 						FROM %1$s.log l WHERE l.ctid = w.previous OFFSET 0) step
 					WHERE w.room > 0)
 				SELECT array_agg(place), min(previous) FILTER (WHERE room <= 0) INTO places, head FROM walk;
 
 				RETURN QUERY
-				UPDATE %1$s.log l SET run = by_run, xid = by_xid, members = by_members
-				WHERE l.ctid = ANY (places) AND l.origin = pg_current_xact_id()
-				RETURNING l.kind, l.version, l.layout, l.old_row, l.new_row;
+				WITH stamped AS (
+					UPDATE %1$s.log l SET run = by_run, xid = by_xid, members = by_members
+					WHERE l.ctid = ANY (places) AND l.origin = pg_current_xact_id()
+					RETURNING l.kind, l.version, l.layout, l.old_row, coalesce(l.new_rows, ARRAY[l.new_row]) AS new_rows)
+				SELECT s.kind, s.version, s.layout, s.old_row, unnest(s.new_rows) FROM stamped s;
 				IF head IS NOT NULL THEN
 					status := 'm';
 				END IF;
@@ -87,8 +95,10 @@ END $body$;
 CREATE OR REPLACE FUNCTION %1$s.taken(secret bytea, after_version bigint)
 RETURNS TABLE (kind "char", version bigint, layout text, old_row text, new_row text)
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $body$
-	SELECT kind, version, layout, old_row, new_row FROM %1$s.log
-	WHERE version > after_version AND origin = pg_current_xact_id_if_assigned() AND run IS NOT NULL
-	  AND sha256(secret) = decode(%2$L::jsonb->>'key', 'hex')
-	ORDER BY version LIMIT 1000
+	SELECT kind, version, layout, old_row, unnest(coalesce(new_rows, ARRAY[new_row]))
+	FROM (SELECT *, sum(coalesce(nrows, 1)) OVER (ORDER BY version) - coalesce(nrows, 1) AS rows_before FROM %1$s.log
+		  WHERE version > after_version AND origin = pg_current_xact_id_if_assigned() AND run IS NOT NULL
+			AND sha256(secret) = decode(%2$L::jsonb->>'key', 'hex')
+		  ORDER BY version LIMIT 1000) page
+	WHERE rows_before < 1000 ORDER BY version
 $body$;

@@ -8,11 +8,12 @@
 -- table can change others.
 CREATE OR REPLACE FUNCTION %1$s.capture() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp %7$s
-SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $body$
+SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $body$
 DECLARE
 	numbers text; -- NULL if the images have all the columns
 	old_image text COLLATE "C";
 	new_image text COLLATE "C";
+	bundles refcursor; -- of the images of an INSERT that has several rows
 	is_guarded boolean := %2$L::jsonb->>'guarded' <> '{}';
 	head tid := nullif(current_setting('%1$s.head', true), '');
 	ignored text;
@@ -23,8 +24,12 @@ BEGIN
 
 	-- Each expression that is reached costs a set-up in each transaction.
 	BEGIN
-		IF TG_OP = 'INSERT' THEN
-			new_image := ROW(%6$s)::text;
+		-- Only the trigger that has a transition table has an argument.
+		IF TG_NARGS > 0 THEN
+			IF %17$s THEN
+				RETURN NULL;
+			END IF;
+			SELECT ROW(%16$s)::text INTO STRICT new_image FROM inserted i;
 		ELSIF TG_OP = 'UPDATE' THEN
 			old_image := ROW(%5$s)::text;
 			new_image := ROW(%6$s)::text;
@@ -36,29 +41,63 @@ BEGIN
 			is_guarded := %10$s;
 		ELSIF TG_OP = 'DELETE' THEN
 			old_image := ROW(%5$s)::text;
+		ELSIF TG_OP = 'INSERT' THEN
+			new_image := ROW(%6$s)::text;
 		END IF;
-	EXCEPTION WHEN undefined_column OR datatype_mismatch THEN
+	EXCEPTION WHEN no_data_found THEN
+		RETURN NULL;
+	WHEN too_many_rows THEN
+		-- Each row uses up a version, so that versions count changes.
+		OPEN bundles NO SCROLL FOR
+		SELECT count(nextval('%1$s.log_version_seq')) AS nrows, array_agg(image) AS images
+		FROM (SELECT image, sum(200 + octet_length(image)) OVER (ROWS UNBOUNDED PRECEDING)
+			  FROM (SELECT ROW(%16$s)::text FROM inserted i OFFSET 0) AS images(image)) AS images(image, bytes)
+		GROUP BY bytes / (256 * 1024);
+	WHEN syntax_error_or_access_rule_violation THEN
 		-- The table was altered.  It must stay writable, so log what is left.
 		DECLARE
-			query text;
+			image text;
 		BEGIN
 			SELECT coalesce(array_agg(number ORDER BY number), '{}'),
-				   'SELECT ROW(' || coalesce(string_agg('($1).' || quote_ident(name), ', ' ORDER BY number), '') || ')::text'
-			INTO numbers, query
+				   'ROW(' || coalesce(string_agg('i.' || quote_ident(name), ', ' ORDER BY number), '') || ')::text'
+			INTO numbers, image
 			FROM jsonb_to_recordset(%2$L::jsonb->'columns') AS c(number integer, name text)
 			JOIN pg_attribute ON attrelid = TG_RELID AND attname = name;
-			IF TG_OP <> 'INSERT' THEN
-				EXECUTE query INTO old_image USING OLD;
+			IF TG_NARGS > 0 THEN
+				OPEN bundles NO SCROLL FOR EXECUTE 'SELECT 1::bigint AS nrows, ARRAY[' || image || '] AS images FROM inserted i';
 			END IF;
-			IF TG_OP <> 'DELETE' THEN
-				EXECUTE query INTO new_image USING NEW;
+			IF TG_NARGS = 0 AND TG_OP <> 'INSERT' THEN
+				EXECUTE 'SELECT ' || image || ' FROM (SELECT ($1).*) i' INTO old_image USING OLD;
+			END IF;
+			IF TG_NARGS = 0 AND TG_OP <> 'DELETE' THEN
+				EXECUTE 'SELECT ' || image || ' FROM (SELECT ($1).*) i' INTO new_image USING NEW;
 			END IF;
 		END;
 	END;
 
+	IF bundles IS NOT NULL THEN
+		DECLARE
+			bundle record;
+		BEGIN
+			LOOP
+				FETCH bundles INTO bundle;
+				EXIT WHEN NOT FOUND;
+				IF head IS NULL THEN
+					ignored := set_config('global_index_shard.untaken',
+						concat(current_setting('global_index_shard.untaken', true), %2$L::jsonb->>'label'), true);
+				END IF;
+				INSERT INTO %1$s.log (previous, kind, layout, nrows, new_rows, origin, guarded, checked)
+				VALUES (head, 'r', coalesce(numbers, %4$L), bundle.nrows, bundle.images, pg_current_xact_id(), is_guarded, is_guarded)
+				RETURNING set_config('%1$s.head', ctid::text, true) INTO head;
+			END LOOP;
+			CLOSE bundles;
+			RETURN NULL;
+		END;
+	END IF;
+
 	IF head IS NULL THEN
 		INSERT INTO %1$s.log (kind, layout, old_row, new_row, origin, guarded, checked)
-		VALUES (CASE WHEN TG_LEVEL = 'ROW' THEN 'r'::"char" ELSE 't' END,
+		VALUES (CASE TG_OP WHEN 'TRUNCATE' THEN 't'::"char" ELSE 'r' END,
 				coalesce(numbers, %4$L), old_image, new_image, pg_current_xact_id(), is_guarded, is_guarded)
 		RETURNING set_config('%1$s.head', ctid::text, true) || set_config('global_index_shard.untaken',
 			concat(current_setting('global_index_shard.untaken', true), %2$L::jsonb->>'label'), true)
@@ -69,7 +108,7 @@ BEGIN
 	-- Anybody can set or reset the head.  So only the record that it names can
 	-- spare this one its check at commit, by being due for a check itself.
 	INSERT INTO %1$s.log (previous, kind, layout, old_row, new_row, origin, guarded, checked)
-	VALUES (head, CASE WHEN TG_LEVEL = 'ROW' THEN 'r'::"char" ELSE 't' END,
+	VALUES (head, CASE TG_OP WHEN 'TRUNCATE' THEN 't'::"char" ELSE 'r' END,
 			coalesce(numbers, %4$L), old_image, new_image, pg_current_xact_id(), is_guarded,
 			is_guarded AND NOT EXISTS (
 				SELECT FROM %1$s.log l

@@ -87,9 +87,10 @@ gi_entry_from_slot(const GiIndex *index, TupleTableSlot *slot, GiEntry *entry)
 	entry->version = DatumGetInt64(slot->tts_values[GI_VERSION_COLUMN(index)]);
 }
 
-static int
-compare_columns(const GiIndex *index, int from, int to, const GiEntry *a,
-				const GiEntry *b)
+/* In index order, on the columns from one up to but not including another */
+int
+gi_compare_columns(const GiIndex *index, int from, int to, const GiEntry *a,
+				   const GiEntry *b)
 {
 	for (int i = from; i < to; i++)
 	{
@@ -114,18 +115,10 @@ compare_members(const GiEntry *a, const GiEntry *b)
 	return (a->member > b->member) - (a->member < b->member);
 }
 
-/* In index order, on the first n key columns */
-int
-gi_compare_prefix(const GiIndex *index, int n, const GiEntry *a,
-				  const GiEntry *b)
-{
-	return compare_columns(index, 0, n, a, b);
-}
-
 int
 gi_compare_keys(const GiIndex *index, const GiEntry *a, const GiEntry *b)
 {
-	return compare_columns(index, 0, index->nkeys, a, b);
+	return gi_compare_columns(index, 0, index->nkeys, a, b);
 }
 
 int
@@ -133,7 +126,14 @@ gi_compare_rows(const GiIndex *index, const GiEntry *a, const GiEntry *b)
 {
 	if (a->member != b->member)
 		return compare_members(a, b);
-	return compare_columns(index, index->row_key, index->ncolumns, a, b);
+	return gi_compare_columns(index, index->row_key, index->ncolumns, a, b);
+}
+
+int
+gi_compare_row_cells(const void *a, const void *b, void *index)
+{
+	return gi_compare_rows(index, lfirst((const ListCell *) a),
+						   lfirst((const ListCell *) b));
 }
 
 /* In index order: key, row key, member */
@@ -143,7 +143,8 @@ gi_compare_entries(const GiIndex *index, const GiEntry *a, const GiEntry *b)
 	int order = gi_compare_keys(index, a, b);
 
 	if (order == 0)
-		order = compare_columns(index, index->row_key, index->ncolumns, a, b);
+		order =
+			gi_compare_columns(index, index->row_key, index->ncolumns, a, b);
 	return order != 0 ? order : compare_members(a, b);
 }
 

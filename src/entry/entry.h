@@ -48,6 +48,8 @@ extern int gi_compare_keys(const GiIndex *index, const GiEntry *a,
 /* By member, then by row key */
 extern int gi_compare_rows(const GiIndex *index, const GiEntry *a,
 						   const GiEntry *b);
+/* The same for qsort_arg(), over the cells of a list of GiEntry */
+extern int gi_compare_row_cells(const void *a, const void *b, void *index);
 /* Are all columns the same, byte for byte? */
 extern bool gi_entry_identical(const GiIndex *index, const GiEntry *a,
 							   const GiEntry *b);
@@ -68,8 +70,8 @@ extern bool gi_hash_key(const GiIndex *index, int n, const Datum *values,
 extern GiEntry *gi_entry_create(const GiIndex *index, int32 member,
 								int64 version);
 extern void gi_entry_free(const GiIndex *index, GiEntry *copy);
-extern int gi_compare_prefix(const GiIndex *index, int n, const GiEntry *a,
-							 const GiEntry *b);
+extern int gi_compare_columns(const GiIndex *index, int from, int to,
+							  const GiEntry *a, const GiEntry *b);
 extern int gi_compare_entries(const GiIndex *index, const GiEntry *a,
 							  const GiEntry *b);
 extern Oid gi_column_operator(const GiColumn *column, Oid type,

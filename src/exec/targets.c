@@ -281,13 +281,6 @@ follow_arm(Finder *finder, List *arm, ExprContext *econtext)
 	gi_route_end(route, targets->nasked);
 }
 
-static int
-compare_rows(const void *a, const void *b, void *index)
-{
-	return gi_compare_rows(index, lfirst((const ListCell *) a),
-						   lfirst((const ListCell *) b));
-}
-
 /* A row can have entries in two indexes, and two rows can have one row key */
 static List *
 sort_rows(GiIndex *index, List *rows)
@@ -295,10 +288,11 @@ sort_rows(GiIndex *index, List *rows)
 	if (list_length(rows) < 2)
 		return rows;
 	qsort_arg(list_head(rows), list_length(rows), sizeof(ListCell),
-			  compare_rows, index);
-	return list_truncate(
-		rows, (int) qunique_arg(list_head(rows), list_length(rows),
-								sizeof(ListCell), compare_rows, index));
+			  gi_compare_row_cells, index);
+	return list_truncate(rows,
+						 (int) qunique_arg(list_head(rows), list_length(rows),
+										   sizeof(ListCell),
+										   gi_compare_row_cells, index));
 }
 
 GiTargets *

@@ -118,14 +118,6 @@ read_rows(void *arg)
 	}
 }
 
-/* Comparator for the cells of a list of GiEntry */
-static int
-compare_rows(const void *a, const void *b, void *index)
-{
-	return gi_compare_rows(index, lfirst((const ListCell *) a),
-						   lfirst((const ListCell *) b));
-}
-
 /* Returns the rows that are not blocked, and keeps the others' records */
 static List *
 unblocked_rows(Work *work)
@@ -140,11 +132,11 @@ unblocked_rows(Work *work)
 		return work->rows;
 
 	qsort_arg(blocked->elements, list_length(blocked), sizeof(ListCell),
-			  compare_rows, index);
+			  gi_compare_row_cells, index);
 	forboth (row, work->rows, record, work->records)
 	{
 		if (bsearch_arg(row, blocked->elements, list_length(blocked),
-						sizeof(ListCell), compare_rows, index) == NULL)
+						sizeof(ListCell), gi_compare_row_cells, index) == NULL)
 			rows = lappend(rows, lfirst(row));
 		else
 			work->page->keep[lfirst_int(record)] = true;
@@ -252,6 +244,23 @@ apply_to_member(GiPage *page, const GiMember *member, int outstanding)
 	}
 }
 
+/* The records of one INSERT can share a row of the log, and so a version */
+static void
+keep_whole_bundles(GiPage *page)
+{
+	int nrecords = page->reply->nrecords;
+
+	for (int first = 0, end = 0; first < nrecords; first = end)
+	{
+		int64 version = gi_poll_version(page->result, first);
+		bool keep = false;
+
+		while (end < nrecords && gi_poll_version(page->result, end) == version)
+			keep |= page->keep[end++];
+		memset(&page->keep[first], keep, end - first);
+	}
+}
+
 void
 gi_page_apply(GiPage *page)
 {
@@ -273,6 +282,7 @@ gi_page_apply(GiPage *page)
 			 page->follower->pass.outstanding)
 		apply_to_member(page, lfirst(member), lfirst_int(outstanding));
 	gi_resign(&saved);
+	keep_whole_bundles(page);
 }
 
 /* Where writers do not take their records, only the session's name can tell */
@@ -304,14 +314,19 @@ char *
 gi_page_acknowledge(const GiPage *page)
 {
 	StringInfoData array;
+	int64 last = 0;
 	ListCell *cell;
 
 	initStringInfo(&array);
 	for (int i = 0; i < page->reply->nrecords; i++)
-		if (!page->keep[i])
+	{
+		int64 version = gi_poll_version(page->result, i);
+
+		if (!page->keep[i] && version != last)
 			appendStringInfo(&array, "%c" INT64_FORMAT,
-							 array.len == 0 ? '{' : ',',
-							 gi_poll_version(page->result, i));
+							 array.len == 0 ? '{' : ',', version);
+		last = version;
+	}
 	if (array.len == 0)
 		return NULL;
 	appendStringInfoChar(&array, '}');

@@ -87,6 +87,20 @@ subtest 'a locked row is left alone' => sub {
 	is($repair->sql($RECONCILE), 'missing|[2, 11]|t', 'until it is free');
 };
 
+subtest 'a bundle of records is kept until all are applied' => sub {
+	$stage->hold('worker_before_apply');
+	$stage->on(2)->sql("INSERT INTO t VALUES (2, 91, 'b1'), (2, 92, 'b2'), (2, 93, 'b3')");
+	$stage->await('worker_before_apply');
+	$stage->on(2)->sql('BEGIN; SELECT FROM t WHERE id = 92 FOR UPDATE');
+	$stage->release('worker_before_apply');
+	$stage->wait_until("SELECT count(*) = 2 FROM $entries WHERE row2 > 90");
+	$stage->on(2)->sql('COMMIT');
+	$stage->wait_trimmed;
+	is(join(',', map { $stage->entries($_) } qw(b1 b2 b3)), '91,92,93', 'so the locked row gets its entry later');
+	$stage->sql('DELETE FROM t WHERE id > 90');
+	$stage->wait_trimmed;
+};
+
 subtest 'an equal entry is written too, with a new version' => sub {
 	my $before = version_of('bee');
 

@@ -97,8 +97,8 @@ gi_hot_keys(GiIndex *index, int top, Snapshot snapshot)
 
 	for (; (entry = gi_cursor_next(cursor)) != NULL; nentries++)
 	{
-		if (last == NULL || gi_compare_prefix(index, index->nhashed,
-											  last->key.entry, entry) != 0)
+		if (last == NULL || gi_compare_columns(index, 0, index->nhashed,
+											   last->key.entry, entry) != 0)
 		{
 			if (list_length(candidates) / 4 > top)
 				candidates = prune(index, candidates, top);

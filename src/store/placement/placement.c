@@ -34,7 +34,7 @@ gi_split_covers(const GiIndex *index, const GiSplit *split,
 {
 	GiEntry key = {.values = split->values, .isnull = split->isnull};
 
-	return gi_compare_prefix(index, index->nhashed, &key, entry) == 0;
+	return gi_compare_columns(index, 0, index->nhashed, &key, entry) == 0;
 }
 
 int

@@ -362,7 +362,7 @@ sub _schema
 	{
 		s/[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32,}/RANDOM/g;
 		s/(::oid = '|"place": ")\d[\d ]*/$1OID/g;
-		s/"(fenced|files|tenure)": (?:null|\[.*?\]|\{.*?\})/"$1": HISTORY/g;
+		s/"(fenced|replaced|tenure)": (?:null|\[.*?\]|\{(?:"[^"]*"|[^"}])*\})/"$1": HISTORY/g;
 		s/\b(global_index_shard)_[0-9a-f]+_\d+_/$1_STORE_/g;
 		s/\b(entries|apply|seal)_\w+/$1_ID/g;
 		s/(GlobalIndex_[a-z_]+)\d+/$1OID/g;
