@@ -12,8 +12,9 @@ struct GiStore
 	GiIndex *index; /* as of the last lock on its placement */
 	const struct GiStoreMethods *methods;
 	int timeout;
-	bool exact;	   /* see gi_store_expect_keys() */
-	bool new_rows; /* see gi_store_expect_new_rows() */
+	bool exact;		 /* see gi_store_expect_keys() */
+	bool mostly_new; /* see gi_store_expect_new_rows() */
+	bool all_new;
 	MemoryContext context;
 	bool fresh;		  /* was so when the load began */
 	List *collisions; /* that the present operation has met */

@@ -145,9 +145,10 @@ gi_store_expect_keys(GiStore *store)
 }
 
 void
-gi_store_expect_new_rows(GiStore *store)
+gi_store_expect_new_rows(GiStore *store, bool is_sure)
 {
-	store->exact = store->new_rows = true;
+	store->exact = store->mostly_new = true;
+	store->all_new = is_sure;
 }
 
 void

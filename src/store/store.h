@@ -102,10 +102,10 @@ extern void gi_store_close(GiStore *store);
  */
 extern void gi_store_expect_keys(GiStore *store);
 /*
- * Promise also that the row of an addition has no entry at all.  Many of them
- * are added fastest in index order.
+ * Promise that too, and say that the row of an addition seldom has an entry at
+ * all, or never if "is_sure".  Many of them are added fastest in index order.
  */
-extern void gi_store_expect_new_rows(GiStore *store);
+extern void gi_store_expect_new_rows(GiStore *store, bool is_sure);
 /* This changes whenever this backend may have written an entry */
 extern uint64 gi_store_operations;
 

@@ -6,6 +6,9 @@
  * sums do not depend on the order of the changes, which triggers can upset,
  * and a key that a row held only in passing is never claimed.  All removals
  * are applied before any claim, so that rows can swap keys.
+ *
+ * While no row has lost an image there is nothing to sum.  The changes are
+ *then sorted by key rather than by row, as the store adds them fastest so.
  */
 #include "postgres.h"
 
@@ -41,7 +44,9 @@ struct GiDelta
 	GiIndex *index;
 	MemoryContext context;
 	GiDeriver *deriver;
-	bool new_rows; /* then there is nothing to sum, and the order is by key */
+	bool new_rows;		  /* see gi_delta_expect_new_rows() */
+	bool by_row;		  /* the changes have to be summed */
+	Bitmapset *positions; /* of the partitions that have changed */
 
 	/* The changes are in one of these two */
 	MemoryContext list_context;
@@ -117,6 +122,25 @@ make_change(const GiIndex *index, const GiEntry *entry, int32 count)
 }
 
 static void
+sort_by_row(GiDelta *delta)
+{
+	GiSpool *by_key = delta->spool;
+	const GiEntry *entry;
+	int32 count;
+
+	delta->by_row = true;
+	if (by_key == NULL)
+		return;
+	delta->spool = begin_spool(delta, GI_SPOOL_BY_ROW);
+	while ((entry = gi_spool_next(by_key, &count)) != NULL)
+	{
+		gi_spool_put(delta->spool, entry, count);
+		CHECK_FOR_INTERRUPTS();
+	}
+	gi_spool_end(by_key);
+}
+
+static void
 put_change(GiDelta *delta, const GiEntry *entry, int32 count)
 {
 	MemoryContext caller;
@@ -135,8 +159,8 @@ put_change(GiDelta *delta, const GiEntry *entry, int32 count)
 	if (!is_full(list_length(delta->changes), delta->list_context))
 		return;
 
-	delta->spool = begin_spool(delta, delta->new_rows ? GI_SPOOL_BY_KEY :
-														GI_SPOOL_BY_ROW);
+	delta->spool =
+		begin_spool(delta, delta->by_row ? GI_SPOOL_BY_ROW : GI_SPOOL_BY_KEY);
 	foreach (cell, delta->changes)
 		gi_spool_put(delta->spool, ((Change *) lfirst(cell))->entry,
 					 ((Change *) lfirst(cell))->count);
@@ -171,6 +195,17 @@ gi_delta_add(GiDelta *delta, const GiMember *member, int64 version,
 	if (removed != NULL && added != NULL &&
 		gi_entry_identical(delta->index, removed, added))
 		return;
+	if (removed != NULL && !delta->by_row)
+		sort_by_row(delta);
+	if (!delta->by_row &&
+		!bms_is_member(member->partition->position, delta->positions))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(delta->context);
+
+		delta->positions =
+			bms_add_member(delta->positions, member->partition->position);
+		MemoryContextSwitchTo(caller);
+	}
 	if (removed != NULL)
 		put_change(delta, removed, -1);
 	if (added != NULL)
@@ -337,7 +372,7 @@ compare_changes(const void *a, const void *b, void *arg)
 {
 	const GiDelta *delta = arg;
 
-	return (delta->new_rows ? gi_compare_keys : gi_compare_rows)(
+	return (delta->by_row ? gi_compare_rows : gi_compare_keys)(
 		delta->index, ((Change *) lfirst((const ListCell *) a))->entry,
 		((Change *) lfirst((const ListCell *) b))->entry);
 }
@@ -388,17 +423,30 @@ conclude_rows(GiDelta *delta)
 	apply_batch(delta);
 }
 
+/* Could two of the rows have one row key?  Only the sums would show that. */
+static bool
+any_unbacked(GiDelta *delta)
+{
+	int position = -1;
+
+	while ((position = bms_next_member(delta->positions, position)) >= 0)
+		if (!is_backed(delta, &delta->index->members[position]))
+			return true;
+	return false;
+}
+
 static void
-add_new_rows(GiDelta *delta)
+add_rows(GiDelta *delta)
 {
 	const GiEntry *entry;
 	int32 count;
 
-	gi_store_expect_new_rows(delta->store);
+	gi_store_expect_new_rows(delta->store, delta->new_rows);
 	for (int i = 0; (entry = next_change(delta, i, &count)) != NULL;
 		 i += delta->spool == NULL)
 	{
 		Assert(count == 1);
+		gi_doubt_add(gi_member_get(delta->index, entry->member), entry);
 		add_new_key(delta, entry);
 		apply_if_full(delta);
 	}
@@ -434,16 +482,18 @@ gi_delta_apply(GiDelta *delta, List **postponed)
 	delta->store = gi_store_open(delta->index, gi_claim_timeout(delta->index));
 	gi_store_expect_keys(delta->store);
 
+	if (!delta->by_row && !delta->new_rows && any_unbacked(delta))
+		sort_by_row(delta);
 	if (delta->spool == NULL)
 		qsort_arg(delta->changes->elements, list_length(delta->changes),
 				  sizeof(ListCell), compare_changes, delta);
-	else if (delta->index->unique && !delta->new_rows)
+	else if (delta->index->unique && delta->by_row)
 		delta->later_claims = begin_spool(delta, GI_SPOOL_AS_PUT);
 
-	if (delta->new_rows)
-		add_new_rows(delta);
-	else
+	if (delta->by_row)
 		conclude_rows(delta);
+	else
+		add_rows(delta);
 	if (delta->later_claims != NULL)
 		claim_spooled(delta);
 	if (delta->spool != NULL)

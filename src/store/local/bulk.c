@@ -5,14 +5,15 @@
  * write.c looks for each key and inserts it under the key's lock.  Here that
  * is done for some dozens at a time.  They come in index order, so one look at
  * the B-tree clears all that fall into the same gap between its keys, as a
- * series of ascending keys does.  Whatever is not plainly free is left to
- * write.c.
+ * series of ascending keys does.  The same goes for the entries that the rows
+ * may have already.  Whatever is not plainly free is left to write.c.
  */
 #include "postgres.h"
 
 #include "access/relscan.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
+#include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 
 #include "store/local/local.h"
@@ -58,19 +59,21 @@ is_remnant(Bulk *bulk, IndexScanDesc scan)
 	return list_member_int(bulk->retired, member);
 }
 
-/* Is it certain that no key, committed or not, lies between two, inclusive? */
-static bool
-is_gap(Bulk *bulk, const GiEntry *first, const GiEntry *last)
+/*
+ * Describe a range of a B-tree that has all from one entry to another, which
+ * by row must be of one member.  Returns the number of scan keys.
+ */
+static int
+init_range(ScanKey keys, const GiIndex *index, bool by_row,
+		   const GiEntry *first, const GiEntry *last)
 {
-	const GiIndex *index = bulk->store->index;
-	GiEntryRel *rel = bulk->rel;
-	ScanKeyData keys[INDEX_MAX_KEYS + 1];
-	SnapshotData dirty;
-	IndexScanDesc scan;
-	bool found = false;
+	int end = by_row ? index->ncolumns : index->nkeys;
 	int n = 0;
 
-	for (int i = 0; i < index->nkeys && n == i; i++)
+	if (by_row)
+		ScanKeyInit(&keys[n++], 1, BTEqualStrategyNumber, F_INT4EQ,
+					Int32GetDatum(first->member));
+	for (int i = by_row ? index->row_key : 0; i < end; i++)
 	{
 		const GiColumn *column = &index->columns[i];
 		GiCondition low = {i, BTEqualStrategyNumber, column->type,
@@ -78,17 +81,33 @@ is_gap(Bulk *bulk, const GiEntry *first, const GiEntry *last)
 		GiCondition high = {i, BTLessEqualStrategyNumber, column->type,
 							(column->descending ? first : last)->values[i]};
 
-		if (first != last && gi_compare_prefix(index, i + 1, first, last) != 0)
+		if (first != last &&
+			gi_compare_columns(index, i, i + 1, first, last) != 0)
 		{
 			low.strategy = BTGreaterEqualStrategyNumber;
-			gi_scan_key_init(&keys[n++], index, &high, false);
+			gi_scan_key_init(&keys[n++], index, &high, by_row);
+			end = i;
 		}
-		gi_scan_key_init(&keys[n++], index, &low, false);
+		gi_scan_key_init(&keys[n++], index, &low, by_row);
 	}
+	return n;
+}
+
+/* Is it certain that no entry, committed or not, lies between two, inclusive? */
+static bool
+is_gap(Bulk *bulk, bool by_row, const GiEntry *first, const GiEntry *last)
+{
+	GiEntryRel *rel = bulk->rel;
+	ScanKeyData keys[INDEX_MAX_KEYS + 1];
+	int n = init_range(keys, bulk->store->index, by_row, first, last);
+	SnapshotData dirty;
+	IndexScanDesc scan;
+	bool found = false;
+
 	InitDirtySnapshot(dirty);
-	scan = gi_index_beginscan(rel->table,
-							  gi_entry_rel_btree(rel, false, RowExclusiveLock),
-							  &dirty, n);
+	scan = gi_index_beginscan(
+		rel->table, gi_entry_rel_btree(rel, by_row, RowExclusiveLock), &dirty,
+		n);
 	index_rescan(scan, keys, n, NULL, 0);
 	for (int passed = 0;
 		 !found && index_getnext_tid(scan, ForwardScanDirection) != NULL;
@@ -101,6 +120,34 @@ is_gap(Bulk *bulk, const GiEntry *first, const GiEntry *last)
 	}
 	index_endscan(scan);
 	return !found;
+}
+
+/* Returns the entries whose rows have none yet, and leaves the others */
+static List *
+new_rows_among(Bulk *bulk, List *entries)
+{
+	List *rows = list_copy(entries);
+	int nrows = list_length(rows);
+	List *known = NIL;
+
+	qsort_arg(rows->elements, nrows, sizeof(ListCell), gi_compare_row_cells,
+			  bulk->store->index);
+	for (int start = 0, end = 0; start < nrows; start = end)
+	{
+		const GiEntry *first = list_nth(rows, start);
+
+		while (end < nrows &&
+			   ((GiEntry *) list_nth(rows, end))->member == first->member)
+			end++;
+		if (end - start > 1 &&
+			is_gap(bulk, true, first, list_nth(rows, end - 1)))
+			continue;
+		for (int i = start; i < end; i++)
+			if (!is_gap(bulk, true, list_nth(rows, i), list_nth(rows, i)))
+				known = lappend(known, list_nth(rows, i));
+	}
+	bulk->left = list_concat(bulk->left, known);
+	return list_difference_ptr(entries, known);
 }
 
 static bool
@@ -119,13 +166,13 @@ try_lock(const GiIndex *index, const GiEntry *entry, LOCKTAG *tag)
 static void
 add_locked(Bulk *bulk, List *locked, LOCKTAG *tags)
 {
-	bool all = is_gap(bulk, linitial(locked), llast(locked));
+	bool all = is_gap(bulk, false, linitial(locked), llast(locked));
 	List *clear = NIL;
 	ListCell *cell;
 
 	foreach (cell, locked)
 	{
-		List **list = all || is_gap(bulk, lfirst(cell), lfirst(cell)) ?
+		List **list = all || is_gap(bulk, false, lfirst(cell), lfirst(cell)) ?
 						  &clear :
 						  &bulk->left;
 
@@ -173,12 +220,14 @@ gi_local_add_many(GiStore *store, List *entries)
 	List **lists = gi_group_by_partition(store->index, entries);
 	Bulk bulk = {store};
 
-	Assert(store->new_rows);
+	Assert(store->mostly_new);
 	for (int i = 0; i < store->index->nindex_partitions; i++)
 	{
 		if (lists[i] == NIL)
 			continue;
 		bulk.rel = gi_store_rel(store, i);
+		if (!store->all_new)
+			lists[i] = new_rows_among(&bulk, lists[i]);
 		if (store->index->unique)
 			add_unique(&bulk, lists[i]);
 		else

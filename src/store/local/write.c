@@ -365,7 +365,7 @@ add_entry(GiStore *store, GiEntry *entry, List **conflicts)
 	ItemPointerSetInvalid(&old);
 	if (!store->exact)
 		remove_everywhere(store, entry, rel->partition);
-	if (!store->new_rows)
+	if (!store->all_new)
 		remove_from(store, rel->partition, entry,
 					unique && conflicts != NULL ? NULL : &old);
 
@@ -389,7 +389,7 @@ local_apply(GiStore *store, List *removals, List *additions, bool claim)
 		if (home < 0 || !remove_from(store, home, row, NULL))
 			remove_everywhere(store, row, home);
 	}
-	if (store->new_rows && list_length(additions) > 1)
+	if (store->mostly_new && list_length(additions) > 1)
 		additions = gi_local_add_many(store, additions);
 	foreach (cell, additions)
 		add_entry(store, lfirst(cell), claim ? &conflicts : NULL);
