@@ -84,9 +84,6 @@ extern Oid gi_shard_key_partition(List *shard_key, ParamListInfo params,
 /* Does a plan for one partition send the statement to its shard as a whole? */
 extern bool gi_shard_runs_all(const PlannedStmt *stmt);
 
-/* write_move.c: a tree walker that finds a parameter of the statement */
-extern bool gi_has_parameter(Node *node, void *context);
-
 /* write_narrow.c: call it for each relation that the planner looks up */
 extern void gi_narrow(GiPlanning *planning, PlannerInfo *root,
 					  RelOptInfo *rel);

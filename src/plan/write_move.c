@@ -125,14 +125,6 @@ gi_plan_moves(PlannerInfo *root)
 }
 
 bool
-gi_has_parameter(Node *node, void *context)
-{
-	if (node != NULL && IsA(node, Param))
-		return ((Param *) node)->paramkind == PARAM_EXTERN;
-	return expression_tree_walker(node, gi_has_parameter, context);
-}
-
-bool
 gi_moves_by_parameter(const Query *query)
 {
 	Bitmapset *columns = NULL;

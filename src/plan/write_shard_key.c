@@ -4,8 +4,8 @@
  *
  * Core's generic plan has every partition, so core plans each execution anew.
  * Such a statement gets a stand-in too, and then a plan for each partition.
- * That loses nothing where the shard runs the whole statement, since it plans
- * with the values.
+ * That loses nothing where the shard runs the whole statement, since the shard
+ * then chooses between custom and generic plans.
  */
 #include "postgres.h"
 

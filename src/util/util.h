@@ -89,6 +89,9 @@ extern int gi_limit_waits(int timeout);
 /* The DefElem of this name in a list, or NULL */
 extern DefElem *gi_find_option(List *options, const char *name);
 
+/* A tree walker that finds a parameter of the statement */
+extern bool gi_has_parameter(Node *node, void *context);
+
 /* SHA-256, in hexadecimal */
 extern char *gi_digest(const char *string);
 

@@ -45,7 +45,6 @@ typedef struct Insert
 {
 	GiSender sender;
 	ModifyStatePrefix *state;
-	const char *remote_table;
 	const ModifyTableState *modify;
 	PlanState *source;
 	bool pipelines; /* each row of a batch has a statement of its own */
@@ -166,12 +165,8 @@ send_rows(Insert *insert, const ResultRelInfo *info, TupleTableSlot **rows,
 	ListCell *cell;
 
 	for (int i = 0; i < nrows; i += step, params += width)
-	{
-		GiCall *call = gi_sender_add(&batch, conn, sql, step * width, params);
-
-		call->recurs = step == 1;
-		call->table = insert->remote_table;
-	}
+		gi_sender_add(&insert->sender, &batch, conn, sql, step * width, params,
+					  step == 1);
 	if (are_last(insert, info, nrows))
 		(void) gi_try_with_take(&batch, false,
 								RelationGetRelid(info->ri_RelationDesc),
@@ -363,7 +358,6 @@ begin(Beginning *beginning)
 		insert->state->has_returning != (insert->state->returned != NIL) ||
 		strcmp(insert->state->sql, insert->state->sql_for_one_row) != 0)
 		elog(ERROR, "unexpected state of an INSERT of postgres_fdw");
-	insert->remote_table = gi_remote_table(relid);
 	insert->modify = modify;
 	insert->source = outerPlanState(modify);
 	gi_sender_expect(&insert->sender, insert->state->returned);

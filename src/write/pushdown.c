@@ -37,6 +37,7 @@ typedef struct Pushdown
 	GiSender sender;
 	List *private;
 	List *params; /* of ExprState */
+	bool recurs; /* only a generic plan still has the statement's parameters */
 	bool may_restart;
 	int nrestarts;
 	bool has_run;
@@ -72,9 +73,9 @@ run(Pushdown *pushdown, ExprContext *econtext)
 	GiBatch batch = {0};
 	GiConn *conn = gi_sender_connect(&pushdown->sender);
 	bool restartable = pushdown->may_restart && gi_may_restart_cheaply(conn);
-	const GiCall *call = gi_sender_add(
-		&batch, conn, strVal(list_nth(pushdown->private, PRIVATE_SQL)),
-		list_length(pushdown->params), params);
+	gi_sender_add(&pushdown->sender, &batch, conn,
+				  strVal(list_nth(pushdown->private, PRIVATE_SQL)),
+				  list_length(pushdown->params), params, pushdown->recurs);
 
 	while (!gi_try_with_take(
 		&batch, restartable && pushdown->nrestarts < MAX_RESTARTS,
@@ -84,10 +85,11 @@ run(Pushdown *pushdown, ExprContext *econtext)
 		pushdown->nrestarts++;
 	}
 	pushdown->has_run = true;
-	pushdown->result = call->result;
-	pushdown->nrows = pushdown->sender.decoder != NULL ?
-						  PQntuples(call->result) :
-						  (int) strtol(PQcmdTuples(call->result), NULL, 10);
+	pushdown->result = ((GiCall *) linitial(batch.calls))->result;
+	pushdown->nrows =
+		pushdown->sender.decoder != NULL ?
+			PQntuples(pushdown->result) :
+			(int) strtol(PQcmdTuples(pushdown->result), NULL, 10);
 }
 
 /* Core calls this in the memory of one row */
@@ -199,6 +201,7 @@ gi_begin_direct_modify(ForeignScanState *node, int eflags)
 	pushdown = palloc0(sizeof(Pushdown));
 	gi_sender_init(&pushdown->sender, node->ss.ps.state, node->resultRelInfo);
 	pushdown->private = plan->fdw_private;
+	pushdown->recurs = gi_has_parameter((Node *) plan->fdw_exprs, NULL);
 	pushdown->may_restart = has_one_target(node->ss.ps.state);
 	pushdown->params = ExecInitExprList(plan->fdw_exprs, &node->ss.ps);
 	gi_sender_expect(&pushdown->sender,

@@ -29,6 +29,8 @@ gi_write_amend_wrapper(FdwRoutine *routine)
 void
 gi_sender_init(GiSender *sender, EState *estate, ResultRelInfo *info)
 {
+	sender->remote_table =
+		gi_remote_table(RelationGetRelid(info->ri_RelationDesc));
 	sender->relation = info->ri_RelationDesc;
 	sender->roleid = gi_result_rel_user(info, estate);
 }
@@ -58,14 +60,15 @@ gi_sender_connect(const GiSender *sender)
 	return gi_borrow_late(RelationGetRelid(sender->relation), sender->roleid);
 }
 
-GiCall *
-gi_sender_add(GiBatch *batch, GiConn *conn, const char *sql, int nparams,
-			  const char *const *params)
+void
+gi_sender_add(const GiSender *sender, GiBatch *batch, GiConn *conn,
+			  const char *sql, int nparams, const char *const *params,
+			  bool recurs)
 {
-	GiCall *call = gi_batch_add(batch, conn, sql, nparams, params, false);
+	GiCall *call = gi_batch_add(batch, conn, sql, nparams, params, recurs);
 
 	call->is_users = true;
-	return call;
+	call->table = sender->remote_table;
 }
 
 /* RETURNING can name system columns, which only a heap tuple has */

@@ -17,6 +17,7 @@ typedef struct GiSender
 {
 	FdwRoutine routine;
 	Relation relation;
+	const char *remote_table;
 	Oid roleid;
 
 	/* For RETURNING */
@@ -31,8 +32,9 @@ extern void gi_sender_init(GiSender *sender, EState *estate,
 extern void gi_sender_expect(GiSender *sender, List *attnums);
 /* Nothing else may use the connection until the batch has run */
 extern GiConn *gi_sender_connect(const GiSender *sender);
-extern GiCall *gi_sender_add(GiBatch *batch, GiConn *conn, const char *sql,
-							 int nparams, const char *const *params);
+extern void gi_sender_add(const GiSender *sender, GiBatch *batch, GiConn *conn,
+						  const char *sql, int nparams,
+						  const char *const *params, bool recurs);
 /* Uses the current memory context for scratch */
 extern void gi_sender_store(const GiSender *sender, const PGresult *result,
 							int row, TupleTableSlot *slot);
