@@ -179,5 +179,5 @@ gi_sql_cleanup(PG_FUNCTION_ARGS)
 				 "cleanup() cannot run in a transaction that has changed anything"),
 			 errhint("Commit first.")));
 
-	PG_RETURN_INT32(gi_sweep_server(server->serverid, GetUserId()));
+	PG_RETURN_INT32(gi_sweep_server(server->serverid, GetUserId()).nremoved);
 }

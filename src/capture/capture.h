@@ -86,11 +86,17 @@ extern uint64 gi_grants_era(void);
 
 /* sweep.c */
 
+typedef struct GiSweep
+{
+	int nremoved;
+	bool has_skipped; /* a capture that somebody else is working on */
+} GiSweep;
+
 /*
  * Remove from a server the captures and entry tables of ours that no index
- * uses, and the schema if that empties it.  Returns how many it removed.
+ * uses, and the schema if that empties it.
  */
-extern int gi_sweep_server(Oid serverid, Oid roleid);
+extern GiSweep gi_sweep_server(Oid serverid, Oid roleid);
 
 /* log.c */
 

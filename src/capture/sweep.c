@@ -8,7 +8,6 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
 #include "storage/lock.h"
 #include "utils/inval.h"
 
@@ -71,9 +70,8 @@ remove_capture(GiConn *conn, const char *id, Oid relid, const char *source,
 				 own_schema));
 }
 
-/* Returns whether the capture was removed */
-static bool
-sweep_capture(GiConn *conn, Oid roleid, const PGresult *captures, int row)
+static void
+sweep_capture(GiSweep *sweep, GiConn *conn, const PGresult *captures, int row)
 {
 	Oid relid = atooid(PQgetvalue(captures, row, CAPTURE_PARTITION));
 	const char *source = PQgetvalue(captures, row, CAPTURE_SOURCE);
@@ -82,17 +80,13 @@ sweep_capture(GiConn *conn, Oid roleid, const PGresult *captures, int row)
 
 	if (partition != NULL &&
 		(!guards || gi_capture_is_taken(partition->table)))
-		return false;
+		return;
 
-	/*
-	 * A build, a TRUNCATE or the worker is at it.  A janitor is about to forget
-	 * the leftover that brought it here, and needs another to come back.
-	 */
+	/* A build, a TRUNCATE or the worker is at it. */
 	if (!gi_capture_try_lock(relid))
 	{
-		if (AmBackgroundWorkerProcess())
-			gi_leftover_add(conn->serverid, roleid);
-		return false;
+		sweep->has_skipped = true;
+		return;
 	}
 
 	/* One may have committed just before we got the lock. */
@@ -104,26 +98,26 @@ sweep_capture(GiConn *conn, Oid roleid, const PGresult *captures, int row)
 		remove_capture(conn, PQgetvalue(captures, row, CAPTURE_ID), relid,
 					   source,
 					   PQgetvalue(captures, row, CAPTURE_IS_OLD)[0] == 't');
-	return partition == NULL;
+	sweep->nremoved += partition == NULL;
 }
 
-int
+GiSweep
 gi_sweep_server(Oid serverid, Oid roleid)
 {
-	int nremoved;
+	GiSweep sweep = {0};
 	GiConn *conn;
 	const char *owner = gi_identity()->owner;
 	PGresult *captures;
 
 	if (gi_always_passive)
-		return 0;
+		return sweep;
 
-	nremoved = gi_store_sweep_server(serverid, roleid);
+	sweep.nremoved = gi_store_sweep_server(serverid, roleid);
 	conn = gi_connect(serverid, roleid, GI_CHANNEL_SHARD);
 	captures = gi_query(conn, captures_sql, 1, &owner);
 	for (int i = 0; i < PQntuples(captures); i++)
-		nremoved += sweep_capture(conn, roleid, captures, i);
+		sweep_capture(&sweep, conn, captures, i);
 	gi_clear(captures);
 	gi_command(conn, remove_schema_sql);
-	return nremoved;
+	return sweep;
 }

@@ -308,11 +308,14 @@ rebuild(void *arg)
 static void
 sweep_server(void *arg)
 {
-	const TaskKey *key = &((Run *) arg)->task->key;
+	Run *run = arg;
+	const TaskKey *key = &run->task->key;
 
 	gi_leftovers_lock(RowExclusiveLock);
-	gi_sweep_server(key->object, key->roleid);
-	gi_leftover_forget(key->object, key->roleid);
+	if (gi_sweep_server(key->object, key->roleid).has_skipped)
+		run->result = WAITING;
+	else
+		gi_leftover_forget(key->object, key->roleid);
 }
 
 static void
