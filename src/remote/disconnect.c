@@ -8,10 +8,7 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_language.h"
-#include "catalog/pg_proc.h"
 #include "utils/builtins.h"
-#include "utils/syscache.h"
 
 #include "remote/internal.h"
 
@@ -21,19 +18,8 @@ static PGFunction originals[2];
 bool
 gi_is_disconnect(Oid function)
 {
-	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
-	Form_pg_proc form;
-	bool result;
-
-	if (!HeapTupleIsValid(tuple))
-		return false;
-	form = (Form_pg_proc) GETSTRUCT(tuple);
-	result = form->prolang == ClanguageId && form->pronargs <= 1 &&
-			 strcmp(NameStr(form->proname),
-					form->pronargs == 1 ? "postgres_fdw_disconnect" :
-										  "postgres_fdw_disconnect_all") == 0;
-	ReleaseSysCache(tuple);
-	return result;
+	return gi_is_c_function(function, "postgres_fdw_disconnect", 1) ||
+		   gi_is_c_function(function, "postgres_fdw_disconnect_all", 0);
 }
 
 /* One that this transaction still needs is closed when it ends */

@@ -8,13 +8,11 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "catalog/pg_language.h"
-#include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
-#include "utils/syscache.h"
+#include "utils/lsyscache.h"
 
 #include "tricks/wrapper.h"
+#include "util/util.h"
 
 FdwRoutine gi_postgres_fdw;
 
@@ -24,18 +22,8 @@ static void (*amend_routine)(FdwRoutine *);
 bool
 gi_is_fdw_handler(Oid function)
 {
-	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
-	Form_pg_proc form;
-	bool result;
-
-	if (!HeapTupleIsValid(tuple))
-		return false;
-	form = (Form_pg_proc) GETSTRUCT(tuple);
-	result = form->prorettype == FDW_HANDLEROID &&
-			 form->prolang == ClanguageId &&
-			 strcmp(NameStr(form->proname), "postgres_fdw_handler") == 0;
-	ReleaseSysCache(tuple);
-	return result;
+	return gi_is_c_function(function, "postgres_fdw_handler", 0) &&
+		   get_func_rettype(function) == FDW_HANDLEROID;
 }
 
 static Datum

@@ -89,6 +89,9 @@ extern int gi_limit_waits(int timeout);
 /* The DefElem of this name in a list, or NULL */
 extern DefElem *gi_find_option(List *options, const char *name);
 
+/* Is it a function in C of this name, and with so many arguments? */
+extern bool gi_is_c_function(Oid function, const char *name, int nargs);
+
 /* A tree walker that finds a parameter of the statement */
 extern bool gi_has_parameter(Node *node, void *context);
 
