@@ -8,7 +8,7 @@
 #include "access/htup_details.h"
 #include "executor/executor.h"
 
-#include "exec/found.h"
+#include "exec/probe.h"
 
 static int
 compare_pointers(const void *a, const void *b, void *index)

@@ -10,7 +10,7 @@
 
 #include "executor/executor.h"
 
-#include "exec/found.h"
+#include "exec/probe.h"
 
 typedef struct GiKeyHunt
 {
@@ -22,8 +22,9 @@ typedef struct GiKeyHunt
 	ExprState *predicate;
 } GiKeyHunt;
 
-bool
-gi_found_would_do(const GiScan *scan)
+/* Does the scan want nothing but whole keys, which no two rows can have? */
+static bool
+wants_only_keys(const GiScan *scan)
 {
 	ListCell *cell;
 
@@ -58,8 +59,8 @@ sorted_keys(GiIndex *index, const GiPointer *pointers, int n)
 }
 
 /* Each range is one key, so as many different keys are all of them */
-bool
-gi_found_entries(const GiScan *scan, const GiPointer *pointers, int n)
+static bool
+names_each_key(const GiScan *scan, const GiPointer *pointers, int n)
 {
 	GiEntry **keys;
 
@@ -102,8 +103,9 @@ gi_found_row(GiScan *scan, TupleTableSlot *row, bool qualifies)
 	}
 }
 
-bool
-gi_found_rows(GiScan *scan, GiPointer *pointers, int n)
+/* Fill in the pointers' rows, and return whether those have all the keys */
+static bool
+fetch_keys(GiScan *scan, GiPointer *pointers, int n)
 {
 	GiIndex *index = scan->index;
 	GiKeyHunt hunt = {.keys = sorted_keys(index, pointers, n),
@@ -123,4 +125,90 @@ gi_found_rows(GiScan *scan, GiPointer *pointers, int n)
 	outdated = gi_fetch_rows(scan, pointers, n, &own_connection);
 	scan->hunt = NULL;
 	return hunt.nfound == n && bms_is_empty(outdated);
+}
+
+/* Of a distrusted shard, the grants may merely be unknown */
+static bool
+is_denied(const GiProbe *probe)
+{
+	for (int i = -1; (i = bms_next_member(probe->denied, i)) >= 0;)
+		if (probe->scan->route->distrust[i] == GI_TRUSTED)
+			return true;
+	return false;
+}
+
+/* May the batch's entries speak for their rows?  Call it after reading them. */
+static bool
+is_trusted(const GiProbe *probe, const Bitmapset *positions)
+{
+	GiRoute *route = probe->scan->route;
+
+	gi_route_reach(route, NULL);
+	gi_route_recheck(route);
+	for (int i = -1; (i = bms_next_member(positions, i)) >= 0;)
+		if (route->distrust[i] != GI_TRUSTED)
+			return false;
+	return true;
+}
+
+static void
+filter_batch(GiProbe *probe)
+{
+	int n = 0;
+
+	for (int i = 0; i < probe->npointers; i++)
+		if (gi_cover_passes(probe->scan, probe->batch[i].entry))
+			probe->batch[n++] = probe->batch[i];
+	probe->npointers = n;
+}
+
+/* The batch has an entry for each key.  Is each one's row there? */
+static bool
+confirms_batch(GiProbe *probe)
+{
+	Bitmapset *positions = gi_probe_batch_partitions(probe);
+	MemoryContext caller;
+	bool found;
+
+	if (probe->covering && is_trusted(probe, positions))
+	{
+		Assert(!bms_overlap(positions, probe->denied));
+		filter_batch(probe);
+		return true;
+	}
+	if (bms_overlap(positions, probe->keyless))
+		return false;
+
+	caller = MemoryContextSwitchTo(probe->batch_context);
+	found = fetch_keys(probe->scan, probe->batch, probe->npointers);
+	MemoryContextSwitchTo(caller);
+	probe->covering &= !found;
+	return found;
+}
+
+bool
+gi_found_all(GiProbe *probe)
+{
+	GiScan *scan = probe->scan;
+
+	if (!wants_only_keys(scan) || is_denied(probe))
+		return false;
+
+	probe->cursor = gi_walk_begin(scan->search, scan->plan.backward,
+								  scan->route->snapshot, 0);
+	if (probe->cursor == NULL)
+	{
+		gi_route_abandon(scan->route);
+		return false;
+	}
+	probe->hinted = true;
+	probe->batch_size = list_length(scan->search->ranges) + 1;
+	gi_probe_read_batch(probe);
+	probe->hinted = false;
+
+	if (names_each_key(scan, probe->batch, probe->npointers) &&
+		confirms_batch(probe))
+		return true;
+	gi_probe_reset(probe);
+	return false;
 }

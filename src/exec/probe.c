@@ -18,11 +18,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "exec/found.h"
-
-/* Entries in a first batch; later ones grow while they fit in work_mem */
-#define SHARD_BATCH 1000
-#define LOCAL_BATCH 16
+#include "exec/probe.h"
 
 /* How a try at collecting the rows has ended */
 typedef enum Outcome
@@ -31,94 +27,6 @@ typedef enum Outcome
 	START_OVER,
 	TOO_MANY
 } Outcome;
-
-struct GiProbe
-{
-	GiScan *scan;
-	bool secured; /* a shard has row security, so only rows can tell */
-	bool covering;
-	bool hinted;		/* the entries are mere hints, whatever is trusted */
-	Bitmapset *denied;	/* partitions where the role may not use the entries */
-	Bitmapset *keyless; /* those, and where it may not use the row key */
-	int64 wanted;		/* rows that are likely to be enough, or 0 for all */
-	bool bounded;		/* no more than those will be asked for */
-
-	GiWalk *cursor;			/* NULL once it has no more */
-	const GiMember *member; /* of the last entry */
-	int64 nread;
-	int64 nskipped; /* rows of the offset that are not yet accounted for */
-
-	MemoryContext batch_context;
-	GiPointer *batch;
-	int batch_size; /* to aim for */
-	int npointers;
-	int next;
-
-	GiRowBuffer *held; /* the rows of earlier batches that were held back */
-};
-
-static void
-close_cursor(GiProbe *probe)
-{
-	if (probe->cursor != NULL)
-		gi_walk_end(probe->cursor);
-	probe->cursor = NULL;
-}
-
-/* The next entry that counts and may have a qualifying row, or NULL */
-static GiEntry *
-next_entry(GiProbe *probe)
-{
-	GiScan *scan = probe->scan;
-	GiEntry *entry;
-
-	while (probe->cursor != NULL &&
-		   (entry = gi_walk_next(probe->cursor)) != NULL)
-	{
-		probe->member = gi_member_get(scan->index, entry->member);
-		if (gi_scan_ignores(scan, probe->member->partition->position))
-			continue;
-		if (probe->secured || probe->hinted || gi_cover_passes(scan, entry))
-			return entry;
-		if (scan->report != NULL)
-			InstrCountFiltered1(scan, 1);
-	}
-	close_cursor(probe);
-	return NULL;
-}
-
-static void
-read_batch(GiProbe *probe)
-{
-	GiEntry *entry;
-	int capacity = Min(probe->batch_size, LOCAL_BATCH);
-
-	if (probe->batch_context == NULL)
-		probe->batch_context = AllocSetContextCreate(
-			GetMemoryChunkContext(probe), "global_index batch",
-			ALLOCSET_DEFAULT_SIZES);
-	MemoryContextReset(probe->batch_context);
-	probe->batch =
-		MemoryContextAlloc(probe->batch_context, capacity * sizeof(GiPointer));
-	probe->npointers = probe->next = 0;
-
-	while (probe->npointers < probe->batch_size &&
-		   (entry = next_entry(probe)) != NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(probe->batch_context);
-
-		if (probe->npointers == capacity)
-		{
-			capacity *= 2;
-			probe->batch =
-				repalloc(probe->batch, capacity * sizeof(GiPointer));
-		}
-		probe->batch[probe->npointers++] =
-			(GiPointer){gi_entry_copy(probe->scan->index, entry)};
-		MemoryContextSwitchTo(caller);
-	}
-	probe->nread += probe->npointers;
-}
 
 /* Returns the partitions whose entries are out of date */
 static Bitmapset *
@@ -132,7 +40,7 @@ fetch_batch(GiProbe *probe, bool *own_connection)
 	if (probe->cursor != NULL &&
 		MemoryContextMemAllocated(probe->batch_context, true) / 1024 <
 			(Size) work_mem / 2)
-		probe->batch_size *= probe->batch_size < SHARD_BATCH ? 4 : 2;
+		probe->batch_size *= probe->batch_size < GI_SHARD_BATCH ? 4 : 2;
 	return outdated;
 }
 
@@ -158,14 +66,6 @@ hold_batch(GiProbe *probe)
 	for (int i = 0; i < probe->npointers; i++)
 		if (probe->batch[i].row != NULL)
 			gi_buffer_put(probe->held, store_row(probe->batch[i].row, slot));
-}
-
-static void
-drop_held(GiProbe *probe)
-{
-	if (probe->held != NULL)
-		gi_buffer_end(probe->held);
-	probe->held = NULL;
 }
 
 static Bitmapset *
@@ -238,19 +138,6 @@ ask_keyless(GiProbe *probe, const Bitmapset *positions)
 	return !bms_is_empty(keyless);
 }
 
-static Bitmapset *
-batch_partitions(const GiProbe *probe)
-{
-	Bitmapset *positions = NULL;
-
-	for (int i = 0; i < probe->npointers; i++)
-		positions = bms_add_member(
-			positions,
-			gi_member_get(probe->scan->index, probe->batch[i].entry->member)
-				->partition->position);
-	return positions;
-}
-
 /*
  * Following a large share of the entries takes longer than reading the
  * partitions that they name.  If so, leave it to those.  The batches of a join
@@ -264,7 +151,7 @@ gives_way(GiProbe *probe, bool first_batch)
 	int64 budget;
 
 	if ((probe->cursor == NULL && followed == 0) ||
-		probe->nread + followed < SHARD_BATCH ||
+		probe->nread + followed < GI_SHARD_BATCH ||
 		(probe->wanted == 0 && !first_batch))
 		return false;
 
@@ -340,13 +227,13 @@ collect(GiProbe *probe)
 	{
 		bool own_connection;
 
-		read_batch(probe);
+		gi_probe_read_batch(probe);
 		if (gives_way(probe, first))
 			return TOO_MANY;
 		if (reaches_doubt(probe, true))
 			return START_OVER;
 		if (probe->keyless != NULL &&
-			ask_keyless(probe, batch_partitions(probe)))
+			ask_keyless(probe, gi_probe_batch_partitions(probe)))
 			return START_OVER;
 
 		/*
@@ -397,20 +284,12 @@ skip_offset(GiProbe *probe)
 
 	if (!scan->plan.may_skip || probe->secured || !bms_is_empty(scan->direct))
 		return;
-	while (probe->nskipped < scan->offset && next_entry(probe) != NULL)
+	while (probe->nskipped < scan->offset &&
+		   gi_probe_next_entry(probe) != NULL)
 	{
 		gi_cover_vet(scan, probe->member->partition);
 		probe->nskipped++;
 	}
-}
-
-static void
-reset(GiProbe *probe)
-{
-	close_cursor(probe);
-	drop_held(probe);
-	probe->nread = probe->nskipped = 0;
-	probe->npointers = probe->next = 0;
 }
 
 static Outcome
@@ -432,15 +311,15 @@ attempt(GiProbe *probe)
 	skip_offset(probe);
 	if (probe->wanted > 0)
 		probe->batch_size =
-			(int) Max(Min(probe->wanted - probe->nskipped, SHARD_BATCH), 1);
+			(int) Max(Min(probe->wanted - probe->nskipped, GI_SHARD_BATCH), 1);
 	else
-		probe->batch_size = has_shards ? SHARD_BATCH : LOCAL_BATCH;
+		probe->batch_size = has_shards ? GI_SHARD_BATCH : GI_LOCAL_BATCH;
 	if (has_shards && !probe->covering)
 		return collect(probe);
 	if (!has_shards || !probe->bounded)
 		return COLLECTED;
 
-	read_batch(probe);
+	gi_probe_read_batch(probe);
 	return reaches_doubt(probe,
 						 probe->nskipped + probe->npointers >= probe->wanted) ?
 			   START_OVER :
@@ -488,93 +367,6 @@ check_privileges(GiProbe *probe)
 		probe->denied = gi_route_denied(index, scan->roleid, scan->attnums);
 }
 
-/* Of a distrusted shard, the grants may merely be unknown */
-static bool
-is_denied(const GiProbe *probe)
-{
-	for (int i = -1; (i = bms_next_member(probe->denied, i)) >= 0;)
-		if (probe->scan->route->distrust[i] == GI_TRUSTED)
-			return true;
-	return false;
-}
-
-/* May the batch's entries speak for their rows?  Call it after reading them. */
-static bool
-is_trusted(const GiProbe *probe, const Bitmapset *positions)
-{
-	GiRoute *route = probe->scan->route;
-
-	gi_route_reach(route, NULL);
-	gi_route_recheck(route);
-	for (int i = -1; (i = bms_next_member(positions, i)) >= 0;)
-		if (route->distrust[i] != GI_TRUSTED)
-			return false;
-	return true;
-}
-
-static void
-filter_batch(GiProbe *probe)
-{
-	int n = 0;
-
-	for (int i = 0; i < probe->npointers; i++)
-		if (gi_cover_passes(probe->scan, probe->batch[i].entry))
-			probe->batch[n++] = probe->batch[i];
-	probe->npointers = n;
-}
-
-/* The batch has an entry for each key.  Is each one's row there? */
-static bool
-confirms_batch(GiProbe *probe)
-{
-	Bitmapset *positions = batch_partitions(probe);
-	MemoryContext caller;
-	bool found;
-
-	if (probe->covering && is_trusted(probe, positions))
-	{
-		Assert(!bms_overlap(positions, probe->denied));
-		filter_batch(probe);
-		return true;
-	}
-	if (bms_overlap(positions, probe->keyless))
-		return false;
-
-	caller = MemoryContextSwitchTo(probe->batch_context);
-	found = gi_found_rows(probe->scan, probe->batch, probe->npointers);
-	MemoryContextSwitchTo(caller);
-	probe->covering &= !found;
-	return found;
-}
-
-/* Try to do without the distrusted partitions, by finding every key's row */
-static bool
-finds_all(GiProbe *probe)
-{
-	GiScan *scan = probe->scan;
-
-	if (!gi_found_would_do(scan) || is_denied(probe))
-		return false;
-
-	probe->cursor = gi_walk_begin(scan->search, scan->plan.backward,
-								  scan->route->snapshot, 0);
-	if (probe->cursor == NULL)
-	{
-		gi_route_abandon(scan->route);
-		return false;
-	}
-	probe->hinted = true;
-	probe->batch_size = list_length(scan->search->ranges) + 1;
-	read_batch(probe);
-	probe->hinted = false;
-
-	if (gi_found_entries(scan, probe->batch, probe->npointers) &&
-		confirms_batch(probe))
-		return true;
-	reset(probe);
-	return false;
-}
-
 GiProbe *
 gi_probe_begin(GiScan *scan)
 {
@@ -587,7 +379,7 @@ gi_probe_begin(GiScan *scan)
 		Outcome outcome;
 
 		if (scan->route->ndistrusted > 0 && bms_is_empty(scan->direct) &&
-			finds_all(probe))
+			gi_found_all(probe))
 		{
 			scan->route->is_moot = true;
 			return probe;
@@ -602,7 +394,7 @@ gi_probe_begin(GiScan *scan)
 		outcome = attempt(probe);
 		if (outcome == COLLECTED)
 			return probe;
-		reset(probe);
+		gi_probe_reset(probe);
 
 		if (outcome == TOO_MANY)
 		{
@@ -630,7 +422,7 @@ next_covered(GiProbe *probe, TupleTableSlot *slot)
 	GiIndex *index = probe->scan->index;
 	GiEntry *entry = probe->next < probe->npointers ?
 						 probe->batch[probe->next++].entry :
-						 next_entry(probe);
+						 gi_probe_next_entry(probe);
 	const GiPartition *partition;
 
 	if (entry == NULL)
@@ -668,7 +460,7 @@ next_fetched(GiProbe *probe, TupleTableSlot *slot)
 		 * It is too late to start over; see may_return_early() in
 		 * plan/read_paths.c
 		 */
-		read_batch(probe);
+		gi_probe_read_batch(probe);
 		if (!bms_is_empty(fetch_batch(probe, &own_connection)))
 			ereport(
 				ERROR,
@@ -691,7 +483,7 @@ gi_probe_next(GiProbe *probe, TupleTableSlot *slot)
 		return next_covered(probe, slot);
 	if (probe->held != NULL && gi_buffer_get(probe->held, true, slot))
 		return true;
-	drop_held(probe);
+	gi_probe_drop_held(probe);
 	return next_fetched(probe, slot);
 }
 
@@ -700,5 +492,5 @@ gi_probe_end(GiProbe *probe)
 {
 	if (probe->scan->plan.kind == GI_SCAN_BATCHED)
 		probe->scan->followed += probe->nread;
-	reset(probe);
+	gi_probe_reset(probe);
 }
