@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "executor/executor.h"
 
 #include "exec/probe.h"
@@ -22,6 +23,14 @@ typedef struct GiKeyHunt
 	ExprState *predicate;
 } GiKeyHunt;
 
+/* Where clocks go forward, a moment equals two local times, or two dates */
+static bool
+is_one_value(const GiCondition *equality, const GiColumn *column)
+{
+	return equality != NULL && (equality->type != TIMESTAMPTZOID ||
+								column->opcintype == TIMESTAMPTZOID);
+}
+
 /* Does the scan want nothing but whole keys, which no two rows can have? */
 static bool
 wants_only_keys(const GiScan *scan)
@@ -35,7 +44,8 @@ wants_only_keys(const GiScan *scan)
 
 	foreach (cell, scan->search->ranges)
 		for (int i = 0; i < scan->index->nkeys; i++)
-			if (gi_range_equality(lfirst(cell), i) == NULL)
+			if (!is_one_value(gi_range_equality(lfirst(cell), i),
+							  &scan->index->columns[i]))
 				return false;
 	return gi_route_is_unique(scan->route);
 }

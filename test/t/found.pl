@@ -96,6 +96,20 @@ subtest 'direct writes' => sub {
 	without_shard_3(sub { is(ids("k = 'bee'"), 2, 'once it is gone, a row proves itself again') });
 };
 
+subtest 'a value that equals two keys' => sub {
+	my $key = q{(timestamp '2030-03-31 00:30' + n * interval '1 minute')};
+
+	$stage->sql("CREATE UNIQUE INDEX by_time ON t USING global ($key); INSERT INTO t VALUES (1, 7, 'dst1', 120)");
+	$stage->wait_applied;
+	$stage->hold('worker_before_apply');
+	$stage->half_commit(q{INSERT INTO t VALUES (2, 8, 'dst2', 180)});
+	$stage->sql(q{SET timezone = 'Europe/Berlin'});
+	is(ids("$key = timestamptz '2030-03-31 03:30' ORDER BY id"), '7 8', 'as one does where the clocks go forward');
+	$stage->release('worker_before_apply');
+	$stage->sql('RESET timezone; DELETE FROM t WHERE id IN (7, 8); DROP INDEX by_time');
+	$stage->wait_applied;
+};
+
 subtest 'a shard that may have missed changes' => sub {
 	$stage->hold('repair_read');
 	$stage->on(3)->sql("ALTER TABLE t DISABLE TRIGGER ALL; INSERT INTO t VALUES (3, 6, 'bee')");
