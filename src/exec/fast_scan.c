@@ -15,6 +15,7 @@
 #include "foreign/fdwapi.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "tcop/pquery.h"
 #include "utils/lsyscache.h"
 
@@ -73,9 +74,15 @@ gi_fast_scan_release(GiFastScan *scan)
 static int64
 rows_under_limit(const LimitState *limit)
 {
+	const Limit *plan = (Limit *) limit->ps.plan;
+
+	/* A rescan could want more than the result has. */
+	if (!bms_is_empty(plan->plan.extParam) ||
+		contain_volatile_functions(
+			(Node *) list_make2(plan->limitOffset, plan->limitCount)))
+		return SOME_ROWS;
 	if (limit->lstate == LIMIT_INITIAL || limit->noCount ||
 		limit->limitOption == LIMIT_OPTION_WITH_TIES ||
-		!bms_is_empty(limit->ps.plan->extParam) ||
 		limit->count > PG_INT64_MAX - limit->offset)
 		return SOME_ROWS;
 	return limit->offset + limit->count;

@@ -134,6 +134,13 @@ subtest 'what stays with postgres_fdw' => sub {
 	  'SELECT k FROM t WHERE s = (SELECT min(id) FROM local) AND id = 7';
 };
 
+subtest 'a limit that is drawn anew for each execution' => sub {
+	in_both('CREATE TEMP SEQUENCE more; SET enable_material = off');
+	takes(1, q{SELECT setval('more', 1);
+		SELECT count(*) FROM local LEFT JOIN (SELECT id FROM t WHERE s = 2 AND id < 9 LIMIT nextval('more')) few ON true});
+	in_both('RESET enable_material');
+};
+
 subtest 'large results' => sub {
 	takes('more', 'BEGIN; DECLARE c CURSOR FOR SELECT id FROM t WHERE s = 1 ORDER BY id; MOVE 2998 c; FETCH 5 c; COMMIT');
 	takes('more', 'SELECT id FROM t WHERE s = 1 AND id::text LIKE $$%999$$ LIMIT 2');
