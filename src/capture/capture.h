@@ -217,7 +217,7 @@ extern void gi_log_await_orphans(GiConn *conn, const GiPartition *partition);
 typedef struct GiPollRequest
 {
 	int64 after;		/* return records with a higher version */
-	char *acknowledged; /* array of versions to delete first, or NULL */
+	char *acknowledged; /* what to delete first, as poll.sql has it, or NULL */
 	char *receipt;		/* of the poll that returned those */
 	int64 batches;		/* the count of batches, once they are deleted */
 	char *bookmark;		/* of any earlier poll, or NULL to look everywhere */

@@ -46,7 +46,7 @@ gi_poll_send(GiPollConn *poll, void *asker, const GiPartition *partition,
 		poll, asker, NULL,
 		psprintf(
 			"SELECT * FROM " GI_CAPTURE_SCHEMA
-			"%s.poll($1::jsonb, $2::int[], $3::int[], $4::bigint[], $5::text, "
+			"%s.poll($1::jsonb, $2::int[], $3::int[], $4::jsonb, $5::text, "
 			"$6::bigint, $7::bigint, $8::boolean, $9::jsonb, $10::jsonb)",
 			partition->capture_id),
 		lengthof(params), params);

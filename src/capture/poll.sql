@@ -13,7 +13,8 @@ $body$;
 
 -- Deletes the records that were acknowledged, renews the lease, and returns one
 -- page of records, followed by a row that has only the later fields.  Anybody
--- but the owner learns only its standing, and so does an owner that rests.
+-- but the owner learns only its standing, and so does an owner that rests.  For
+-- each version, "acknowledged" has the positions in its bundle that have to stay.
 --
 -- A scan of the log has to step over the records of open transactions, and over
 -- deleted ones.  The bookmark, which one poll hands to a later one, says where
@@ -29,7 +30,7 @@ $body$;
 -- A record that is visible now was so then, or its transaction has ended since.
 CREATE OR REPLACE FUNCTION %1$s.poll(
 	claim jsonb, wanted integer[], guarded integer[],
-	acknowledged bigint[], read_under text, new_batches bigint,
+	acknowledged jsonb, read_under text, new_batches bigint,
 	after_version bigint, find_writers boolean, readers jsonb, last_bookmark jsonb)
 RETURNS TABLE (kind "char", version bigint, layout text, old_row text, new_row text,
 			   run bigint, xid bigint, members integer[], through_fdw boolean,
@@ -130,7 +131,12 @@ BEGIN
 	-- their records have to be applied again.  Any crash resets the statistics.
 	receipt := concat_ws(' ', signature, extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()));
 	IF acknowledged IS NOT NULL AND receipt = read_under AND batches = new_batches - 1 THEN
-		DELETE FROM %1$s.log l WHERE l.version = ANY (acknowledged);
+		DELETE FROM %1$s.log l
+		WHERE l.version = ANY (ARRAY(SELECT a.key::bigint FROM jsonb_each(acknowledged) a WHERE a.value = '[]'));
+		UPDATE %1$s.log l SET (nrows, new_rows) = (
+			SELECT count(*), array_agg(u.image ORDER BY u.place) FROM unnest(l.new_rows) WITH ORDINALITY AS u(image, place)
+			WHERE u.place IN (SELECT jsonb_array_elements(acknowledged->l.version::text)::bigint))
+		WHERE l.version = ANY (ARRAY(SELECT a.key::bigint FROM jsonb_each(acknowledged) a WHERE a.value <> '[]'));
 		batches := new_batches;
 		durable := true;
 	END IF;

@@ -244,23 +244,6 @@ apply_to_member(GiPage *page, const GiMember *member, int outstanding)
 	}
 }
 
-/* The records of one INSERT can share a row of the log, and so a version */
-static void
-keep_whole_bundles(GiPage *page)
-{
-	int nrecords = page->reply->nrecords;
-
-	for (int first = 0, end = 0; first < nrecords; first = end)
-	{
-		int64 version = gi_poll_version(page->result, first);
-		bool keep = false;
-
-		while (end < nrecords && gi_poll_version(page->result, end) == version)
-			keep |= page->keep[end++];
-		memset(&page->keep[first], keep, end - first);
-	}
-}
-
 void
 gi_page_apply(GiPage *page)
 {
@@ -282,7 +265,6 @@ gi_page_apply(GiPage *page)
 			 page->follower->pass.outstanding)
 		apply_to_member(page, lfirst(member), lfirst_int(outstanding));
 	gi_resign(&saved);
-	keep_whole_bundles(page);
 }
 
 /* Where writers do not take their records, only the session's name can tell */
@@ -310,28 +292,48 @@ count_deleted(const GiPage *page, const GiMember *member)
 		gi_count(member->index, GI_COUNT_DIRECT_WRITES, ndirect);
 }
 
+/* Add the records from "first" up to "end", which have one version */
+static void
+acknowledge_bundle(StringInfo json, const GiPage *page, int first, int end)
+{
+	const char *separator = "";
+
+	if (memchr(&page->keep[first], false, end - first) == NULL)
+		return;
+	appendStringInfo(json, "%c\"" INT64_FORMAT "\":[",
+					 json->len == 0 ? '{' : ',',
+					 gi_poll_version(page->result, first));
+	for (int i = first; i < end; i++)
+	{
+		if (!page->keep[i])
+			continue;
+		appendStringInfo(json, "%s%d", separator, i - first + 1);
+		separator = ",";
+	}
+	appendStringInfoChar(json, ']');
+}
+
 char *
 gi_page_acknowledge(const GiPage *page)
 {
-	StringInfoData array;
-	int64 last = 0;
+	int nrecords = page->reply->nrecords;
+	StringInfoData json;
 	ListCell *cell;
 
-	initStringInfo(&array);
-	for (int i = 0; i < page->reply->nrecords; i++)
+	initStringInfo(&json);
+	for (int first = 0, end = 0; first < nrecords; first = end)
 	{
-		int64 version = gi_poll_version(page->result, i);
+		int64 version = gi_poll_version(page->result, first);
 
-		if (!page->keep[i] && version != last)
-			appendStringInfo(&array, "%c" INT64_FORMAT,
-							 array.len == 0 ? '{' : ',', version);
-		last = version;
+		while (end < nrecords && gi_poll_version(page->result, end) == version)
+			end++;
+		acknowledge_bundle(&json, page, first, end);
 	}
-	if (array.len == 0)
+	if (json.len == 0)
 		return NULL;
-	appendStringInfoChar(&array, '}');
+	appendStringInfoChar(&json, '}');
 
 	foreach (cell, page->members)
 		count_deleted(page, lfirst(cell));
-	return array.data;
+	return json.data;
 }

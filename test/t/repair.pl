@@ -87,17 +87,20 @@ subtest 'a locked row is left alone' => sub {
 	is($repair->sql($RECONCILE), 'missing|[2, 11]|t', 'until it is free');
 };
 
-subtest 'a bundle of records is kept until all are applied' => sub {
+subtest 'of a bundle of records, only those of locked rows are kept' => sub {
+	my $log = $stage->sql(q{SELECT capture_schema('shard2', 't')}) . '.log';
+
 	$stage->hold('worker_before_apply');
-	$stage->on(2)->sql("INSERT INTO t VALUES (2, 91, 'b1'), (2, 92, 'b2'), (2, 93, 'b3')");
+	$stage->on(2)->sql("INSERT INTO t SELECT 2, i, 'b' || i FROM generate_series(1000, 4999) i");
 	$stage->await('worker_before_apply');
-	$stage->on(2)->sql('BEGIN; SELECT FROM t WHERE id = 92 FOR UPDATE');
+	$stage->on(2)->sql('BEGIN; SELECT FROM t WHERE id IN (1010, 1020, 2500) FOR UPDATE');
 	$stage->release('worker_before_apply');
-	$stage->wait_until("SELECT count(*) = 2 FROM $entries WHERE row2 > 90");
+	ok($stage->wait_until("SELECT count(*) = 3997 FROM $entries WHERE row2 >= 1000"), 'so the others get their entries');
+	ok($stage->wait_until("SELECT sum(nrows) = 3 FROM $log", 2), 'and leave the log');
 	$stage->on(2)->sql('COMMIT');
 	$stage->wait_trimmed;
-	is(join(',', map { $stage->entries($_) } qw(b1 b2 b3)), '91,92,93', 'so the locked row gets its entry later');
-	$stage->sql('DELETE FROM t WHERE id > 90');
+	is(join(',', map { $stage->entries("b$_") } 1010, 1020, 2500), '1010,1020,2500', 'the locked rows follow');
+	$stage->sql('DELETE FROM t WHERE id >= 1000');
 	$stage->wait_trimmed;
 };
 
