@@ -58,13 +58,25 @@ COMMIT;
 CALL wait_until('logged() IS NULL');
 BEGIN;
 LOCK t;
-SELECT directly($$SET session_replication_role = replica; INSERT INTO t VALUES (2, 60001, 'r1'), (2, 60002, 'r2')$$), logged();
 SELECT directly($$CREATE TABLE x.parent (LIKE t) PARTITION BY LIST (s);
 				  ALTER TABLE x.parent ATTACH PARTITION t FOR VALUES IN (2)$$);
 SELECT directly($$INSERT INTO x.parent VALUES (2, 60003, 'r3'), (2, 60004, 'r4')$$), logged();
 SELECT directly($$INSERT INTO t VALUES (2, 60005, 'r5'), (2, 60006, 'r6')$$), logged();
 SELECT directly($$ALTER TABLE x.parent DETACH PARTITION t$$);
 SELECT directly($$INSERT INTO t VALUES (2, 60007, 'r7'), (2, 60008, 'r8')$$), logged();
+
+-- No setting decides which of the triggers records a row
+SELECT directly($x$
+	CREATE FUNCTION x.switch() RETURNS trigger LANGUAGE plpgsql AS $$
+	BEGIN
+		PERFORM set_config('session_replication_role', NEW.note, true);
+		RETURN NULL;
+	END $$;
+	CREATE TRIGGER switch AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION x.switch();
+	ALTER TABLE t ENABLE ALWAYS TRIGGER switch;
+	INSERT INTO t VALUES (2, 60001, 'r1', 0, 'replica');
+	INSERT INTO t VALUES (2, 60002, 'r2', 0, 'origin');
+	DROP TRIGGER switch ON t$x$), logged();
 COMMIT;
 CALL wait_applied();
 SELECT faults();

@@ -6,6 +6,7 @@ DECLARE
 	id CONSTANT text := request->>'id';
 	home CONSTANT text := request->>'schema';
 	claim CONSTANT jsonb := request->'claim';
+	server_version CONSTANT integer := current_setting('server_version_num');
 	old_timeout CONSTANT text := current_setting('lock_timeout');
 	state_table text := home || '.state';
 	log_table text := home || '.log';
@@ -26,8 +27,6 @@ DECLARE
 	migrating boolean;	-- the capture has format 1.0
 	anew boolean;		-- nothing in the log is of any use
 	file text;
-	-- Is an INSERT into some table recorded row by row?  triggers.sql has the reason.
-	by_row CONSTANT text := $$pg_partition_root(%s) IS NOT NULL OR current_setting('session_replication_role') = 'replica'$$;
 	make_triggers text;
 	find_triggers text;
 	triggers text[];
@@ -188,21 +187,20 @@ BEGIN
 			EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', base);
 		END IF;
 
-		make_triggers := format(request->>'triggers', home, id, base, format(by_row, quote_literal(base::oid)),
-								(SELECT 'REFERENCING NEW TABLE AS inserted' FROM pg_class WHERE oid = base AND relkind = 'r'));
+		-- Before these minor releases a transition table can lack the rows of a MERGE,
+		-- or keeps its table from being attached as a partition.
+		SELECT CASE WHEN relkind = 'r' AND server_version >= ALL (
+						SELECT fixed FROM unnest('{140019,150016,160012,170008,180002}'::integer[]) fixed
+						WHERE fixed / 10000 = server_version / 10000)
+			THEN format(request->>'triggers', home, id, base, format('%s.is_by_row(%L)', home, oid), 'REFERENCING NEW TABLE AS inserted')
+			ELSE format(request->>'triggers', home, id, base, 'true', 'WHEN (false)') END
+		INTO make_triggers FROM pg_class WHERE oid = base;
 		find_triggers := format(request->>'working_triggers', home, id, request->>'table');
 
 		IF migrating THEN
 			EXECUTE format(request->>'migration', home, id);
 
-			-- Format 1.0 had one trigger for rows, and one for TRUNCATE.
-			EXECUTE find_triggers INTO triggers;
-			IF NOT anew AND cardinality(triggers) = (SELECT greatest(count(*), 1) + 1 FROM pg_partition_tree(base)) THEN
-				EXECUTE make_triggers;
-				EXECUTE format('SELECT $1 || jsonb_build_object(%L, jsonb_build_object((%s)::text, $2::text))', 'replaced', find_triggers)
-				INTO will USING will, triggers;
-			END IF;
-		ELSIF to_regnamespace(home) IS NULL THEN
+			ELSIF to_regnamespace(home) IS NULL THEN
 			EXECUTE 'CREATE SCHEMA ' || home;
 		ELSIF to_regclass(log_table) IS NOT NULL THEN
 			-- A table cannot be altered while checks of our own records are due.
@@ -224,6 +222,16 @@ BEGIN
 		IF anew OR migrating THEN
 			EXECUTE format(request->>'state', home);
 			EXECUTE format(request->>'persistence', home) INTO persistence;
+		END IF;
+
+		-- Format 1.0 had one trigger for rows, and one for TRUNCATE.
+		IF migrating AND NOT anew THEN
+			EXECUTE find_triggers INTO triggers;
+		END IF;
+		IF cardinality(triggers) = (SELECT greatest(count(*), 1) + 1 FROM pg_partition_tree(base)) THEN
+			EXECUTE make_triggers;
+			EXECUTE format($$SELECT $1 || jsonb_build_object('replaced', jsonb_build_object((%s)::text, $2::text))$$, find_triggers)
+			INTO will USING will, triggers;
 		END IF;
 
 		IF persistence IS NOT NULL THEN
@@ -285,9 +293,9 @@ BEGIN
 			request->>'deferred',
 			-- 14, 15: the queries of standing.sql and persistence.sql
 			request->>'standing', format(request->>'persistence', home),
-			-- 16, 17: the values of a row "i" of the transition table, and is that table to be left alone?
-			string_agg('i.' || quote_ident(name), ', ' ORDER BY number), format(by_row, 'TG_RELID'),
-			-- 18: the query of working_triggers.sql
+			-- 16: the values of a row "i" of the transition table
+			string_agg('i.' || quote_ident(name), ', ' ORDER BY number),
+			-- 17: the query of working_triggers.sql
 			find_triggers) AS command
 		INTO item
 		FROM jsonb_to_recordset(columns) AS c(number integer, name text)

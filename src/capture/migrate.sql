@@ -2,8 +2,8 @@
 -- of them shared.  A template for format(), whose arguments are the capture's
 -- schema and its id.  The same transaction has to replace the functions.
 --
--- The table's triggers and the log's file stay as they are, and with them the
--- signature, so no entry has to be rebuilt.
+-- The log's file stays as it is, and install.sql notes which triggers it replaces.
+-- So the signature stays too, and no entry has to be rebuilt.
 CREATE SCHEMA IF NOT EXISTS %1$s;
 
 DROP FUNCTION IF EXISTS

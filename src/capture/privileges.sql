@@ -33,7 +33,7 @@ BEGIN
 
 	GRANT USAGE ON SCHEMA %1$s TO PUBLIC;
 	GRANT SELECT ON %1$s.state, %1$s.log_version_seq, %1$s.lease, %1$s.recall TO PUBLIC;
-	GRANT EXECUTE ON FUNCTION %1$s.take, %1$s.taken, %1$s.signature TO PUBLIC;
+	GRANT EXECUTE ON FUNCTION %1$s.take, %1$s.taken, %1$s.signature, %1$s.is_by_row TO PUBLIC;
 
 	-- Whoever can dump the table can dump its log, and nobody else reads it.
 	FOR role IN

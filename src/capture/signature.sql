@@ -10,7 +10,7 @@ DECLARE
 	definition CONSTANT jsonb := %2$L;
 	base oid := to_regclass(definition->>'table');
 	nparts integer := (SELECT greatest(count(*), 1) FROM pg_partition_tree(base));
-	triggers text[] := (%18$s);
+	triggers text[] := (%17$s);
 	history text;
 	file text := pg_relation_filenode('%1$s.log');
 	losses text;

@@ -1,5 +1,17 @@
--- What format 1.1 has added to a capture's tables.  A template for format(),
--- whose argument is the capture's schema.
+-- What format 1.1 has added to a capture's tables and triggers.  A template for
+-- format(), whose argument is the capture's schema.
+
+-- It is several times faster to record all of an INSERT's rows at once.  But a
+-- statement trigger misses the rows that come through a parent table, and those of
+-- a subscription, whose worker has no query.  Both triggers ask this, so nothing may
+-- change its answer during a statement.  IMMUTABLE has a WHEN condition ask only once.
+CREATE OR REPLACE FUNCTION %1$s.is_by_row(base regclass) RETURNS boolean
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+	-- A client's port spares us a copy of its query.
+	RETURN pg_catalog.pg_partition_root(base) IS NOT NULL
+		OR (pg_catalog.inet_client_port() IS NULL AND pg_catalog.current_query() IS NULL);
+END $$;
 ALTER TABLE %1$s.log
 	-- In place of new_row: the images of so many rows of one INSERT
 	ADD nrows integer,

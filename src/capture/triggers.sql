@@ -1,10 +1,6 @@
 -- Puts the triggers on a capture's table.  A template for format(), whose
--- arguments are the capture's schema, its id, the table, the condition under which
--- an INSERT is recorded row by row, and a REFERENCING clause unless that always holds.
---
--- It is several times faster to record all of a statement's new rows at once.  But
--- a statement trigger misses the rows that come through a parent table, and those
--- of a subscription.
+-- arguments are the capture's schema, its id, the table, the WHEN condition of the
+-- trigger for each inserted row, and the clause of that for the whole INSERT.
 CREATE OR REPLACE TRIGGER global_index_%2$s AFTER UPDATE OR DELETE ON %3$s
 	FOR EACH ROW EXECUTE FUNCTION %1$s.capture();
 CREATE OR REPLACE TRIGGER global_index_%2$s_insert_row AFTER INSERT ON %3$s

@@ -8,7 +8,7 @@
  * are applied before any claim, so that rows can swap keys.
  *
  * While no row has lost an image there is nothing to sum.  The changes are
- *then sorted by key rather than by row, as the store adds them fastest so.
+ * then sorted by key rather than by row, as the store adds them fastest so.
  */
 #include "postgres.h"
 

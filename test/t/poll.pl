@@ -21,14 +21,13 @@ sub entries_read
 }
 
 # Leaves a transaction open on shard 2, whose records have lower versions than
-# those of the commits that follow.  A replica's inserts are not bundled.
+# those of the commits that follow.  
 sub open_writer
 {
 	my ($first, $count) = @_;
 	my $writer = GlobalIndex::Session->new($stage->shard(2));
 
-	$writer->sql("BEGIN; SET LOCAL session_replication_role = replica;
-		INSERT INTO t SELECT 2, i, 'k' || i FROM generate_series($first, $first + $count - 1) i");
+	$writer->sql("BEGIN; DO 'BEGIN FOR i IN $first .. $first + $count - 1 LOOP INSERT INTO t VALUES (2, i, ''k'' || i); END LOOP; END'");
 	return $writer;
 }
 
