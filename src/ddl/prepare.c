@@ -357,6 +357,10 @@ complete_preparation(Oid relid)
 	const GiMember *member;
 	GiStatus status;
 
+	/* A janitor may have left nothing to do, but the last snapshot has to go. */
+	gi_commit();
+	StartTransactionCommand();
+
 	while ((member = find_unready(relid, &status)) != NULL)
 	{
 		Oid indexoid = member->index->oid;
@@ -411,6 +415,7 @@ gi_prepare_partition(Oid parent, Oid relid)
 		gi_lock_for_session(relid, true);
 		gi_btrees_prepare(relid);
 		gi_lock_for_session(relid, false);
+		gi_test_point("prepare_after_btrees");
 	}
 	complete_preparation(relid);
 }

@@ -108,6 +108,22 @@ subtest 'a preparation goes on after a crash in the middle of it' => sub {
 	is($cluster->faults, '', 'every row has its entry');
 };
 
+subtest 'a janitor makes the entries before the command gets to that' => sub {
+	my $t20 = q{FROM global_index.preparations WHERE partition_name = 't20'};
+
+	$cluster->sql("CREATE TABLE t20 ($columns)");
+	$other->sql(q{SELECT pg_advisory_lock(hashtext('prepare_after_btrees'))});
+	$other->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT');
+	$ddl->sql(q{SET global_index.test_points = 'prepare_after_btrees:wait'});
+	$ddl->start("CALL global_index.prepare_partition('t', 't20')");
+	$cluster->wait_until("SELECT last_error ~ 'waits for' OR state = 'ready' $t20");
+	$other->sql('COMMIT');
+	$cluster->wait_until("SELECT state = 'ready' $t20");
+	$other->sql('SELECT pg_advisory_unlock_all()');
+	is($ddl->finish, '', 'which ends without a warning');
+	$cluster->sql('DROP TABLE t20');
+};
+
 subtest 'a dump has the prepared tables, and no preparation' => sub {
 	$cluster->sql("CREATE TABLE t7 ($columns); INSERT INTO t7 VALUES (7, 1, 'ant'); CREATE DATABASE restored");
 	$cluster->sql("CALL global_index.prepare_partition('t', 't7')");
