@@ -33,6 +33,7 @@ typedef struct Shared
 typedef struct Counters
 {
 	GiSlotKey key;
+	TransactionId creator; /* as in a slot */
 	pg_atomic_uint64 values[GI_NUM_COUNTERS];
 } Counters;
 
@@ -306,10 +307,11 @@ keys_in(HTAB *table, Oid dbid)
 	hash_seq_init(&scan, table);
 	while ((key = hash_seq_search(&scan)) != NULL)
 	{
-		if (key->dbid != dbid ||
-			(table == slots &&
-			 TransactionIdIsValid(((GiSlot *) key)->creator) &&
-			 TransactionIdIsInProgress(((GiSlot *) key)->creator)))
+		TransactionId creator = table == slots ? ((GiSlot *) key)->creator :
+												 ((Counters *) key)->creator;
+
+		if (key->dbid != dbid || (TransactionIdIsValid(creator) &&
+								  TransactionIdIsInProgress(creator)))
 			continue;
 		keys = lappend(
 			keys, memcpy(palloc(sizeof(GiSlotKey)), key, sizeof(GiSlotKey)));
@@ -396,8 +398,12 @@ gi_count(const GiIndex *index, GiCounter counter, int64 n)
 		LWLockRelease(gi_slots_lock);
 		LWLockAcquire(gi_slots_lock, LW_EXCLUSIVE);
 		entry = hash_search(counters, &key, HASH_ENTER_NULL, &found);
-		for (int i = 0; entry != NULL && !found && i < GI_NUM_COUNTERS; i++)
-			pg_atomic_init_u64(&entry->values[i], 0);
+		if (entry != NULL && !found)
+		{
+			entry->creator = GetTopTransactionIdIfAny();
+			for (int i = 0; i < GI_NUM_COUNTERS; i++)
+				pg_atomic_init_u64(&entry->values[i], 0);
+		}
 	}
 	if (entry != NULL)
 		pg_atomic_fetch_add_u64(&entry->values[counter], n);
