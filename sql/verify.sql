@@ -11,6 +11,11 @@ BEGIN
 		EXECUTE format(statement, entries);
 	END LOOP;
 END $$;
+-- Until then the worker may apply a record again, and so mend what is planted.
+CREATE PROCEDURE wait_trimmed(shard text) LANGUAGE plpgsql AS $$
+BEGIN
+	CALL wait_until(format($q$NOT EXISTS (SELECT ask_shard(%L, 'SELECT version FROM %s.log'))$q$, shard, capture_schema(shard, 't')));
+END $$;
 CREATE FUNCTION member(index regclass, leaf regclass) RETURNS int LANGUAGE sql AS $$
 	SELECT id FROM global_index.member WHERE indexrelid = index AND partition = leaf AND state <> 'x'
 $$;
@@ -55,7 +60,7 @@ SELECT id FROM t WHERE k IN ('k12', 'k13', 'k15', 'k20', 'k22', 'wrong16', 'ghos
 
 -- A duplicate is reported for each of its rows, and no repair changes a row.
 SELECT on_shard('shard3', $$INSERT INTO t VALUES (3, 50, 'ant', 0), (3, 51, 'bee', 0), (3, 52, NULL, 0), (3, 53, NULL, 0)$$);
-CALL wait_applied();
+CALL wait_trimmed('shard3');
 SELECT * FROM global_index.reconcile('g') ORDER BY row_key;
 SELECT problem, row_key FROM global_index.verify('g', 't2') ORDER BY 2;
 CALL plant('g', 'DELETE FROM %s WHERE row2 = 51');
@@ -96,6 +101,7 @@ DROP INDEX g;
 CREATE INDEX g ON t USING global (upper(k) DESC) WITH (mode = 'async') WHERE live;
 UPDATE t SET live = false WHERE id = 19;
 CALL wait_applied();
+CALL wait_trimmed('shard2');
 CALL plant('g', $$
 	INSERT INTO %1$s SELECT 'K19', row1, 19, member, version FROM %1$s WHERE row2 = 2;
 	UPDATE %1$s SET key1 = lower(key1) WHERE row2 = 25;

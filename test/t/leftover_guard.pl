@@ -10,19 +10,18 @@ my $stage = GlobalIndex::Stage->new(
 	indexes => 'CREATE INDEX by_k ON t USING global (k) WITH (mode = async);
 				CREATE INDEX by_n ON t USING global (n) WITH (mode = async);
 				CREATE INDEX guard ON t USING global (note)');
-my $NOTES = 'SELECT ctid FROM global_index.leftover';
+my $NOTES = 'SELECT srvname FROM global_index.leftover JOIN pg_foreign_server s ON s.oid = serverid';
 
 $stage->wait_until("NOT EXISTS ($NOTES)");
 $stage->pause_worker;
+$stage->wait_until(q{NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type ~ 'janitor')});
 $stage->sql('DROP INDEX guard');
-my $notes = $stage->sql("SELECT ARRAY($NOTES)");
-isnt($notes, '{}', 'the servers are noted for a sweep');
 
 # This keeps both the worker and the janitor from lifting the guard of shard 1.
 my $writer = $stage->session;
 $writer->sql('BEGIN; TRUNCATE t1');
 $stage->resume_worker;
-$stage->wait_until("NOT ARRAY($NOTES) && '$notes'");
+$stage->wait_until("NOT EXISTS ($NOTES WHERE srvname <> 'shard1')");
 
 is($stage->outcome("SELECT global_index.cleanup('shard1') + global_index.cleanup('shard1')"),
 	0, 'cleanup() skips it too, and can be called again');

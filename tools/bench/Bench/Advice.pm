@@ -14,12 +14,13 @@ my $rows = 12_000;
 sub _compare
 {
 	my ($db, $report, $label, $query) = @_;
-	my $deadline = time + 3 * $db->pace;
 	my @settings = qw(on off);
 	my %seconds;
 
 	$query->() for 1 .. 20;
-	while (time < $deadline)
+	my $deadline = time + 3 * $db->pace;
+
+	while (time < $deadline || !%seconds)
 	{
 		for my $setting (@settings = reverse @settings)
 		{
