@@ -32,7 +32,7 @@ SELECT faults();
 -- A bundle is limited in rows and in bytes.  The lock keeps the worker away.
 ALTER INDEX g SET (direct_writes = accept);
 CALL wait_until($$directly('DELETE FROM t WHERE id = 2') !~ 'error'$$);
-CALL wait_until('logged() IS NULL');
+CALL wait_trimmed('shard2');
 SELECT direct_writes AS before FROM global_index.indexes WHERE index_name = 'g' \gset
 BEGIN;
 LOCK t;
@@ -41,7 +41,7 @@ SELECT directly($$INSERT INTO t SELECT 2, i, repeat(i::text, 20000), i FROM gene
 SELECT directly($$DELETE FROM t WHERE id > 54000$$), logged();
 SELECT directly($$INSERT INTO t SELECT * FROM t WHERE false$$), logged();
 COMMIT;
-CALL wait_until('logged() IS NULL');
+CALL wait_trimmed('shard2');
 SELECT direct_writes - :before AS direct_writes FROM global_index.indexes WHERE index_name = 'g';
 
 -- The rows may have entries that the worker has yet to remove
@@ -55,7 +55,7 @@ SELECT (SELECT count(*) FROM global_index.locate('g', 'p50100'::text)) AS old,
 COMMIT;
 
 -- Where the statement trigger does not fire, each row is recorded, and only once
-CALL wait_until('logged() IS NULL');
+CALL wait_trimmed('shard2');
 BEGIN;
 LOCK t;
 SELECT directly($$CREATE TABLE x.parent (LIKE t) PARTITION BY LIST (s);

@@ -92,6 +92,7 @@ PREPARE rescore AS UPDATE t SET score = $1 WHERE s = $2 AND id = 50 RETURNING sc
 CREATE FOREIGN TABLE x.statements (statement text)
 SERVER shard2 OPTIONS (schema_name 'pg_catalog', table_name 'pg_prepared_statements');
 CALL on_shards('ALTER TABLE t ALTER score TYPE float4');
+CALL wait_applied();
 EXECUTE rescore(0.123456789012, 2);
 EXECUTE rescore(0.123456789012, 2);
 UPDATE t SET score = 0.5 WHERE s = 2 AND id = 51;

@@ -151,6 +151,7 @@ ALTER TABLE t ATTACH PARTITION t7 FOR VALUES IN (7);
 DELETE FROM t8;
 CALL global_index.prepare_partition('t', 't7');
 TABLE prepared;
+CALL wait_trimmed('shard3', 'x.t7');
 BEGIN;
 LOCK TABLE t;
 SELECT on_shard('shard3', $$ALTER TABLE x.t7 DISABLE TRIGGER USER; UPDATE x.t7 SET k = 'ant'$$);

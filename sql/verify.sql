@@ -11,11 +11,6 @@ BEGIN
 		EXECUTE format(statement, entries);
 	END LOOP;
 END $$;
--- Until then the worker may apply a record again, and so mend what is planted.
-CREATE PROCEDURE wait_trimmed(shard text) LANGUAGE plpgsql AS $$
-BEGIN
-	CALL wait_until(format($q$NOT EXISTS (SELECT ask_shard(%L, 'SELECT version FROM %s.log'))$q$, shard, capture_schema(shard, 't')));
-END $$;
 CREATE FUNCTION member(index regclass, leaf regclass) RETURNS int LANGUAGE sql AS $$
 	SELECT id FROM global_index.member WHERE indexrelid = index AND partition = leaf AND state <> 'x'
 $$;

@@ -97,6 +97,13 @@ BEGIN
 					   WHERE state <> 'ready' OR watermark < %L)$q$, clock_timestamp()));
 END $$;
 
+-- Waits until a shard's log is empty.  Until then a record can be applied again.
+CREATE PROCEDURE wait_trimmed(shard text, shard_table text DEFAULT 't') LANGUAGE plpgsql AS $$
+BEGIN
+	CALL regress.wait_until(format($q$NOT EXISTS (SELECT regress.ask_shard(%L, 'SELECT version FROM %s.log'))$q$,
+								   shard, regress.capture_schema(shard, shard_table)));
+END $$;
+
 -- contacted() names the shards on which a coordinator's session has started a
 -- statement since mark(), by the shards' own account.  The background worker
 -- has another application name, and does not count.

@@ -35,10 +35,21 @@ sub is_waiting
 	return ok($stage->wait_until($stage->status($partition, "state = 'building' AND last_error ~ '$pattern'")), $name);
 }
 
+sub set_janitors_point
+{
+	my ($point) = @_;
+
+	$stage->sql("ALTER SYSTEM SET global_index.test_points = '$point'; SELECT pg_reload_conf()");
+	$stage->wait_until("current_setting('global_index.test_points') = '$point'");
+	return $stage->wait_until(q{NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'global_index janitor')});
+}
+
 subtest 'an open writer on the coordinator' => sub {
 	my ($writer, $later) = map { $stage->session } 1, 2;
 	my $pid = $writer->sql('SELECT pg_backend_pid()');
 
+	# If a sweep retired the capture first, the rebuild would wait on the shard.
+	set_janitors_point('before_capture_removal:error');
 	$writer->sql(q{BEGIN; INSERT INTO t VALUES (1, 10, 'dog')});
 	$stage->sql(sprintf q{ALTER SERVER shard1 OPTIONS (SET host '%s/.')}, $stage->shard(1)->host);
 	is_waiting('t1', "waits for the transaction of process $pid, which has written", 'is named');
@@ -57,8 +68,7 @@ subtest 'an open writer on a shard' => sub {
 	my $pid = $writer->sql('SELECT pg_backend_pid()');
 
 	$stage->hold('rebuild_before_install');
-	$stage->sql("ALTER SYSTEM SET global_index.test_points = 'rebuild_before_install:wait'; SELECT pg_reload_conf()");
-	$stage->wait_until(q{NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'global_index janitor')});
+	set_janitors_point('rebuild_before_install:wait');
 	$stage->on(1)->sql('ALTER TABLE t DISABLE TRIGGER USER');
 	$stage->await('rebuild_before_install');
 	$writer->sql(q{BEGIN; INSERT INTO t VALUES (1, 12, 'fox')});
