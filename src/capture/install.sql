@@ -7,6 +7,12 @@ DECLARE
 	home CONSTANT text := request->>'schema';
 	claim CONSTANT jsonb := request->'claim';
 	server_version CONSTANT integer := current_setting('server_version_num');
+	-- It is several times faster to record all of an INSERT's rows at once.  But a
+	-- statement trigger misses the rows that come through a parent table, and those of
+	-- a subscription, whose worker has no query.  Both triggers ask this, so nothing may
+	-- change its answer during a statement.  A client's port spares us a copy of its query.
+	by_row CONSTANT text := 'pg_catalog.pg_partition_root(%s) IS NOT NULL '
+		'OR (pg_catalog.inet_client_port() IS NULL AND pg_catalog.current_query() IS NULL)';
 	old_timeout CONSTANT text := current_setting('lock_timeout');
 	state_table text := home || '.state';
 	log_table text := home || '.log';
@@ -220,7 +226,7 @@ BEGIN
 							   regexp_replace(current_setting('global_index_shard.untaken', true), id || '\S* ', '', 'g'), true);
 		END IF;
 		IF anew OR migrating THEN
-			EXECUTE format(request->>'state', home);
+			EXECUTE format(request->>'state', home, format(by_row, 'base'));
 			EXECUTE format(request->>'persistence', home) INTO persistence;
 		END IF;
 
@@ -295,8 +301,8 @@ BEGIN
 			request->>'standing', format(request->>'persistence', home),
 			-- 16: the values of a row "i" of the transition table
 			string_agg('i.' || quote_ident(name), ', ' ORDER BY number),
-			-- 17: the query of working_triggers.sql
-			find_triggers) AS command
+			-- 17, 18: the query of working_triggers.sql, and is an INSERT recorded row by row?
+			find_triggers, format(by_row, 'TG_RELID')) AS command
 		INTO item
 		FROM jsonb_to_recordset(columns) AS c(number integer, name text)
 		JOIN pg_attribute ON attrelid = base AND attname = name::name,

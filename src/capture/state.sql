@@ -1,16 +1,11 @@
 -- What format 1.1 has added to a capture's tables and triggers.  A template for
--- format(), whose argument is the capture's schema.
+-- format(), whose arguments are the capture's schema and install.sql's by_row.
 
--- It is several times faster to record all of an INSERT's rows at once.  But a
--- statement trigger misses the rows that come through a parent table, and those of
--- a subscription, whose worker has no query.  Both triggers ask this, so nothing may
--- change its answer during a statement.  IMMUTABLE has a WHEN condition ask only once.
+-- IMMUTABLE has a trigger's WHEN condition ask only once for each statement.
 CREATE OR REPLACE FUNCTION %1$s.is_by_row(base regclass) RETURNS boolean
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-	-- A client's port spares us a copy of its query.
-	RETURN pg_catalog.pg_partition_root(base) IS NOT NULL
-		OR (pg_catalog.inet_client_port() IS NULL AND pg_catalog.current_query() IS NULL);
+	RETURN %2$s;
 END $$;
 ALTER TABLE %1$s.log
 	-- In place of new_row: the images of so many rows of one INSERT

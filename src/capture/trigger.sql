@@ -26,7 +26,7 @@ BEGIN
 	BEGIN
 		-- Only the trigger that has a transition table has an argument.
 		IF TG_NARGS > 0 THEN
-			IF %1$s.is_by_row(TG_RELID) THEN
+			IF %18$s THEN
 				RETURN NULL;
 			END IF;
 			SELECT ROW(%16$s)::text INTO STRICT new_image FROM inserted i;
