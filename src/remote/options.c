@@ -161,7 +161,8 @@ gi_login_of(const UserMapping *mapping, GiLogin *login)
 		if (libpq_option(option->defname) == NULL)
 			continue;
 		check_option_allowed(option->defname);
-		options = lappend(options, option);
+		/* A dial can outlast the mapping's memory. */
+		options = lappend(options, copyObject(option));
 	}
 	options =
 		gi_option_add(options, "application_name", own_application_name());
