@@ -118,15 +118,16 @@ BEGIN
 END $body$;
 
 -- For direct_writes = refuse.  It fires at commit, by when the coordinator has
--- taken all that it wrote.  Taking updates a record, so this version is gone.
+-- taken all that it wrote.  Taking updates a record, which gives it another place.
+-- currtid2() finds that in half the time of a query.
 CREATE OR REPLACE FUNCTION %1$s.refuse() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $body$
+SET enable_seqscan = off AS $body$
 DECLARE
 	place CONSTANT tid := CASE NEW.kind WHEN 'c' THEN NEW.previous ELSE NEW.ctid END;
 	reminder tid;
 BEGIN
-	IF %9$s AND EXISTS (SELECT FROM %1$s.log l WHERE l.ctid = place) THEN
+	IF %9$s AND currtid2('%1$s.log', place) = place THEN
 		-- Some trigger has made all constraints immediate, before the take.  A
 		-- record that is gone at once still brings us back here at the commit.
 		IF pg_trigger_depth() > 1 THEN
