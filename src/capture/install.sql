@@ -205,8 +205,7 @@ BEGIN
 
 		IF migrating THEN
 			EXECUTE format(request->>'migration', home, id);
-
-			ELSIF to_regnamespace(home) IS NULL THEN
+		ELSIF to_regnamespace(home) IS NULL THEN
 			EXECUTE 'CREATE SCHEMA ' || home;
 		ELSIF to_regclass(log_table) IS NOT NULL THEN
 			-- A table cannot be altered while checks of our own records are due.

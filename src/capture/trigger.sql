@@ -119,7 +119,7 @@ END $body$;
 
 -- For direct_writes = refuse.  It fires at commit, by when the coordinator has
 -- taken all that it wrote.  Taking updates a record, which gives it another place.
--- currtid2() finds that in half the time of a query.
+-- currtid2() finds that without the cost of a query.
 CREATE OR REPLACE FUNCTION %1$s.refuse() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off AS $body$
