@@ -161,6 +161,9 @@ sub interim_ok
 
 	is($self->version, '1.0', 'the extension is not updated yet');
 	$self->answers_ok('reads are right before the update');
+
+	# Writes to a shard are refused until the worker has moved its objects.
+	$self->wait_applied;
 	for my $table (@TABLES)
 	{
 		for my $write ("INSERT INTO $table VALUES (2, 80, 'early', 180)",
