@@ -73,6 +73,7 @@ run(Pushdown *pushdown, ExprContext *econtext)
 	GiBatch batch = {0};
 	GiConn *conn = gi_sender_connect(&pushdown->sender);
 	bool restartable = pushdown->may_restart && gi_may_restart_cheaply(conn);
+
 	gi_sender_add(&pushdown->sender, &batch, conn,
 				  strVal(list_nth(pushdown->private, PRIVATE_SQL)),
 				  list_length(pushdown->params), params, pushdown->recurs);

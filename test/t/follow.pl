@@ -229,7 +229,7 @@ subtest 'no worker slot is free' => sub {
 
 	$coordinator->configure('max_worker_processes = 1', 'max_logical_replication_workers = 0')->restart;
 	$stage->wait_until($stage->status('t2', "last_error ~ 'max_worker_processes'"));
-	like(slurp_file($coordinator->logfile, $offset), qr/max_worker_processes/, 'the view and the log say so');
+	ok($coordinator->wait_for_log(qr/max_worker_processes/, $offset), 'the view and the log say so');
 	is($stage->find('wasp'), 100, 'reads are right');
 	is($stage->outcome("INSERT INTO t VALUES (3, 110, 'wasp')"), 'error 23505', 'keys are unique');
 	is($stage->outcome("INSERT INTO t VALUES (3, 110, 'yak')"), '', 'writes go on');
