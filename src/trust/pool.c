@@ -122,7 +122,7 @@ gi_pool_add(GiSlot *slot, const GiDigest *digest)
 
 	doubt->slot = slot;
 	doubt->state = GI_DOUBT_COMMITTING;
-	doubt->time = gi_clock();
+	doubt->time = doubt->began = gi_clock();
 	memcpy(gi_doubt_keys(doubt), digest, gi_digest_size(digest));
 	dlist_push_head(&slot->unresolved, &doubt->node);
 	slot->nunresolved++;

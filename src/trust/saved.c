@@ -194,6 +194,7 @@ load_slot(const char *item, TimestampTz saved_at)
 			doubt->state = GI_DOUBT_FAILED;
 			doubt->failed = true;
 			doubt->time = saved_at;
+			doubt->began = DT_NOBEGIN;
 			slot->nfailed++;
 		}
 		else if (slot != NULL)

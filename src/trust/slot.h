@@ -37,7 +37,8 @@ typedef struct GiDoubt
 	struct GiSlot *slot; /* NULL if this is free space in the pool */
 	dlist_node node;	 /* in one of the slot's lists */
 	TimestampTz time;
-	uint32 size; /* up to the next in the pool */
+	TimestampTz began; /* no server had committed the transaction by then */
+	uint32 size;	   /* up to the next in the pool */
 	TransactionId xid;
 	uint8 state;
 	bool failed; /* stays set once resolved */

@@ -93,19 +93,18 @@ gi_standby_status(const GiMember *member, Snapshot snapshot, GiStatus *status)
 /*
  * The worker passes over the records of a writer that is still committing, as
  * doubt covers those.  A standby has no doubt, so its watermark stops short of
- * such a commit.  One that has failed is awaited.
+ * such a commit, and of one that has failed and is not yet repaired.
  */
 static TimestampTz
 doubtless_watermark(const GiSlot *slot, TimestampTz watermark)
 {
 	dlist_iter iter;
 
-	if (slot->nfailed > 0 || slot->nunlisted > 0 ||
-		slot->unlisted_failure != 0)
+	if (slot->nunlisted > 0 || slot->unlisted_failure != 0)
 		return DT_NOBEGIN;
 	dlist_foreach (iter, unconstify(dlist_head *, &slot->unresolved))
 		watermark =
-			Min(watermark, dlist_container(GiDoubt, node, iter.cur)->time);
+			Min(watermark, dlist_container(GiDoubt, node, iter.cur)->began);
 	return watermark;
 }
 

@@ -151,6 +151,23 @@ subtest 'a commit under way holds the watermark back' => sub {
 	is(read_of("SELECT id FROM t WHERE k = 'fox'", staleness('1min')), '12 {}', 'until it has ended');
 };
 
+subtest 'a failed commit holds it back no further' => sub {
+	$stage->pause_worker;
+	my $token = token();
+
+	$stage->orphan(3, "INSERT INTO t (s, id, k, note) VALUES (3, 15, 'ibis', 'linger')");
+	my $now = $stage->sql('SELECT clock_timestamp()');
+
+	$stage->resume_worker;
+	is(reaches('by_k', $token, '30s'), 't', 'a token from before it is reached');
+	$reader->wait_until($stage->status('t1', "watermark > '$now'"));
+	is($reader->sql('SELECT ' . $stage->status('t3', "watermark < '$now'")), 't', 'a later moment is not');
+	$stage->let_go(3);
+	$stage->sql('UPDATE t SET n = 10 WHERE id = 1');    # as before the pause
+	catch_up();
+	is(read_of("SELECT id FROM t WHERE k = 'ibis'", staleness('1min')), '15 {}', 'until the entry is repaired');
+};
+
 subtest "a role's grants on the shards count" => sub {
 	my $sql = 'SELECT id FROM t WHERE n = 10';
 

@@ -486,7 +486,7 @@ sub _follow
 	}
 
 	my $token = $self->_ask('SELECT global_index.token()') // return;
-	my $wait = join ' AND ', map { "global_index.wait_for('$_', '$token', '10s')" } qw(by_k by_id);
+	my $wait = join ' AND ', map { "global_index.wait_for('$_', '$token', '3s')" } qw(by_k by_id);
 
 	return if ($self->_ask("SELECT $wait", $self->_replica) // '') ne 't';
 	return $self->_expect_dated($row, 50, 'token');
