@@ -63,7 +63,7 @@ gi_logged_members(const GiPartition *partition)
 	return members;
 }
 
-/* An answer says nothing about members that were not there when it was asked */
+/* An answer says nothing about members that have changed since it was asked */
 char *
 gi_fingerprint(const GiPartition *partition)
 {
@@ -75,10 +75,12 @@ gi_fingerprint(const GiPartition *partition)
 	foreach (cell, gi_logged_members(partition))
 	{
 		const GiMember *member = lfirst(cell);
+		bool guarded =
+			member->index->refuse_direct_writes && !partition->prepared;
 
-		appendStringInfo(&text, " %d %c %d " INT64_FORMAT " %s", member->id,
-						 member->state, member->index->async, member->epoch,
-						 member->signature);
+		appendStringInfo(&text, " %d %c %d %d " INT64_FORMAT " %s", member->id,
+						 member->state, member->index->async, guarded,
+						 member->epoch, member->signature);
 	}
 	return text.data;
 }

@@ -79,5 +79,22 @@ subtest 'a transaction that no later one has outlasted' => sub {
 	is($stage->entries('k30000'), 30000, 'is applied');
 };
 
+subtest 'an answer from before ALTER INDEX has committed' => sub {
+	my $session = $stage->session;
+	my $version = "SELECT xmin FROM pg_proc WHERE proname = 'capture'";
+
+	$stage->wait_trimmed;
+	$session->sql('BEGIN; ALTER INDEX by_k SET (direct_writes = refuse)');
+	my $guard = $stage->on(2)->sql($version);
+
+	$stage->hold('worker_before_apply');
+	$stage->on(2)->sql('UPDATE t SET n = 7 WHERE id = 2');
+	$stage->await('worker_before_apply');
+	$session->sql('COMMIT');
+	$stage->release('worker_before_apply');
+	$stage->worker_rounds(2);
+	is($stage->on(2)->sql($version), $guard, 'does not make the worker lift the guard for a moment');
+};
+
 $stage->recovers_ok('the indexes are whole, and the log is empty');
 done_testing();
