@@ -311,6 +311,8 @@ repair_all(Job *job)
 static bool
 mark_built(Job *job, GiMember *member)
 {
+	/* Another process may have failed at this job. */
+	gi_trust_set_error(member, NULL);
 	gi_worker_wake_at_end();
 	return gi_member_update(member, GI_MEMBER_BUILT, job->epoch,
 							member->signature);
