@@ -11,6 +11,7 @@
 #include <arpa/inet.h>
 #include <unistd.h>
 
+#include "access/xact.h"
 #include "common/pg_prng.h"
 #include "libpq-events.h"
 #include "miscadmin.h"
@@ -20,8 +21,12 @@
 
 #include "remote/internal.h"
 
-/* Milliseconds that a server gets to show that it can take a cancel request */
+/*
+ * Milliseconds that a server gets to show that it can take a cancel request,
+ * and the same where giving up would cost more than the subtransaction
+ */
 #define CANCEL_TIMEOUT 250
+#define PATIENT_CANCEL_TIMEOUT 5000
 
 /* The oldest major releases that will do */
 #define OLDEST_SHARD 14
@@ -387,7 +392,7 @@ gi_dial_end(GiConn *conn)
 
 /* Does a further connection get any answer in time, even a refusal? */
 static bool
-answers(PGconn *pg)
+answers(PGconn *pg, int timeout)
 {
 	PGconn *probe =
 		start(gi_options_in_effect(pg),
@@ -400,7 +405,7 @@ answers(PGconn *pg)
 	{
 		answered = gi_socket_is_ready(
 			PQsocket(probe), status == PGRES_POLLING_READING,
-			status == PGRES_POLLING_WRITING, CANCEL_TIMEOUT);
+			status == PGRES_POLLING_WRITING, timeout);
 		if (answered)
 			status = PQconnectPoll(probe);
 	}
@@ -412,8 +417,11 @@ answers(PGconn *pg)
 bool
 gi_cancel(GiConn *conn)
 {
+	int timeout = IsSubTransaction() && conn->channel != GI_CHANNEL_READ ?
+					  PATIENT_CANCEL_TIMEOUT :
+					  CANCEL_TIMEOUT;
 	PGcancel *cancel =
-		PQstatus(conn->pg) == CONNECTION_OK && answers(conn->pg) ?
+		PQstatus(conn->pg) == CONNECTION_OK && answers(conn->pg, timeout) ?
 			PQgetCancel(conn->pg) :
 			NULL;
 	char message[256];

@@ -59,8 +59,11 @@ $two->sql(q{BEGIN; INSERT INTO t VALUES (2, 13, 'fox'); SAVEPOINT p});
 is($two->ask(q{SET LOCAL global_index.claim_timeout = '50ms'; INSERT INTO t VALUES (2, 14, 'eel')}),
 	'error 55P03', 'claim_timeout holds on an index server');
 waits_on_server($two, q{ROLLBACK TO p; INSERT INTO t VALUES (2, 14, 'eel')});
+$ix->freeze;
 $stage->sql("SELECT pg_cancel_backend($pid)");
-is($two->finish, 'error 57014', 'the wait can be cancelled');
+$two->is_done(0.6);
+$ix->thaw;
+is($two->finish, 'error 57014', 'the wait can be cancelled, though the server is slow to hear of it');
 is($two->ask('ROLLBACK TO p; COMMIT'), '', 'and the transaction goes on from its savepoint');
 
 $two->sql(q{SET global_index.claim_timeout = '50ms'; SET statement_timeout = '30s'});
@@ -161,6 +164,7 @@ $ix->start;
 ok($stage->session->ask_until(q{INSERT INTO t VALUES (3, 25, 'mole')}, ''), 'a new index keeps its tables');
 is_repaired($epoch, 'crash after a build');
 
+$stage->wait_until('NOT EXISTS (TABLE global_index.leftover)');
 $epoch = epoch();
 $ix->sql("DROP SCHEMA $_ CASCADE")
   for split /\n/, $ix->sql(q{SELECT nspname FROM pg_namespace WHERE nspname ~ '^global_index'});
