@@ -40,6 +40,7 @@ ALTER INDEX g SET (direct_writes = refuse);
 ROLLBACK;
 CALL wait_until($$write_directly() NOT LIKE 'error%'$$);
 CALL wait_applied();
+CALL wait_trimmed('shard2');
 
 -- RENAME
 ALTER INDEX u RENAME TO "Unique N";

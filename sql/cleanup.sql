@@ -21,7 +21,8 @@ DROP INDEX g;
 CALL wait_swept();
 TABLE traces;
 SELECT global_index.cleanup('shard2');
-SELECT on_shard('shard2', $$INSERT INTO t VALUES (2, 4, 'dog', 40)$$);
+CALL wait_until($q$(outcome($$SELECT on_shard('shard2', 'INSERT INTO t VALUES (2, 4, ''dog'', 40)')$$)).result
+				   NOT LIKE 'error%'$q$);
 CALL wait_applied();
 SELECT partition_name FROM global_index.locate('g2', 40);
 DROP INDEX g2;

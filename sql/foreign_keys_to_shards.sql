@@ -91,8 +91,11 @@ SELECT on_shard('shard2', $$
 CREATE FOREIGN TABLE sizes (n int) SERVER shard2;
 CALL wait_applied();
 SELECT (outcome($$TRUNCATE sizes CASCADE$$)).*;
+BEGIN;
+LOCK t;
 SELECT on_shard('shard2', 'ALTER TABLE t DISABLE TRIGGER USER');
 SELECT (outcome($$DELETE FROM t WHERE k = 'bee'$$)).*;
+COMMIT;
 
 -- What cannot be kept is refused
 ALTER INDEX g SET (direct_writes = accept);

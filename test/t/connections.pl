@@ -50,6 +50,7 @@ $stage->sql(<<~'SQL');
 subtest 'postgres_fdw_disconnect' => sub {
 	my $session = $stage->session;
 
+	$stage->wait_until("NOT EXISTS (SELECT $ours)", 3);
 	$session->sql("SELECT FROM t WHERE k IN ('bee', 'cat') AND live");
 	is($session->ask("SELECT postgres_fdw_disconnect('shard2')"), 't', 'finds a connection to close');
 	ok($stage->wait_until("NOT EXISTS (SELECT $ours)", 2), 'and closes it');
@@ -188,8 +189,8 @@ subtest 'a silent first host' => sub {
 	$stage->sql("ALTER SERVER shard2 OPTIONS (SET host '$host,$host', SET port '$silent_port,$port', connect_timeout '1')");
 	$stage->wait_applied;
 	ok(is_followed(2, 20), 'the worker goes on to the second');
-	is($session->ask("SET global_index.remote_timeout = 0; SELECT count(*) FROM global_index.verify('by_k')"),
-		0, 'and so does a session');
+	ok($session->ask_until("SET global_index.remote_timeout = 0; SELECT count(*) FROM global_index.verify('by_k')", 0),
+		'and so does a session');
 };
 
 subtest 'a slow name lookup' => sub {

@@ -60,6 +60,7 @@ without_shard_3(sub {
 subtest 'an entry is only a hint' => sub {
 	$stage->hold('worker_before_apply');
 	$stage->half_commit("UPDATE t SET k = 'asp', live = false WHERE k = 'ant'");
+	$stage->await('worker_before_apply');
 	$stage->half_commit("INSERT INTO t VALUES (3, 4, 'ant', 40, 'A')");
 	is(ids("k = 'ant'"), 4, 'if its row has lost the key, the others are asked');
 	is(ids("k IN ('ant', 'asp') ORDER BY k"), '4 1', 'also for a list');
@@ -112,7 +113,7 @@ subtest 'a value that equals two keys' => sub {
 
 subtest 'a shard that may have missed changes' => sub {
 	$stage->hold('repair_read');
-	$stage->on(3)->sql("ALTER TABLE t DISABLE TRIGGER ALL; INSERT INTO t VALUES (3, 6, 'bee')");
+	$stage->on(3)->sql("BEGIN; ALTER TABLE t DISABLE TRIGGER ALL; INSERT INTO t VALUES (3, 6, 'bee'); COMMIT");
 	$stage->await('repair_read');
 	is(ids("k = 'bee' ORDER BY id"), '2 6', 'is asked while it is reconciled');
 	$stage->release('repair_read');

@@ -62,8 +62,13 @@ subtest 'a server that has just come back' => sub {
 
 subtest 'a frozen server' => sub {
 	my $epoch = $stage->sql('SELECT ' . column_of('by_n', 'owner_epoch'));
+	my $locker = $stage->session;
 
+	# It is to freeze between two checks.  A janitor leaves when its table is locked.
+	$locker->sql('BEGIN; LOCK ONLY t');
+	$stage->on(0)->wait_until(q{NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type ~ 'janitor')});
 	$ix->freeze;
+	$locker->sql('COMMIT');
 	$other->restart;
 	ok($stage->session->ask_until(q{SELECT count(*) FROM global_index.verify('by_n')}, 0),
 		'does not keep another from being checked');

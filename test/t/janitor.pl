@@ -82,6 +82,7 @@ subtest 'an open writer on a shard' => sub {
 };
 
 subtest 'a frozen shard' => sub {
+	$stage->wait_until('NOT EXISTS (TABLE global_index.leftover)');
 	$stage->shard(1)->freeze;
 	$stage->sql(sprintf q{ALTER SERVER shard1 OPTIONS (SET host '%s')}, $stage->shard(1)->host);
 	is_rebuilt(2, 'that needs a rebuild delays no other');

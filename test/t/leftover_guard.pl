@@ -13,9 +13,13 @@ my $stage = GlobalIndex::Stage->new(
 my $NOTES = 'SELECT srvname FROM global_index.leftover JOIN pg_foreign_server s ON s.oid = serverid';
 
 $stage->wait_until("NOT EXISTS ($NOTES)");
-$stage->pause_worker;
+my $worker = $stage->pause_worker;
 $stage->wait_until(q{NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type ~ 'janitor')});
-$stage->sql('DROP INDEX guard');
+# The worker has to let go of the table, and then pauses again.
+my $dropper = $stage->session;
+$dropper->start_blocked('DROP INDEX guard');
+$stage->sql("SELECT pg_cancel_backend($worker)");
+is($dropper->finish, '', 'the index is dropped');
 
 # This keeps both the worker and the janitor from lifting the guard of shard 1.
 my $writer = $stage->session;

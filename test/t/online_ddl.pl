@@ -147,7 +147,8 @@ subtest 'a build shows its progress' => sub {
 		q{SET global_index.test_points = 'build_sort:wait'});
 
 	$other->sql(q{SELECT pg_advisory_lock(hashtext('build_sort'))});
-	$builder->start_blocked('CREATE INDEX g2 ON t USING global (n)');
+	$builder->start('CREATE INDEX g2 ON t USING global (n)');
+	$other->wait_until(q{EXISTS (SELECT FROM pg_locks WHERE objid = hashtext('build_sort')::oid AND NOT granted)});
 	like($other->sql('SELECT relid::regclass, partitions_done, phase FROM pg_stat_progress_create_index'),
 		qr/^t\|2\|building index: sort/, 'table, partitions and phase');
 	$other->sql('SELECT pg_advisory_unlock_all()');

@@ -227,7 +227,7 @@ subtest 'reconcile_every' => sub {
 	$stage->sql("ALTER INDEX by_k SET (reconcile_every = '1s')");
 	$stage->wait_until("$repairs = $before + 2");
 	$stage->sql('ALTER INDEX by_k RESET (reconcile_every)');
-	$stage->wait_until('NOT EXISTS (SELECT FROM pg_stat_progress_create_index)');
+	$stage->wait_until(q{NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'global_index janitor')});
 	$stage->recovers_ok('repairs drift by itself');
 };
 

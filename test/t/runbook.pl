@@ -163,7 +163,8 @@ follow('Move a bucket');
 add_users(2, 36, 40);
 healthy_ok(40, 'a bucket is moved');
 is(node('shard c')->sql('SELECT count(*) FROM users_2'), 20, 'with all its rows');
-is(node('shard b')->sql($traces), 0, 'and leaves nothing behind');
+# cleanup() passes over what a janitor is just removing.
+ok(node('shard b')->wait_until("($traces) = 0"), 'and leaves nothing behind');
 
 follow('Split a shard', 2);
 add_users(4, 61, 65);

@@ -16,9 +16,11 @@ sub is_replaced_soon
 {
 	my $janitors = q{FROM pg_stat_activity WHERE backend_type = 'global_index janitor'};
 	my $clock = $stage->session;
+	my $only;
 
-	$clock->wait_until("SELECT count(*) = 1 $janitors");
-	my ($pid, $born) = split /\|/, $clock->sql("SELECT pid, backend_start $janitors");
+	$clock->wait_until("SELECT count(*) = 1 $janitors")
+	  until $only = $clock->sql("SELECT min(pid), min(backend_start) $janitors HAVING count(*) = 1");
+	my ($pid, $born) = split /\|/, $only;
 	my $seen = $born;
 
 	$holder->sql('BEGIN; LOCK t');

@@ -67,7 +67,8 @@ sub _relay
 	};
 
 	local $SIG{PIPE} = 'IGNORE';
-	while (my ($socket) = $sockets->can_read)
+	# An order comes last, so that a count includes all that was sent before it.
+	while (my ($socket) = sort { ($a == $orders) <=> ($b == $orders) } $sockets->can_read)
 	{
 		my $bytes;
 
