@@ -3,6 +3,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use File::Basename qw(dirname);
+use GlobalIndex::Session;
 use GlobalIndex::Stage;
 use PostgreSQL::Test::Utils;
 use Test::More;
@@ -164,5 +165,19 @@ subtest 'the clock is set back' => sub {
 
 $stage->sql('DROP INDEX by_k');
 is($stage->sql('TABLE global_index.schedule'), '', 'a schedule goes with its index');
+
+subtest "a sweep that waits for a shard's table" => sub {
+	my $user = GlobalIndex::Session->new($stage->shard(2));
+	my $sql = <<~'SQL';
+		SELECT bool_or(granted) FROM pg_locks WHERE locktype = 'relation' AND mode = 'AccessExclusiveLock'
+		GROUP BY pid HAVING bool_or(relation = 't'::regclass AND NOT granted)
+		SQL
+
+	$user->sql('BEGIN; SELECT FROM t');
+	$stage->sql('DROP INDEX by_n');
+	ok($stage->on(2)->ask_until($sql, 'f'), 'holds no lock that its users could deadlock with');
+	$user->sql('COMMIT');
+	ok($stage->wait_until('NOT EXISTS (TABLE global_index.leftover)'), 'and ends after them');
+};
 
 done_testing();
