@@ -24,6 +24,9 @@ BEGIN
 				CALL on_shards(line);
 			ELSIF line ^@ 'SELECT' THEN
 				CALL wait_ready();
+				-- An older transaction that commits during a build can make it fail.
+				CALL wait_until(format('pg_snapshot_xmin(pg_current_snapshot()) >= %L',
+									   pg_snapshot_xmax(pg_current_snapshot())));
 			END IF;
 			result := CASE WHEN line ^@ '*' THEN (outcome(substr(line, 3))).result
 						   ELSE same(split_part(line, '|||', 1),

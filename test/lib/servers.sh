@@ -90,9 +90,9 @@ server_start() {
 	printf '%s\n' "listen_addresses = '127.0.0.1'" "unix_socket_directories = '$run'" \
 		"log_line_prefix = '%m [%p] %q%d %a '" "$@" >>"$data/postgresql.conf"
 
-	# Only binding a port shows that it is free.
+	# Only binding a port shows that it is free.  TAP tests reserve those from 10200 up.
 	for _ in {1..20}; do
-		export PGHOST=$run PGPORT=$((10200 + RANDOM % 22000))
+		export PGHOST=$run PGPORT=$((6100 + RANDOM % 4100))
 		echo "port = $PGPORT" >>"$data/postgresql.conf"
 		rm -f "$data.log"
 		unprivileged env "${server_env[@]}" pg_ctl start -s -D "$data" -l "$data.log" 2>/dev/null &&

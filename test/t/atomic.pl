@@ -251,6 +251,9 @@ subtest 'a promoted standby that was synchronous' => sub {
 	$primary->configure("synchronous_standby_names = '*'")->reload;
 	$stage->wait_until("EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync')");
 
+	# Commits wait only once the checkpointer has read the setting too.
+	$primary->sql('CHECKPOINT');
+
 	my $waiter = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
 
 	$standby->stop;

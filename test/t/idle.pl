@@ -102,7 +102,8 @@ for my $case (
 	[ 1, 'ALTER TABLE "t 1" DISABLE TRIGGER USER' ],
 	[ 2, 'VACUUM FULL "t 2"' ],
 	[ 3, 'ALTER TABLE "t 3" ALTER k TYPE varchar' ],
-	[ 4, 'ALTER TABLE "t 4" RENAME TO old; CREATE TABLE "t 4" (LIKE old INCLUDING ALL); GRANT SELECT ON "t 4" TO readers' ],
+	[ 4, 'BEGIN; ALTER TABLE "t 4" RENAME TO old; CREATE TABLE "t 4" (LIKE old INCLUDING ALL);
+		  GRANT SELECT ON "t 4" TO readers; COMMIT' ],
 	[ 5, 'DROP FUNCTION ' . $here->sql(q{SELECT capture_schema('shard1', '"Far away"."t 5"')}) . '.poll' ],
 	[ 6, 'ALTER TABLE leaf DISABLE TRIGGER USER' ])
 {

@@ -119,6 +119,8 @@ subtest 'reconcile_every' => sub {
 	$coordinator->restart;
 	ok($stage->wait_until($is_whole->('ant')), 'keeps its schedule across a restart, whatever other shards do');
 
+	$stage->wait_until(q{SELECT max(reconciled) > now() - interval '1 hour' FROM global_index.schedule});
+
 	$stage->sql("DELETE FROM $entries WHERE key1 = 'ant'");
 	$stage->shard(2)->start;
 	$stage->shard(3)->thaw;

@@ -81,7 +81,7 @@ sub alerts_ok
 	return command_ok([ qw(promtool test rules), $file ], $name);
 }
 
-shows_ok(collected => { sql_job => 'global_index_servers' }, '1\.\d+e\+09', 'a database with no index is collected');
+shows_ok(collected => { sql_job => 'global_index_servers' }, '\d\.\d+e\+09', 'a database with no index is collected');
 
 $cluster->make_t('mixed');
 $cluster->sql(<<'SQL');

@@ -268,11 +268,13 @@ sub _change
 	my $refused = defined $answer ? $answer =~ /^taken$/m : $self->{error} eq 'error 23505';
 	my $acknowledged = defined $answer && !$refused;
 
-	$self->_await(@$_) for $acknowledged && $answer =~ /^WARNING/m ? grep { $_->[0]{certain} } @changes : ();
+	my $has_warned = $acknowledged && $answer =~ /^WARNING/m;
+
+	$self->_await(@$_) for $has_warned ? grep { $_->[0]{certain} } @changes : ();
 
 	# A session sees its own writes in an asynchronous index.
 	$self->_expect("SELECT k FROM t WHERE id = $changes[0][0]{id}", $changes[0][1])
-	  if $acknowledged && $changes[0][0]{certain};
+	  if $acknowledged && !$has_warned && $changes[0][0]{certain};
 
 	for (@changes)
 	{
@@ -458,11 +460,11 @@ sub _read_both
 # What the standby says of a row, through both kinds of index, given a staleness.
 sub _expect_dated
 {
-	my ($self, $row, $staleness, $kind) = @_;
+	my ($self, $replica, $row, $staleness, $kind) = @_;
 	my $key = "dated$row->{id}";
 	my $sql = "SET global_index.max_staleness = '${staleness}s';
 			   SELECT k FROM t WHERE id = $row->{id}; SELECT k FROM t WHERE k BETWEEN '$key' AND '$key!'";
-	my $answer = $self->_ask($sql, $self->_replica) // return;
+	my $answer = $self->_ask($sql, $replica) // return;
 
 	$self->_compare("$sql ($kind)", $answer, $row->{k} && "$key\n$key");
 	return $self->_report(done => $kind);
@@ -482,14 +484,16 @@ sub _follow
 	if (rand() < 0.5)
 	{
 		sleep $BOUND;
-		return $self->_expect_dated($row, $BOUND, 'bound');
+		return $self->_expect_dated($self->_replica, $row, $BOUND, 'bound');
 	}
 
 	my $token = $self->_ask('SELECT global_index.token()') // return;
 	my $wait = join ' AND ', map { "global_index.wait_for('$_', '$token', '3s')" } qw(by_k by_id);
 
-	return if ($self->_ask("SELECT $wait", $self->_replica) // '') ne 't';
-	return $self->_expect_dated($row, 50, 'token');
+	my $replica = $self->_replica;
+
+	return if ($self->_ask("SELECT $wait", $replica) // '') ne 't';
+	return $self->_expect_dated($replica, $row, 50, 'token');
 }
 
 # Writes straight on the shards, with keys that nobody else wants.

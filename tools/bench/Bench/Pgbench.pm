@@ -41,7 +41,15 @@ sub start
 			'--max-tries=20', '--log', "--log-prefix=$prefix", '--define=count=0',
 			"--define=first=$first_id") or _exit(1);
 	}
-	return bless { pid => $pid, prefix => $prefix, windows => [] }, $class;
+	my $self = bless { pid => $pid, prefix => $prefix, windows => [] }, $class;
+
+	# By the time that it opens its log, it can take the alarm that finish() sends.
+	until (-e "$prefix.$pid")
+	{
+		$self->_fail if waitpid($pid, WNOHANG) != 0;
+		sleep 0.01;
+	}
+	return $self;
 }
 
 # These follow marketplace.sql.  Only what a script uses is computed.
