@@ -79,6 +79,23 @@ SELECT statement, (outcome(statement)).result FROM (VALUES
 	($$SELECT id FROM t WHERE k = 'lark' FOR UPDATE$$)) v (statement);
 ROLLBACK;
 
+-- If the policy has a subquery, it tells only that a unique key is taken
+ALTER POLICY own ON t USING (note IN (SELECT 'mine' UNION SELECT 'ours'));
+BEGIN;
+SET ROLE regress_gi_tenant;
+INSERT INTO t VALUES (2, 11, 'jay', 0, 'mine');
+RESET ROLE;
+CALL elsewhere($$INSERT INTO t VALUES (2, 14, 'mink', 42, 'mine'), (2, 15, 'newt', 43, 'theirs')$$);
+SET ROLE regress_gi_tenant;
+SELECT statement, (outcome(statement)).result FROM (VALUES
+	($$UPDATE t SET n = 0 WHERE k = 'mink'$$),
+	($$SELECT id FROM t WHERE k = 'mink' FOR UPDATE$$),
+	($$UPDATE t SET n = 0 WHERE k = 'newt' AND n = 43$$),
+	($$UPDATE t SET n = 0 WHERE k = 'newt' AND n = 44$$),
+	($$DELETE FROM t WHERE k = 'owl'$$),
+	($$DELETE FROM t WHERE n = 43$$)) v (statement);
+ROLLBACK;
+
 DROP USER MAPPING FOR PUBLIC SERVER shard1;
 DROP USER MAPPING FOR PUBLIC SERVER shard2;
 DROP USER MAPPING FOR PUBLIC SERVER shard3;

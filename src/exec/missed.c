@@ -9,7 +9,8 @@
  *
  * The entries that the old snapshot has no row for are followed over a second
  * connection.  That is the role's own, and the statement's conditions include
- * its policies, so the error tells of no row that it may not see.
+ * its policies, so the error tells of a row that it may not see at most that
+ * its unique key is taken.
  */
 #include "postgres.h"
 

@@ -255,8 +255,14 @@ make_filter(const GiMarkedTable *use, const GiIndex *index,
 		return NULL;
 	foreach (cell, use->root->simple_rte_array[varno]->securityQuals)
 		tests = list_concat(tests, lfirst(cell));
+	/*
+	 * Any writer can find out that a unique key is taken, but a test of other
+	 * columns would tell of a row that the policy may hide.
+	 */
 	if (!reads_only_columns((Node *) tests, varno))
-		return NULL;
+		return rank_match(index, match) == GI_RANK_UNIQUE ?
+				   (Expr *) makeBoolConst(true, false) :
+				   NULL;
 
 	foreach (cell, conditions)
 		if (reads_only_columns(lfirst(cell), varno))
