@@ -23,3 +23,15 @@ ALTER TABLE t ALTER weight TYPE double precision;
 CALL wait_applied();
 CALL upsert(30);
 SELECT id, k, weight FROM t WHERE id = 2 OR id > 30 ORDER BY id;
+
+-- A row that moves is deleted by a row key of the new type.
+CREATE PROCEDURE move(text) LANGUAGE sql AS $$
+	INSERT INTO t (s, id, k) VALUES (1, 0, $1) ON CONFLICT (k) DO UPDATE SET s = 1
+$$;
+CALL move('k11');
+CALL move('k12');
+CALL on_shards('ALTER TABLE t ALTER id TYPE bigint');
+ALTER TABLE t ALTER id TYPE bigint;
+UPDATE t SET id = 5000000000 WHERE k = 'k21';
+CALL move('k21');
+SELECT s, id FROM t WHERE k = 'k21';

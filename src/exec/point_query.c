@@ -26,8 +26,9 @@ typedef struct Writer
 	const GiPartition *partition;
 	const GiIndex *index; /* any of the table's, for its row key */
 	AttrMap *map; /* the root's attribute numbers, by the partition's */
-	StringInfoData sql;
+	StringInfoData where;
 	List *params;
+	List *typing;	  /* the columns that give a parameter its type */
 	Bitmapset *fixed; /* the row key's columns that have a value */
 } Writer;
 
@@ -59,19 +60,22 @@ append_operand(Writer *writer, Node *operand, const Var *column)
 
 	if (operand == (const Node *) column)
 	{
-		appendStringInfoString(&writer->sql,
+		appendStringInfoString(&writer->where,
 							   column_name(writer, column->varattno));
 		return;
 	}
 
 	writer->params = lappend(writer->params, operand);
-	appendStringInfo(&writer->sql, "$%d", list_length(writer->params));
+	appendStringInfo(&writer->where, "$%d", list_length(writer->params));
 	if (!IsA(operand, Const) || type != column->vartype ||
 		TypeCategory(type) == TYPCATEGORY_NUMERIC)
-		appendStringInfo(&writer->sql, "::%s",
+		appendStringInfo(&writer->where, "::%s",
 						 format_type_extended(type, -1,
 											  FORMAT_TYPE_TYPEMOD_GIVEN |
 												  FORMAT_TYPE_FORCE_QUALIFY));
+	else
+		writer->typing =
+			list_append_unique_int(writer->typing, column->varattno);
 }
 
 /* Returns false unless it compares a column with a value */
@@ -94,10 +98,10 @@ append_condition(Writer *writer, const OpExpr *op)
 		!(IsA(value, Const) || IsA(value, Param)))
 		return false;
 
-	appendStringInfoString(&writer->sql,
-						   writer->params == NIL ? " WHERE " : " AND ");
+	if (writer->params != NIL)
+		appendStringInfoString(&writer->where, " AND ");
 	append_operand(writer, left, column);
-	appendStringInfo(&writer->sql, " %s ", gi_operator_sql(op->opno));
+	appendStringInfo(&writer->where, " %s ", gi_operator_sql(op->opno));
 	append_operand(writer, right, column);
 
 	for (int i = index->row_key; i < index->ncolumns; i++)
@@ -116,12 +120,33 @@ may_skip_rows(const char *sql)
 	return strstr(sql, " LIMIT ") != NULL || strstr(sql, " OFFSET ") != NULL;
 }
 
+/*
+ * A prepared statement keeps the types of its parameters when the table is
+ * altered, and would round their values.  But it fails if the types of its
+ * result change, so that gets a null of each column which they depend on.
+ */
+static char *
+select_list(const Writer *writer, List *attnums)
+{
+	StringInfoData list;
+	ListCell *cell;
+
+	initStringInfo(&list);
+	foreach (cell, attnums)
+		appendStringInfo(&list, "%s%s", list.len > 0 ? ", " : "",
+						 column_name(writer, lfirst_int(cell)));
+	foreach (cell, list_difference_int(writer->typing, attnums))
+		appendStringInfo(&list, "%sCASE WHEN false THEN %s END",
+						 list.len > 0 ? ", " : "",
+						 column_name(writer, lfirst_int(cell)));
+	return list.data;
+}
+
 char *
 gi_point_query(const ForeignScanState *node, const GiPartition *partition,
 			   List **params)
 {
 	const ForeignScan *plan = (ForeignScan *) node->ss.ps.plan;
-	List *attnums = gi_foreign_query(plan).attnums;
 	Writer writer = {partition, linitial(partition->table->indexes)};
 	ListCell *cell;
 
@@ -132,21 +157,16 @@ gi_point_query(const ForeignScanState *node, const GiPartition *partition,
 		partition->table->desc, RelationGetDescr(node->ss.ss_currentRelation),
 		false);
 
-	initStringInfo(&writer.sql);
-	appendStringInfoString(&writer.sql,
-						   attnums != NIL ? "SELECT" : "SELECT NULL");
-	foreach (cell, attnums)
-		appendStringInfo(&writer.sql, "%s %s",
-						 cell == list_head(attnums) ? "" : ",",
-						 column_name(&writer, lfirst_int(cell)));
-	appendStringInfo(&writer.sql, " FROM %s", partition->remote_table);
+	initStringInfo(&writer.where);
 	foreach (cell, plan->fdw_recheck_quals)
 		if (!append_condition(&writer, lfirst(cell)))
 			return NULL;
+	if (bms_num_members(writer.fixed) <
+		writer.index->ncolumns - writer.index->row_key)
+		return NULL;
 
 	*params = writer.params;
-	return bms_num_members(writer.fixed) ==
-				   writer.index->ncolumns - writer.index->row_key ?
-			   writer.sql.data :
-			   NULL;
+	return psprintf("SELECT %s FROM %s WHERE %s",
+					select_list(&writer, gi_foreign_query(plan).attnums),
+					partition->remote_table, writer.where.data);
 }

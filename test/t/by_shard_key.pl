@@ -210,6 +210,14 @@ subtest 'changes on the shard' => sub {
 	$relays[0]->sever;
 	is($session->ask($row), 'x', 'the connection is lost');
 	takes(1, $row);
+
+	my $at_noon = qq{$row AND day = '2030-01-08 12:00'};
+	takes(1, $at_noon);
+	$cluster->shard(1)->sql('ALTER TABLE t1 ALTER day TYPE timestamp');
+	$cluster->sql('DROP VIEW owners; ALTER TABLE t ALTER day TYPE timestamp');
+	is($session->ask("$at_noon; $at_noon"), '', 'a column that is only compared has another type');
+	$cluster->shard(1)->sql('ALTER TABLE t1 ALTER day TYPE date');
+	$cluster->sql('ALTER TABLE t ALTER day TYPE date');
 };
 
 subtest 'a shard key that a subquery gives' => sub {

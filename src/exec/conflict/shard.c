@@ -317,8 +317,11 @@ add_holder_call(Sender *sender, GiChange *change)
 		gi_append_row_filter(&text, conn, holder->member, &holder->entry, 1);
 
 	if (moves)
+	{
 		change->deletion = gi_batch_add(sender->batch, conn, text.data,
 										nparams, params, true);
+		change->deletion->table = target->sql->table;
+	}
 	else
 	{
 		appendStringInfoString(&text, target->sql->returning);
