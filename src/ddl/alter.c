@@ -172,12 +172,26 @@ hand_over_btree(Oid relid, const Constraint *constraint)
 										  get_rel_namespace(relid)));
 }
 
+/* Could a column of a prepared table have other values, under its old name? */
+static bool
+may_replace_values(Oid relid, const AlterTableCmd *change)
+{
+	Oid root = gi_prepared_for(relid);
+
+	if (!OidIsValid(root))
+		return false;
+	if (change->subtype == AT_DropColumn)
+		return get_attnum(root, change->name) != InvalidAttrNumber;
+	return change->subtype == AT_AlterColumnType ||
+		   gi_recomputes_column(change);
+}
+
 /* The name is looked up afterwards, when core's lock has pinned it down */
 void
 gi_alter_table_in_core(GiCommand *command, AlterTableStmt *stmt)
 {
 	bool recomputes = false;
-	bool retypes = false;
+	bool replaces = false;
 	Oid relid;
 	ListCell *cell;
 
@@ -201,10 +215,10 @@ gi_alter_table_in_core(GiCommand *command, AlterTableStmt *stmt)
 		if (change->subtype == AT_AddConstraint)
 			hand_over_btree(relid, castNode(Constraint, change->def));
 		recomputes |= gi_recomputes_column(change);
-		retypes |= change->subtype == AT_AlterColumnType;
+		replaces |= may_replace_values(relid, change);
 	}
 
-	if ((recomputes || retypes) && OidIsValid(gi_prepared_for(relid)))
+	if (replaces)
 	{
 		gi_converge(command);
 		gi_preparation_break(relid,

@@ -18,6 +18,7 @@
 #include "utils/syscache.h"
 
 #include "catalog/mask.h"
+#include "catalog/preparation.h"
 #include "ddl/private.h"
 #include "store/store.h"
 #include "wake/wake.h"
@@ -171,6 +172,20 @@ gi_add_leftovers(List *leftovers)
 	}
 }
 
+/* A prepared table may have another column by the name that one has just got */
+static void
+follow_reshaping(const GiCommand *command, Oid relid)
+{
+	ListCell *cell;
+
+	gi_preparations_review(relid);
+	if (IsA(command->call->pstmt->utilityStmt, RenameStmt))
+		foreach (cell, gi_prepared_relations(relid))
+			gi_preparation_break(
+				lfirst_oid(cell),
+				_("A column of the partitioned table has been renamed."));
+}
+
 static void
 converge(GiCommand *command)
 {
@@ -178,7 +193,7 @@ converge(GiCommand *command)
 
 	drop_clones(command->created);
 	foreach (cell, command->reshaped)
-		gi_preparations_review(lfirst_oid(cell));
+		follow_reshaping(command, lfirst_oid(cell));
 	gi_btrees_mark_recreated(command);
 	/* In this order, so that the old index can still say if it was passive */
 	adopt_recreated_indexes(command);
