@@ -148,6 +148,17 @@ TABLE keys;
 ALTER TABLE o DROP COLUMN serial;
 TABLE keys;
 
+-- One statement can replace a global primary key by one of PostgreSQL's own
+CREATE TABLE rekeyed (id int PRIMARY KEY, day int NOT NULL, ref text) PARTITION BY LIST (day);
+CREATE TABLE rekeyed1 PARTITION OF rekeyed DEFAULT;
+BEGIN;
+ALTER TABLE rekeyed ADD PRIMARY KEY (id, day), DROP CONSTRAINT rekeyed_pkey;
+SELECT * FROM keys WHERE index LIKE 'rekeyed%';
+ROLLBACK;
+ALTER TABLE rekeyed DROP CONSTRAINT rekeyed_pkey, ADD UNIQUE (ref), ADD PRIMARY KEY (id, day);
+SELECT * FROM keys WHERE index LIKE 'rekeyed%';
+DROP TABLE rekeyed;
+
 -- Event triggers see one command, and the key that it made
 CREATE FUNCTION report() RETURNS event_trigger LANGUAGE plpgsql AS $$
 BEGIN

@@ -30,7 +30,8 @@ typedef struct Parts
 {
 	GiParts alter;
 	const GiCommand *command;
-	List *keys; /* of Key; the primary one first, to be the others' row key */
+	List *drops; /* of constraints, if they have to be a part of their own */
+	List *keys;	 /* of Key; the primary one first, to be the others' row key */
 } Parts;
 
 static List *
@@ -117,6 +118,34 @@ may_refer_to_key(const AlterTableCmd *change)
 	return change->subtype == AT_ReplicaIdentity ||
 		   (change->subtype == AT_AddConstraint &&
 			castNode(Constraint, change->def)->contype == CONSTR_FOREIGN);
+}
+
+/*
+ * The partitions keep the primary keys that a global one has given them until
+ * its statement ends.  Those would be in the way of a new one that core makes.
+ */
+static void
+separate_drops(Parts *parts)
+{
+	bool adds_primary_key = false;
+	ListCell *cell;
+
+	foreach (cell, parts->alter.before)
+	{
+		AlterTableCmd *change = lfirst(cell);
+
+		adds_primary_key |=
+			change->subtype == AT_AddConstraint &&
+			castNode(Constraint, change->def)->contype == CONSTR_PRIMARY;
+	}
+	if (!adds_primary_key || gi_global_indexes(parts->alter.relid) == NIL)
+		return;
+
+	foreach (cell, parts->alter.before)
+		if (lfirst_node(AlterTableCmd, cell)->subtype == AT_DropConstraint)
+			parts->drops = lappend(parts->drops, lfirst(cell));
+	parts->alter.before =
+		list_difference_ptr(parts->alter.before, parts->drops);
 }
 
 /* With ONLY, as in a dump, a column that has it already needs no lock */
@@ -250,6 +279,7 @@ run_parts(GiCommand *command, void *arg)
 	if (!OidIsValid(parts->alter.relid))
 		return;
 
+	gi_run_part(command, &parts->alter, parts->drops);
 	gi_run_part(command, &parts->alter, parts->alter.before);
 	foreach (cell, parts->keys)
 	{
@@ -267,7 +297,7 @@ run_parts(GiCommand *command, void *arg)
 	gi_run_part(command, &parts->alter, parts->alter.after);
 }
 
-/* Run the statement if it adds a global key, and say whether it did */
+/* Run the statement if it adds or replaces a global key, and say if it did */
 bool
 gi_add_keys(GiCommand *command, AlterTableStmt *stmt, Oid relid)
 {
@@ -278,7 +308,8 @@ gi_add_keys(GiCommand *command, AlterTableStmt *stmt, Oid relid)
 		return false;
 
 	gi_take_apart(&parts.alter, stmt);
-	if (parts.keys == NIL)
+	separate_drops(&parts);
+	if (parts.keys == NIL && parts.drops == NIL)
 		return false;
 
 	gi_prevent_if_read_only("ALTER TABLE");
