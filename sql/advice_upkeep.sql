@@ -9,6 +9,12 @@ CREATE INDEX "By Note" ON t USING global (lower(note), n DESC);
 CALL wait_ready();
 TABLE kinds;
 
+-- A shard's B-tree is recognised also where the shard prints its key on several lines
+CREATE INDEX by_case ON t USING global ((CASE WHEN live THEN n ELSE 0 END));
+SELECT on_shard(server_name, statement) FROM kinds WHERE kind = 'missing_btree' AND index_name::text = 'by_case';
+SELECT count(*) FROM kinds WHERE kind = 'missing_btree' AND index_name::text = 'by_case';
+DROP INDEX by_case;
+
 -- A read uses the index, until the advice is reset
 SELECT on_shard(server_name, statement) FROM kinds WHERE kind = 'missing_btree';
 SELECT id FROM t WHERE lower(note) = 'a';

@@ -6,7 +6,7 @@ SELECT EXISTS (
 	FROM pg_catalog.pg_index i
 	JOIN pg_catalog.pg_class c ON c.oid = i.indexrelid
 	JOIN pg_catalog.pg_am a ON a.oid = c.relam,
-	(VALUES ('::[a-z]+( varying)?|[() ]')) AS noise(pattern)
+	(VALUES ('::[a-z]+( varying)?|[()[:space:]]')) AS noise(pattern)
 	WHERE i.indrelid = $1::pg_catalog.regclass
 	  AND a.amname = 'btree' AND i.indisvalid
 	  AND (i.indpred IS NULL OR $3::boolean)
