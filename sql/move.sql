@@ -70,7 +70,10 @@ UPDATE t SET s = 3 WHERE k = 'bee';
 UPDATE t SET s = 1 WHERE k = 'bee';
 UPDATE t SET s = 2, k = NULL WHERE k = 'ant';
 MERGE INTO t USING (VALUES ('ant')) w (key) ON k = key AND s = 1 WHEN MATCHED THEN UPDATE SET s = 2, k = NULL;
+BEGIN; SAVEPOINT a; UPDATE t SET s = 3 WHERE k = 'bee'; RELEASE a; SAVEPOINT b; ROLLBACK TO b; COMMIT;
 \set VERBOSITY default
+-- ... unless the move has been undone
+BEGIN; SAVEPOINT a; UPDATE t SET s = 3 WHERE k = 'bee'; ROLLBACK TO a; UPDATE t SET note = note; COMMIT;
 RESET global_index.atomic_commit;
 SELECT same('TABLE t');
 

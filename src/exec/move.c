@@ -320,9 +320,10 @@ finish_move(Mover *mover, ModifyTableState *router)
 
 	if (row == NULL)
 		return;
-	gi_xact.has_moved_row |= target->ri_FdwRoutine == NULL ||
-							 GetForeignServerIdByRelId(row->tts_tableOid) !=
-								 GetForeignServerIdByRelId(source_of(mover));
+	if (target->ri_FdwRoutine == NULL ||
+		GetForeignServerIdByRelId(row->tts_tableOid) !=
+			GetForeignServerIdByRelId(source_of(mover)))
+		gi_xact_note_move();
 
 	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
 	gi_note_move(named->ri_RelationDesc, ExecCopySlotHeapTuple(mover->old_row),
@@ -412,7 +413,8 @@ fetch_then_insert(PlanState *source)
 
 	if (!TupIsNull(row))
 		return row;
-	gi_xact.has_moved_row |= has_routed_to_shard(mover->modify);
+	if (has_routed_to_shard(mover->modify))
+		gi_xact_note_move();
 	if (mover->rows != NULL)
 		finish_moves(mover);
 	return NULL;

@@ -32,6 +32,13 @@ bool gi_no_preload;
 static char *test_points;
 
 void
+gi_xact_note_move(void)
+{
+	if (gi_xact.move_level == 0)
+		gi_xact.move_level = GetCurrentTransactionNestLevel();
+}
+
+void
 gi_refuse_no_preload(void)
 {
 	ereport(

@@ -34,7 +34,7 @@ typedef struct GiXact
 	bool has_local_target;	   /* a statement may have changed a table here */
 	bool has_unlogged_target;  /* one whose changes write no WAL */
 	bool has_indexed_target;   /* or a table that has an index */
-	bool has_moved_row; /* between servers: half of that would lose it */
+	int move_level; /* the outermost whose move between servers stands, or 0 */
 
 	/* write */
 	bool has_written;	 /* if not, the rest of these are empty */
@@ -80,5 +80,8 @@ typedef struct GiXact
 } GiXact;
 
 extern GiXact gi_xact;
+
+/* A row has gone to another server: to commit half of that would lose it */
+extern void gi_xact_note_move(void);
 
 #endif /* GI_XACT_STATE_H */

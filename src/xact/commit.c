@@ -215,6 +215,8 @@ at_subtransaction_event(SubXactEvent event, SubTransactionId subxact,
 
 	if (!committed && event != SUBXACT_EVENT_ABORT_SUB)
 		return;
+	if (gi_xact.move_level == level)
+		gi_xact.move_level = committed ? level - 1 : 0;
 	gi_write_end_subtransaction(level, committed);
 	gi_remote_end(level, committed);
 	if (!committed)

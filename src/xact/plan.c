@@ -213,12 +213,12 @@ choose_plan(List *participants)
 		plan->prepared = participants;
 		return plan;
 	}
-	if (atomic_commit == ATOMIC_REQUIRED || gi_xact.has_moved_row)
+	if (atomic_commit == ATOMIC_REQUIRED || gi_xact.move_level > 0)
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			 errmsg("cannot commit on several servers atomically"),
-			 gi_xact.has_moved_row ?
+			 gi_xact.move_level > 0 ?
 				 errdetail(
 					 "The transaction has moved a row to another server.") :
 				 errdetail("global_index.atomic_commit is set to required."),

@@ -214,8 +214,8 @@ write_move(GiUpsert *upsert, const GiChange *change)
 	EState *estate = upsert->estate;
 	List *rechecks = NIL;
 
-	gi_xact.has_moved_row |=
-		target != NULL && server_of(source) != server_of(target);
+	if (target != NULL && server_of(source) != server_of(target))
+		gi_xact_note_move();
 	delete_row(upsert, change);
 	if (capture != NULL && capture->tcs_update_old_table)
 		ExecARUpdateTriggers(estate, source->updating, NULL, NULL,
