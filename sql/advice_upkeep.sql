@@ -66,6 +66,13 @@ SELECT id FROM h WHERE planted(note) = 'x';
 SELECT statement, detail FROM global_index.advice WHERE columns = 'public.planted(note)';
 DROP FUNCTION planted;
 
+-- Nor to use that role's domain, which can get a constraint at any time
+CREATE DOMAIN planted AS text;
+ALTER DOMAIN planted OWNER TO regress_gi_app;
+SELECT id FROM h WHERE ARRAY[note::planted] = '{x}';
+SELECT statement, detail FROM global_index.advice WHERE columns LIKE '%planted%';
+DROP DOMAIN planted;
+
 -- Only the owner resets
 SET ROLE regress_gi_monitor;
 SELECT global_index.reset_advice('h');

@@ -10,6 +10,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
@@ -141,12 +142,36 @@ is_untrusted(Oid function, void *relid)
 	return !trusted;
 }
 
+/*
+ * The planner has made a cast to a domain look harmless if that has no
+ * constraint, but its owner can add one.  A column's type is the table's own.
+ */
+static bool
+has_untrusted_type(Node *node, Oid relid)
+{
+	HeapTuple tuple;
+	Form_pg_type form;
+	bool trusted;
+
+	if (IsA(node, List) || IsA(node, Var))
+		return false;
+	tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(exprType(node)));
+	if (!HeapTupleIsValid(tuple))
+		return true;
+	form = (Form_pg_type) GETSTRUCT(tuple);
+	trusted = !isAnyTempNamespace(form->typnamespace) &&
+			  gi_owns_relation(relid, form->typowner);
+	ReleaseSysCache(tuple);
+	return !trusted;
+}
+
 /* A domain's constraints can call any function */
 static bool
 runs_untrusted_code(Node *node, void *relid)
 {
 	return node != NULL &&
 		   (IsA(node, CoerceToDomain) ||
+			has_untrusted_type(node, *(Oid *) relid) ||
 			check_functions_in_node(node, is_untrusted, relid) ||
 			expression_tree_walker(node, runs_untrusted_code, relid));
 }
