@@ -79,6 +79,8 @@ SELECT id FROM t WHERE n = 20 AND leak(k) ORDER BY k OFFSET 1;
 SELECT count(*) FROM t WHERE n = 20;
 SELECT id FROM global_index.lookup(NULL::t, 'by_upper', 'BEE');
 EXPLAIN (COSTS OFF) SELECT id FROM t WHERE n = 20 AND k LIKE 'b%';
+-- The count of skipped partitions would tell whether a hidden row has a key
+SELECT DISTINCT routed_reads IS NULL, partitions_skipped IS NULL FROM global_index.indexes;
 RESET ROLE;
 
 -- The same where the entries are enough, and where a partition is asked directly

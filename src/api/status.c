@@ -95,6 +95,11 @@ gi_sql_list_indexes(PG_FUNCTION_ARGS)
 		for (int i = 0; i < GI_NUM_COUNTERS; i++)
 			values[INDEX_COUNTERS + i] =
 				Int64GetDatum(gi_counter_value(index, (GiCounter) i));
+
+		/* It would tell whether a row that is hidden has some key. */
+		isnull[INDEX_COUNTERS + GI_COUNT_PARTITIONS_SKIPPED] =
+			!gi_api_may_monitor(index->table->relid) &&
+			!gi_route_may_be_shown(index->table);
 		tuplestore_putvalues(result->setResult, result->setDesc, values,
 							 isnull);
 	}
