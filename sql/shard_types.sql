@@ -43,3 +43,15 @@ SELECT * FROM two WHERE k = 'cc';
 SELECT on_shard('shard1', 'ALTER SCHEMA "Else where" RENAME TO moved');
 SELECT * FROM one WHERE k = 'aa';
 SELECT faults();
+
+-- The labels of a shard's enum are the values of a column that is text here
+SELECT on_shard('shard1', $$
+	CREATE TYPE animal AS ENUM ('ant', 'bee');
+	CREATE TABLE three (s int, id int PRIMARY KEY, k animal);
+	INSERT INTO three VALUES (1, 1, 'ant')$$);
+CREATE TABLE three (s int, id int, k text) PARTITION BY LIST (s);
+CREATE FOREIGN TABLE three1 PARTITION OF three FOR VALUES IN (1) SERVER shard1 OPTIONS (table_name 'three');
+CREATE INDEX three_k ON three USING global (k) WITH (direct_writes = accept);
+CALL wait_applied();
+SELECT on_shard('shard1', $$ALTER TYPE animal RENAME VALUE 'ant' TO 'asp'$$);
+CALL wait_until($$EXISTS (SELECT FROM global_index.locate('three_k', 'asp'))$$);

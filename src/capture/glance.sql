@@ -24,7 +24,7 @@ WITH present AS MATERIALIZED (
 	SELECT hashtextextended(concat_ws(' ', (SELECT run FROM present), (%s),
 		(SELECT xmin FROM pg_database WHERE datname = current_database()),
 		(SELECT sum(hashtext(concat(oid, rolname, rolsuper, rolinherit, rolcanlogin))) FROM pg_roles),
-		ARRAY(SELECT xmin FROM pg_auth_members),
+		ARRAY(SELECT xmin FROM pg_auth_members), ARRAY(SELECT xmin FROM pg_enum),
 		ARRAY(SELECT transaction FROM pg_prepared_xacts WHERE prepared < pg_stat_get_bgwriter_stat_reset_time())), 0) AS digest
 ), capture AS MATERIALIZED (
 	SELECT c.*, still, CASE WHEN still THEN known ELSE hashtextextended(concat_ws(' ',

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/transam.h"
 #include "common/pg_prng.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
@@ -224,8 +225,11 @@ make_request(const GiPartition *partition, GiInstallMode mode, Oid evict)
 	appendStringInfoString(&json, "\"columns\": [");
 	while ((attnum = bms_next_member(table->attnums, attnum)) >= 0)
 	{
-		appendStringInfo(&json, "%s{\"number\": %d, \"name\": ", separator,
-						 attnum);
+		Oid type = TupleDescAttr(table->desc, attnum - 1)->atttypid;
+
+		appendStringInfo(&json, "%s{\"number\": %d, ", separator, attnum);
+		add_bool(&json, "built_in", getBaseType(type) < FirstNormalObjectId);
+		appendStringInfoString(&json, "\"name\": ");
 		escape_json(&json, partition->remote_columns[attnum - 1]);
 		appendStringInfoChar(&json, '}');
 		separator = ", ";

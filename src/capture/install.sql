@@ -132,16 +132,20 @@ BEGIN
 		END LOOP;
 
 		-- The wanted columns, and unless the request is exact, those captured
-		-- already: an index that is not committed yet may need them.
+		-- already: an index that is not committed yet may need them.  An enum's
+		-- labels are part of the shape where the coordinator takes them for text.
 		FOR item IN
 			SELECT DISTINCT ON (number) number, name, wanted, attgenerated,
-				   concat_ws(':', attnum, atttypid, atttypmod, attcollation) AS shape
-			FROM (SELECT *, true FROM jsonb_to_recordset(request->'columns') AS c(number integer, name text)
+				   concat_ws(':', attnum, atttypid, atttypmod, attcollation, (
+					   SELECT 'e' || sum(hashtext(concat(e.oid, ' ', enumlabel))) FROM pg_type t, pg_enum e
+					   WHERE built_in AND t.oid = atttypid AND enumtypid IN (t.oid, typbasetype, typelem))) AS shape
+			FROM (SELECT *, true FROM jsonb_to_recordset(request->'columns') AS c(number integer, name text, built_in boolean)
 				  UNION ALL
-				  SELECT *, false FROM jsonb_to_recordset(was->'columns') AS c(number integer, name text)
+				  SELECT number, name, shape LIKE '%:e%', false
+				  FROM jsonb_to_recordset(was->'columns') AS c(number integer, name text, shape text)
 				  WHERE NOT (request->'exact')::boolean
 					AND standing <> 'o' AND was->'partition' = request->'partition'
-				 ) AS c(number, name, wanted)
+				 ) AS c(number, name, built_in, wanted)
 			LEFT JOIN pg_attribute ON attrelid = base AND attname = name::name
 			ORDER BY number, wanted DESC
 		LOOP

@@ -19,7 +19,9 @@ BEGIN
 	IF NOT (%9$s) OR cardinality(triggers) IS DISTINCT FROM 2 * nparts + 2 OR EXISTS (
 		SELECT FROM jsonb_to_recordset(definition->'columns') AS c(number integer, name name, shape text)
 		WHERE number = ANY (wanted) AND shape IS DISTINCT FROM (
-			SELECT concat_ws(':', attnum, atttypid, atttypmod, attcollation)
+			SELECT concat_ws(':', attnum, atttypid, atttypmod, attcollation, (
+				SELECT 'e' || sum(hashtext(concat(e.oid, ' ', enumlabel))) FROM pg_type t, pg_enum e
+				WHERE strpos(shape, ':e') > 0 AND t.oid = atttypid AND enumtypid IN (t.oid, typbasetype, typelem)))
 			FROM pg_attribute WHERE attrelid = base AND attname = name AND attgenerated <> 'v'))
 	THEN
 		RETURN NULL;
