@@ -20,6 +20,34 @@ INSERT INTO t VALUES (2, 4, 'dog');
 SELECT on_shard('shard2', 'SET client_min_messages = warning; DROP TABLE one; DROP SCHEMA x CASCADE');
 COMMIT;
 
+-- One deferred trigger counts on another's being deferred
+SELECT on_shard('shard2', $$
+	CREATE TABLE ledger (amount int);
+	CREATE FUNCTION check_balance() RETURNS trigger LANGUAGE plpgsql AS
+		'BEGIN IF (SELECT sum(amount) FROM public.ledger) <> 0 THEN RAISE check_violation; END IF; RETURN NULL; END';
+	CREATE FUNCTION post() RETURNS trigger LANGUAGE plpgsql AS
+		'BEGIN INSERT INTO public.ledger VALUES (5); INSERT INTO public.ledger VALUES (-NEW.id); RETURN NULL; END';
+	CREATE CONSTRAINT TRIGGER "Check, ""it""" AFTER INSERT ON ledger INITIALLY DEFERRED
+		FOR EACH ROW EXECUTE FUNCTION check_balance();
+	CREATE CONSTRAINT TRIGGER post AFTER INSERT ON t INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION post()$$);
+CALL wait_applied();
+INSERT INTO t VALUES (2, 5, 'balanced');
+\set VERBOSITY terse
+INSERT INTO t VALUES (2, 6, 'unbalanced');
+\set VERBOSITY default
+DELETE FROM t WHERE k LIKE '%balanced' RETURNING k;
+
+-- They are run even if the user mapping has gone meanwhile
+BEGIN;
+INSERT INTO t VALUES (2, 5, 'balanced');
+DROP USER MAPPING FOR CURRENT_USER SERVER shard2;
+COMMIT;
+CREATE USER MAPPING FOR CURRENT_USER SERVER shard2;
+CALL wait_applied();
+DELETE FROM t WHERE k = 'balanced' RETURNING k;
+SELECT on_shard('shard2', 'DROP TABLE ledger; DROP TRIGGER post ON t');
+CALL wait_applied();
+
 -- A key is free once a TRUNCATE has cascaded to its row, unless that is undone
 BEGIN;
 SAVEPOINT before;

@@ -11,6 +11,7 @@
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 
+#include "catalog/preparation.h"
 #include "ddl/private.h"
 #include "reconcile/reconcile.h"
 #include "trust/trust.h"
@@ -218,6 +219,9 @@ GiOrigin
 gi_origin_on(Oid root, GiOrigin wanted)
 {
 	GiOrigin origin = wanted;
+	GiOrigin active = wanted == GI_ORIGIN_PASSIVE ? GI_ORIGIN_BUILD : wanted;
+	bool is_fenced = false;
+	bool has_prepared = false;
 	ListCell *index;
 	ListCell *cell;
 
@@ -227,15 +231,25 @@ gi_origin_on(Oid root, GiOrigin wanted)
 				 gi_member_rows(((GiIndexRow *) lfirst(index))->indexoid))
 		{
 			GiMemberRow *member = lfirst(cell);
+			bool is_attached;
 
 			if (get_rel_relkind(member->partition) != RELKIND_FOREIGN_TABLE)
 				continue;
-			if (member->state != GI_MEMBER_PASSIVE)
-				return wanted == GI_ORIGIN_PASSIVE ? GI_ORIGIN_BUILD : wanted;
-			origin = GI_ORIGIN_PASSIVE;
+			is_attached = !OidIsValid(gi_prepared_for(member->partition));
+			if (member->state == GI_MEMBER_PASSIVE)
+			{
+				is_fenced |= is_attached;
+				origin = GI_ORIGIN_PASSIVE;
+			}
+			else if (is_attached)
+				return active;
+			else
+				has_prepared = true;
 		}
 	}
-	return origin;
+
+	/* A dump has no preparations, so its take_over() does not fence those. */
+	return has_prepared && !is_fenced ? active : origin;
 }
 
 /*

@@ -182,6 +182,13 @@ gi_preparation_conclude(Oid relid, Oid root)
 	if (gi_prepared_for(relid) != root)
 		return NIL;
 
+	if (is_foreign(relid) &&
+		gi_origin_on(root, GI_ORIGIN_BUILD) == GI_ORIGIN_PASSIVE)
+	{
+		abandon(relid, root);
+		return NIL;
+	}
+
 	/* Only then are the collisions complete. */
 	if (gi_table_of(root)->has_unique)
 		gi_lock_out_writers(root);
@@ -287,13 +294,17 @@ check_shard(const GiPartition *partition)
 			gi_remote_table_missing(partition);
 			break;
 		case GI_INSTALL_NOT_OURS:
-			ereport(ERROR,
-					(errcode(ERRCODE_OBJECT_IN_USE),
-					 errmsg("cannot prepare \"%s\"", partition->name),
-					 errdetail(
-						 "Another coordinator owns table %s on server \"%s\".",
-						 partition->remote_table,
-						 GetForeignServer(partition->serverid)->servername)));
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_OBJECT_IN_USE),
+				 errmsg("cannot prepare \"%s\"", partition->name),
+				 errdetail(
+					 "Another coordinator owns table %s on server \"%s\".",
+					 partition->remote_table,
+					 GetForeignServer(partition->serverid)->servername),
+				 errhint(
+					 "If that coordinator is gone for good, run DROP SCHEMA %s%s CASCADE on the shard.",
+					 GI_CAPTURE_SCHEMA, partition->capture_id)));
 	}
 }
 

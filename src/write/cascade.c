@@ -14,9 +14,11 @@
 #include "catalog/pg_class.h"
 #include "foreign/fdwapi.h"
 #include "storage/lmgr.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "catalog/preparation.h"
 #include "trust/trust.h"
 #include "write/internal.h"
 
@@ -37,6 +39,13 @@ follow_label(const GiCaptureLabel *label, Oid via, Oid roleid)
 	/* As for any writer, this waits for an index that is being made. */
 	LockRelationOid(label->relid, RowExclusiveLock);
 	table = gi_table_of(label->relid);
+
+	/* Its records are the worker's, but an ATTACH must know that they exist. */
+	if (table == NULL && OidIsValid(gi_prepared_for(label->relid)) &&
+		get_rel_relkind(label->relid) == RELKIND_FOREIGN_TABLE &&
+		label->serverid == serverid)
+		gi_note_write(label->relid, roleid)->heard =
+			GetCurrentTransactionNestLevel();
 	partition = table ? gi_partition_get(table, label->relid) : NULL;
 
 	/* A capture outlives its last index for a moment, and still guards. */
@@ -78,6 +87,15 @@ gi_cascade_follow(Oid via, Oid roleid, const PGresult *result)
 		follow_label(lfirst(cell), via, roleid);
 }
 
+/* The commit needs no savepoints, and by then the user mapping may be gone */
+static GiConn *
+connection_of(const GiWrite *write)
+{
+	return gi_xact.phase != GI_COMMIT_NOT_BEGUN && write->conn->pg != NULL ?
+			   write->conn :
+			   gi_borrow(write->relid, write->roleid);
+}
+
 /*
  * Send a query to the shards of some writes, once for each connection.  Leaves
  * those writes in the list, and returns their calls.
@@ -99,8 +117,7 @@ ask(List **chosen, const char *sql)
 		else
 		{
 			conns = lappend(conns, write->conn);
-			gi_batch_add(&batch, gi_borrow(write->relid, write->roleid), sql,
-						 0, NULL, true);
+			gi_batch_add(&batch, connection_of(write), sql, 0, NULL, true);
 		}
 	}
 	gi_batch_run(&batch);
@@ -171,6 +188,19 @@ may_defer(const GiWrite *write)
 	return !facts.commits_quietly;
 }
 
+/*
+ * Made immediate together, the triggers run in the order of their events.  But
+ * those that they set off then run at once, which one of them may not stand.
+ * So after a failure each gets a turn of its own.
+ */
+static const char run_deferred_sql[] =
+	"DECLARE names CONSTANT text := %s; name text[]; "
+	"BEGIN EXECUTE 'SET CONSTRAINTS ' || names || ' IMMEDIATE'; "
+	"EXCEPTION WHEN OTHERS THEN "
+	"FOR name IN SELECT regexp_matches(names, '(?:\"[^\"]*\"|[^\", ])+', 'g') LOOP "
+	"EXECUTE format('SET CONSTRAINTS %%1$s IMMEDIATE; SET CONSTRAINTS %%1$s DEFERRED', name[1]); "
+	"END LOOP; END";
+
 void
 gi_cascade_run_deferred(void)
 {
@@ -188,13 +218,16 @@ gi_cascade_run_deferred(void)
 		const GiWrite *write = lfirst(cell);
 		PGresult *result = ((GiCall *) lfirst(call))->result;
 		PGresult *answer;
+		char *block;
 
 		if (PQgetisnull(result, 0, 0))
 			continue;
-		answer = gi_query(gi_borrow(write->relid, write->roleid),
-						  psprintf("SET CONSTRAINTS %s IMMEDIATE; %s",
-								   PQgetvalue(result, 0, 0), gi_untaken_sql),
-						  0, NULL);
+		block = psprintf(run_deferred_sql,
+						 quote_literal_cstr(PQgetvalue(result, 0, 0)));
+		answer = gi_query(
+			connection_of(write),
+			psprintf("DO %s; %s", quote_literal_cstr(block), gi_untaken_sql),
+			0, NULL);
 		gi_cascade_follow(write->relid, write->roleid, answer);
 	}
 }

@@ -136,12 +136,46 @@ subtest 'a dump has the prepared tables, and no preparation' => sub {
 		2, 'as ordinary tables');
 };
 
+subtest 'ATTACH sees what its transaction has written through another foreign table' => sub {
+	make_foreign(8, "VALUES (8, 1, 'ibis')");
+	$cluster->sql("CALL global_index.prepare_partition('t', 't8');
+				   CREATE FOREIGN TABLE alias ($columns) SERVER shard2 OPTIONS (table_name 't8')");
+	wait_prepared();
+
+	# The first ATTACH closes the shard, so that the second need not lock it.
+	is($ddl->ask(<<~'SQL'), 'error 23505', 'a duplicate is found');
+		BEGIN; LOCK t; SAVEPOINT a;
+		ALTER TABLE t ATTACH PARTITION t8 FOR VALUES IN (8);
+		ROLLBACK TO a; RESET global_index.test_points;
+		INSERT INTO alias VALUES (8, 2, 'cat');
+		ALTER TABLE t ATTACH PARTITION t8 FOR VALUES IN (8);
+		SQL
+	$ddl->ask('ROLLBACK');
+};
+
 # As pg_upgrade leaves it
 subtest 'a local table without its triggers is read after all' => sub {
 	$cluster->sql("DELETE FROM t7; DELETE FROM pg_trigger WHERE tgrelid = 't7'::regclass");
 	$cluster->sql("INSERT INTO t7 VALUES (7, 1, 'cat')");
 	is($cluster->sql("SELECT state FROM global_index.preparations WHERE partition_name = 't7'"), 'lost', 'the view says so');
 	is($cluster->outcome('ALTER TABLE t ATTACH PARTITION t7 FOR VALUES IN (7)'), 'error 23505', 'a duplicate is found');
+};
+
+subtest 'a preparation does not keep a fenced coordinator active' => sub {
+	make_foreign(9, "VALUES (9, 1, 'jay')");
+	$cluster->sql('CREATE DATABASE successor');
+	command_ok(
+		[ 'sh', '-ec', 'pg_dump "$0" | psql -Xq -v ON_ERROR_STOP=1 "$1"',
+		  map { $coordinator->connstr($_) } 'postgres', 'successor' ],
+		'a dump is restored');
+	$coordinator->safe_psql('successor', "SELECT global_index.take_over('g')");
+	$cluster->wait_until(
+		"(SELECT bool_and(state = 'passive') FROM global_index.watermarks WHERE server_name IS NOT NULL)");
+
+	is($cluster->outcome("CALL global_index.prepare_partition('t', 't9')"), 'error 55000', 'it prepares no more');
+	$cluster->sql('ALTER TABLE t ATTACH PARTITION t8 FOR VALUES IN (8)');
+	is($cluster->sql("SELECT DISTINCT state FROM global_index.watermarks WHERE partition_name = 't8'"),
+		'passive', 'what it attaches is passive');
 };
 
 done_testing();
