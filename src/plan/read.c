@@ -591,8 +591,10 @@ gi_plan_reads(Query *query, const char *text, int options,
 	/* The functions that the statement calls plan their own as they like */
 	index_to_force = InvalidOid;
 
+	/* A cursor needs its positions also if inlining brings the table in. */
 	if (!gi_enable_routing || !gi_catalog_exists() ||
-		!reads_indexed_table((Node *) query, NULL))
+		((options & CURSOR_OPT_FAST_PLAN) == 0 &&
+		 !reads_indexed_table((Node *) query, NULL)))
 		return next_planner(query, text, options, params);
 
 	this.mark = gi_planner_mark(params);
