@@ -198,3 +198,18 @@ BEGIN;
 SELECT note FROM t WHERE k = 'bee' FOR KEY SHARE;
 SELECT (outcome($$SELECT on_shard('shard2', 'SELECT FROM t FOR NO KEY UPDATE NOWAIT')$$)).result;
 COMMIT;
+
+-- A condition that guards the key's expression is tested first
+CREATE INDEX by_number ON t USING global (n);
+CALL wait_ready();
+PREPARE guarded(text) AS UPDATE t SET note = 'x' WHERE $1 ~ '^\d+$' AND n = $1::int RETURNING id;
+SET plan_cache_mode = force_generic_plan;
+EXECUTE guarded('twenty');
+SELECT contacted($$EXECUTE guarded('20')$$);
+RESET plan_cache_mode;
+
+-- Both sides of a join can be partitioned
+DO $$ BEGIN
+	EXECUTE $q$EXPLAIN (VERBOSE) UPDATE t a SET note = b.note FROM t b WHERE a.k = 'ant' AND b.n = a.id * 20$q$;
+END $$;
+UPDATE t a SET note = b.k FROM t b WHERE a.k = 'ant' AND b.n = a.id * 20 RETURNING a.note;

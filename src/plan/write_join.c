@@ -190,6 +190,19 @@ make_sides(Joining *join, const RelOptInfo *joined, Path **table, Path **other)
 	return true;
 }
 
+/* No scan can pass on what identifies the rows of a partitioned target */
+static bool
+has_row_identity(const RelOptInfo *rel)
+{
+	ListCell *cell;
+
+	foreach (cell, rel->reltarget->exprs)
+		if (IsA(lfirst(cell), Var) &&
+			((Var *) lfirst(cell))->varno == ROWID_VAR)
+			return true;
+	return false;
+}
+
 static void
 try_join(PlannerInfo *root, RelOptInfo *joined, RelOptInfo *outer,
 		 RelOptInfo *inner, JoinType type, JoinPathExtraData *extra,
@@ -203,7 +216,8 @@ try_join(PlannerInfo *root, RelOptInfo *joined, RelOptInfo *outer,
 
 	if (join.use == NULL || IS_DUMMY_REL(join.use->rel) ||
 		gi_is_correlated(root) || outer_path->param_info != NULL ||
-		inner_path->param_info != NULL)
+		inner_path->param_info != NULL ||
+		has_row_identity(is_outer ? inner : outer))
 		return;
 
 	join.routing = palloc0(sizeof(GiRouting));

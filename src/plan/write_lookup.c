@@ -126,6 +126,19 @@ gi_early_conditions(PlannerInfo *root, const RelOptInfo *rel)
 }
 
 bool
+gi_is_gated(PlannerInfo *root, const RelOptInfo *rel)
+{
+	List *quals = NIL;
+	ListCell *cell;
+
+	collect_quals((Node *) root->parse->jointree, (int) rel->relid, &quals);
+	foreach (cell, quals)
+		if (!contain_var_clause(lfirst(cell)))
+			return true;
+	return false;
+}
+
+bool
 gi_is_correlated(const PlannerInfo *root)
 {
 	while ((root = root->parent_root) != NULL)

@@ -141,7 +141,8 @@ narrow_table(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel)
 		 (int) rel->relid == root->parse->resultRelation))
 		return;
 
-	use->lookup = gi_make_lookup(use, conditions, NIL, &use->rank);
+	if (!gi_is_gated(root, rel))
+		use->lookup = gi_make_lookup(use, conditions, NIL, &use->rank);
 	if (use->lookup == NIL && planning->is_trial)
 		planning->shard_key = gi_shard_key_of(use, conditions);
 	if ((use->lookup != NIL || planning->shard_key != NIL) &&
