@@ -122,6 +122,7 @@ follow_entries(Search *search, GiCursor *cursor)
 		else if (!member->partition->detaching)
 		{
 			heap = gi_heap_open(member, search->snapshot, RowShareLock);
+			gi_refuse_if_rewritten(member->partition->relid, search->snapshot);
 			gi_heap_find(heap, &entry, 1, true, examine_heap_row, search);
 			gi_heap_close(heap);
 		}

@@ -29,7 +29,9 @@
 #include "utils/snapmgr.h"
 
 #include "exec/exec.h"
+#include "route/fresh.h"
 #include "rows/rows.h"
+#include "tricks/foreign_scan.h"
 #include "tricks/tricks.h"
 #include "write/write.h"
 
@@ -52,6 +54,8 @@ typedef struct RowsState
 	Plan *scan;
 	PlanState *child;
 	int eflags;
+	Oid user;	/* who started the statement; another may fetch from it */
+	Oid roleid; /* whose user mapping a foreign child takes */
 
 	Way way;
 	const GiTargets *targets;
@@ -83,11 +87,7 @@ directly_modified(const RowsState *state)
 static GiConn *
 borrow(const RowsState *state)
 {
-	Oid roleid =
-		list_nth_oid(linitial(state->targets->lookup), GI_LOOKUP_ROLE);
-
-	return gi_borrow_late(state->member->partition->relid,
-						  gi_user_or_current(roleid));
+	return gi_borrow_late(state->member->partition->relid, state->roleid);
 }
 
 static GiEntry **
@@ -170,14 +170,15 @@ begin_child(RowsState *state, int eflags)
 	EState *estate = state->base.ss.ps.state;
 	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
 	bool is_foreign = IsA(state->scan, ForeignScan);
+	Plan *plan;
 
 	ExecEndNode(state->child);
 	state->child = NULL;
 	if (directly_modified(state) != NULL &&
 		(eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
 		gi_result_wake(directly_modified(state));
-	state->child = ExecInitNode(
-		is_foreign ? complete_scan(state) : state->scan, estate, eflags);
+	plan = is_foreign ? complete_scan(state) : state->scan;
+	state->child = gi_node_init_as(plan, estate, eflags, state->user);
 	gi_pushdown_allow_restart(state->child, state->way == BY_KEY_ON_TRIAL ||
 												is_only_partition(state));
 	if (is_foreign || state->way == WHOLE)
@@ -203,8 +204,9 @@ shared_targets(const RowsState *state)
 		if (lookup == NIL)
 			elog(ERROR, "routed statement was started without its entries");
 		shared->value = PointerGetDatum(gi_targets_find(
-			lookup, has_keys ? CreateExprContext(estate) : NULL, key_params,
-			estate->es_snapshot, estate->es_instrument != 0 && gi_explaining));
+			lookup, state->user, has_keys ? CreateExprContext(estate) : NULL,
+			key_params, estate->es_snapshot,
+			estate->es_instrument != 0 && gi_explaining));
 	}
 	return (GiTargets *) DatumGetPointer(shared->value);
 }
@@ -283,14 +285,9 @@ judge_shard(RowsState *state)
 static Way
 choose_way(RowsState *state)
 {
-	const EPQState *recheck = state->base.ss.ps.state->es_epq_active;
 	const GiPartition *partition = NULL;
 
-	if (recheck != NULL)
-		return WHOLE;
-
-	state->targets = shared_targets(state);
-	if (state->targets->table != NULL)
+	if (state->targets != NULL && state->targets->table != NULL)
 		partition = gi_partition_get(
 			state->targets->table,
 			RelationGetRelid(state->base.ss.ss_currentRelation));
@@ -302,6 +299,35 @@ choose_way(RowsState *state)
 		return state->target->whole ? WHOLE : NOTHING;
 	state->member = &state->targets->index->members[partition->position];
 	return partition->is_foreign ? judge_shard(state) : find_local_rows(state);
+}
+
+static void
+take_way(void *arg)
+{
+	RowsState *state = arg;
+
+	if (state->way == UNDECIDED)
+		state->way = choose_way(state);
+	if (state->way != NOTHING)
+		begin_child(state, state->eflags);
+}
+
+/* A cursor's scan of a shard is begun as if when the cursor was */
+static void
+set_out(RowsState *state)
+{
+	const EState *estate = state->base.ss.ps.state;
+	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+
+	if (estate->es_epq_active == NULL)
+		state->targets = shared_targets(state);
+	if (IsA(state->scan, ForeignScan))
+		gi_begin_at_level(((ForeignScan *) state->scan)->fs_server,
+						  state->roleid, gi_query_level(estate), take_way,
+						  state);
+	else
+		take_way(state);
+	MemoryContextSwitchTo(caller);
 }
 
 /* The conditions that a local child leaves to its index */
@@ -360,7 +386,7 @@ try_row(RowsState *state)
 			 errmsg("could not serialize access due to concurrent update")));
 
 	state->way = WHOLE;
-	begin_child(state, state->eflags);
+	set_out(state);
 	return ExecProcNode(state->child);
 }
 
@@ -372,18 +398,11 @@ rows_exec(CustomScanState *node)
 
 	if (state->way == UNDECIDED)
 	{
-		MemoryContext caller;
-
 		/* The row that is being rechecked is in another partition */
 		if (recheck != NULL &&
 			recheck->relsubs_done[((Scan *) state->scan)->scanrelid - 1])
 			return NULL;
-
-		caller = MemoryContextSwitchTo(node->ss.ps.state->es_query_cxt);
-		state->way = choose_way(state);
-		MemoryContextSwitchTo(caller);
-		if (state->way != NOTHING)
-			begin_child(state, state->eflags);
+		set_out(state);
 	}
 
 	if (state->way == NOTHING)
@@ -404,6 +423,11 @@ rows_begin(CustomScanState *node, EState *estate, int eflags)
 	state->private = plan->custom_private;
 	state->scan = linitial(plan->custom_plans);
 	state->eflags = eflags;
+	state->user = GetUserId();
+	if (IsA(state->scan, ForeignScan))
+		state->roleid =
+			gi_foreign_scan_user((ForeignScan *) state->scan,
+								 exec_rt_fetch(plan->scan.scanrelid, estate));
 	if (directly_modified(state) != NULL)
 		gi_result_set_idle(directly_modified(state));
 }

@@ -16,7 +16,6 @@
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
-#include "tcop/pquery.h"
 #include "utils/lsyscache.h"
 
 #include "exec/fast_read.h"
@@ -149,8 +148,7 @@ demand_of(const QueryDesc *statement)
 	CommandDest receiver = statement->dest->mydest;
 
 	if (receiver == DestSPI || receiver == DestSQLFunction ||
-		(ActivePortal != NULL && ActivePortal->queryDesc == statement &&
-		 (ActivePortal->cursorOptions & CURSOR_OPT_FAST_PLAN) != 0))
+		gi_is_cursor(statement->estate))
 		return SOME_ROWS;
 	return ALL_ROWS;
 }
@@ -325,6 +323,16 @@ make_decoder(const GiFastScan *scan)
 		scan->node->ss.ss_ScanTupleSlot->tts_tupleDescriptor, attnums, true);
 }
 
+static void
+release_late(void *arg)
+{
+	GiFastScan *scan = arg;
+
+	gi_snapshots_note_server(scan->serverid);
+	gi_fast_scan_release(scan);
+	gi_fresh_note_scan(scan->node, scan->roleid);
+}
+
 /* Returns false if the scan has become postgres_fdw's */
 static bool
 ensure_result(GiFastScan *scan)
@@ -347,11 +355,9 @@ ensure_result(GiFastScan *scan)
 		if (succeeded)
 			each->decoder = make_decoder(each);
 		else
-		{
-			gi_snapshots_note_server(each->serverid);
-			gi_fast_scan_release(each);
-			gi_fresh_note_scan(each->node, each->roleid);
-		}
+			gi_begin_at_level(each->serverid, each->roleid,
+							  gi_query_level(each->node->ss.ps.state),
+							  release_late, each);
 	}
 	MemoryContextSwitchTo(caller);
 	return succeeded;

@@ -7,7 +7,7 @@
 #include "exec/scan.h"
 #include "rows/rows.h"
 
-/* The partition stays open until the scan's execution ends */
+/* The partition stays open until the scan's execution ends.  Can be NULL. */
 static GiHeap *
 open_partition(GiScan *scan, const GiMember *member)
 {
@@ -19,8 +19,10 @@ open_partition(GiScan *scan, const GiMember *member)
 		if (((GiHeap *) lfirst(cell))->member == member)
 			return lfirst(cell);
 
+	if (!gi_scan_lock_partition(scan, member->partition))
+		return NULL;
 	caller = MemoryContextSwitchTo(scan->context);
-	heap = gi_heap_open(member, scan->route->snapshot, AccessShareLock);
+	heap = gi_heap_open(member, scan->route->snapshot, NoLock);
 	scan->local_readers = lappend(scan->local_readers, heap);
 	MemoryContextSwitchTo(caller);
 	return heap;
@@ -40,11 +42,12 @@ void
 gi_local_fetch(GiFetch *fetch)
 {
 	GiEntry **entries = palloc(fetch->npointers * sizeof(GiEntry *));
+	GiHeap *heap = open_partition(fetch->scan, fetch->member);
 
 	for (int i = 0; i < fetch->npointers; i++)
 		entries[i] = fetch->pointers[i]->entry;
-	gi_heap_find(open_partition(fetch->scan, fetch->member), entries,
-				 fetch->npointers, false, receive, fetch);
+	if (heap != NULL)
+		gi_heap_find(heap, entries, fetch->npointers, false, receive, fetch);
 }
 
 void

@@ -453,6 +453,9 @@ exec_scan(CustomScanState *node)
 	if (is_rechecking(node))
 		return ExecScan(&node->ss, NULL, always);
 	row = scan->history != NULL ? scroll(scan, forward) : next_row(scan);
+	for (; scan->is_overtaken; row = next_row(scan))
+		gi_scan_start_over(scan);
+	scan->has_run = true;
 
 	if (scan->positions.slots != NIL)
 		gi_position_set(&scan->positions, row);

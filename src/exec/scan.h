@@ -60,6 +60,8 @@ typedef struct GiScan
 	ExprContext *rows_context; /* for rows that are not being returned yet */
 	bool is_only_reader; /* of shards, in a statement that allows fast reads */
 	bool may_use_own_connection;
+	bool has_run;		  /* it has returned a row, or come to its end */
+	bool is_overtaken;	  /* see overtaken.c */
 	GiScanReport *report; /* NULL unless instrumented, and the role may know */
 
 	List *batch; /* arrays of values, which a join sets for each execution */
@@ -198,6 +200,11 @@ extern void gi_fetch_receive(GiFetch *fetch, TupleTableSlot *row);
 /* The same, if it is known for which */
 extern void gi_fetch_receive_for(GiFetch *fetch, GiPointer *pointer,
 								 TupleTableSlot *row);
+
+/* overtaken.c */
+/* For a local one.  If this returns false, the scan is going to start over. */
+extern bool gi_scan_lock_partition(GiScan *scan, const GiPartition *partition);
+extern void gi_scan_start_over(GiScan *scan);
 
 /* fetch_local.c */
 extern void gi_local_fetch(GiFetch *fetch);

@@ -296,13 +296,13 @@ sort_rows(GiIndex *index, List *rows)
 }
 
 GiTargets *
-gi_targets_find(List *lookup, ExprContext *econtext, List *key_params,
-				Snapshot snapshot, bool shown)
+gi_targets_find(List *lookup, Oid user, ExprContext *econtext,
+				List *key_params, Snapshot snapshot, bool shown)
 {
 	GiTargets *targets = palloc0(sizeof(GiTargets));
 	Oid roleid = list_nth_oid(linitial(lookup), GI_LOOKUP_ROLE);
 	Finder finder = {.targets = targets,
-					 .roleid = gi_user_or_current(roleid),
+					 .roleid = OidIsValid(roleid) ? roleid : user,
 					 .key_params = key_params,
 					 .snapshot = snapshot,
 					 .budget = ENTRIES_PER_PARTITION,

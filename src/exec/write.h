@@ -65,11 +65,11 @@ typedef struct GiTargets
 /*
  * Without an econtext, all partitions are whole.  So they are if the result is
  * to be "shown" to a role that may not see it.  "key_params" are those of a
- * join.
+ * join, and "user" has started the statement.
  */
-extern GiTargets *gi_targets_find(List *lookup, ExprContext *econtext,
-								  List *key_params, Snapshot snapshot,
-								  bool shown);
+extern GiTargets *gi_targets_find(List *lookup, Oid user,
+								  ExprContext *econtext, List *key_params,
+								  Snapshot snapshot, bool shown);
 /* After a shard has taken its snapshot: are its entries still complete? */
 extern bool gi_targets_hold(const GiTargets *targets, int position);
 

@@ -19,16 +19,20 @@
 #include "access/xact.h"
 #include "catalog/pg_class.h"
 #include "executor/executor.h"
+#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parsetree.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
 #include "exec/move.h"
 #include "plan/arbiter.h"
 #include "plan/plan.h"
 #include "plan/write.h"
+#include "route/fresh.h"
 #include "route/route.h"
+#include "rows/rows.h"
 
 /* What a look at all levels of a query has found */
 typedef struct Survey
@@ -229,10 +233,11 @@ find_targets(QueryDesc *query, int eflags, List *lookups)
 		econtext->ecxt_param_list_info = query->params;
 	}
 	foreach (cell, lookups)
-		found = lappend(
-			found,
-			gi_targets_find(lfirst(cell), econtext, NIL, query->snapshot,
-							is_instrumented(query, eflags) && gi_explaining));
+		found =
+			lappend(found, gi_targets_find(lfirst(cell), GetUserId(), econtext,
+										   NIL, query->snapshot,
+										   is_instrumented(query, eflags) &&
+											   gi_explaining));
 	return found;
 }
 
@@ -343,6 +348,48 @@ plan_for_targets(const QueryDesc *query, List *stored, List *found,
 	return stmt;
 }
 
+static bool
+has_rewritten_partition(const PlannedStmt *stmt, Snapshot snapshot)
+{
+	ListCell *cell;
+
+	foreach (cell, stmt->rtable)
+	{
+		const RangeTblEntry *rte = lfirst(cell);
+
+		if (rte->rtekind == RTE_RELATION && rte->relkind == RELKIND_RELATION &&
+			gi_is_rewritten(rte->relid, snapshot))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Read the entries, and make the plan, which locks their partitions.  If the
+ * snapshot is of no use by then, the statement gets one from after the locks,
+ * as any other has.  Its caller has pushed the old one for it alone.
+ */
+static List *
+route(QueryDesc *query, int eflags, List *stored, List **params)
+{
+	for (;;)
+	{
+		List *found =
+			find_targets(query, eflags, list_nth(stored, STORED_LOOKUPS));
+		PlannedStmt *stmt = plan_for_targets(query, stored, found, params);
+
+		if (!has_rewritten_partition(stmt, query->snapshot))
+		{
+			query->plannedstmt = stmt;
+			return found;
+		}
+		*params = NIL;
+		query->snapshot = gi_fresh_snapshot(query->snapshot);
+		PopActiveSnapshot();
+		PushActiveSnapshot(query->snapshot);
+	}
+}
+
 static void
 start_node(ModifyTableState *modify)
 {
@@ -386,12 +433,7 @@ gi_start_writes(QueryDesc *query, int eflags,
 		if (list_nth(stored, STORED_SHARD_KEY) != NIL)
 			query->plannedstmt = plan_for_shard_key(query, stored);
 		else
-		{
-			found =
-				find_targets(query, eflags, list_nth(stored, STORED_LOOKUPS));
-			query->plannedstmt =
-				plan_for_targets(query, stored, found, &params);
-		}
+			found = route(query, eflags, stored, &params);
 		MemoryContextSwitchTo(caller);
 	}
 

@@ -11,6 +11,7 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "lib/qunique.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/snapmgr.h"
 
@@ -173,12 +174,15 @@ note_local_row(GiHeap *heap, int i, void *arg)
 static void
 fetch_local(Fetch *fetch)
 {
+	const GiMember *member = fetch->look->member;
 	GiHeap *heap;
 
+	/* The lock comes first; see rows/rewritten.c. */
+	LockRelationOid(member->partition->relid, fetch->mode == GI_LOOK_LOCK ?
+												  RowShareLock :
+												  AccessShareLock);
 	CommandCounterIncrement();
-	heap = gi_heap_open(
-		fetch->look->member, RegisterSnapshot(GetLatestSnapshot()),
-		fetch->mode == GI_LOOK_LOCK ? RowShareLock : AccessShareLock);
+	heap = gi_heap_open(member, RegisterSnapshot(GetLatestSnapshot()), NoLock);
 	gi_heap_find(heap, fetch->keys, fetch->nkeys, true, note_local_row, fetch);
 	UnregisterSnapshot(heap->snapshot);
 	gi_heap_close(heap);

@@ -97,7 +97,11 @@ on_event(PGEventId event, void *info, void *arg)
 			gi_statements_forget(conn);
 	}
 	else if (event == PGEVT_CONNDESTROY)
+	{
+		conn->xact.is_lost |=
+			conn->xact.use == GI_USE_WRITE && gi_fdw_has_begun(conn);
 		gi_conn_forget(conn);
+	}
 	return true;
 }
 

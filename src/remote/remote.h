@@ -42,6 +42,7 @@ typedef struct GiRemoteXact
 	int write_level; /* the outermost nesting level whose writes stand, or 0 */
 	Oid via;		 /* the foreign table through which it was last borrowed */
 	bool is_outdated; /* the next borrow is to restart it, if it may */
+	bool is_lost; /* postgres_fdw has closed its session, with writes in it */
 
 	bool begins_late;  /* the next batch sends what postgres_fdw has yet to */
 	bool awaits_start; /* that was START TRANSACTION, which has had no answer */
@@ -163,6 +164,12 @@ extern GiConn *gi_borrow_late(Oid relid, Oid roleid);
  */
 extern void gi_without_beginning(GiConn *conn, Oid relid,
 								 void (*function)(void *), void *arg);
+/*
+ * Call a function that begins a scan of postgres_fdw and writes nothing, as if
+ * at an outer nesting level.  The scan's cursor then outlives the inner ones.
+ */
+extern void gi_begin_at_level(Oid serverid, Oid roleid, int level,
+							  void (*function)(void *), void *arg);
 
 /* restart.c: for a connection that has just been borrowed */
 
@@ -179,6 +186,9 @@ extern List *gi_remote_vetted(void);
 extern void gi_restart(GiConn *conn);
 /* For whoever is about to let postgres_fdw use a server without a borrow */
 extern void gi_restart_outdated(Oid serverid);
+
+/* Refuse to commit if a shard has rolled back what postgres_fdw wrote there */
+extern void gi_check_shards_intact(void);
 
 /* written.c */
 

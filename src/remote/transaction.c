@@ -86,6 +86,37 @@ gi_xact_check_intact(const GiConn *conn)
 			 errhint("Retry the transaction.")));
 }
 
+/*
+ * postgres_fdw would not notice.  A FETCH makes no savepoint, so its failure
+ * aborts the whole transaction there, and COMMIT then rolls back with no
+ * error. And some minor releases forget a transaction when they connect again.
+ */
+void
+gi_check_shards_intact(void)
+{
+	ListCell *cell;
+
+	foreach (cell, gi_conns)
+	{
+		const GiConn *conn = lfirst(cell);
+
+		if (conn->channel == GI_CHANNEL_BORROWED &&
+			conn->xact.use == GI_USE_WRITE &&
+			(conn->xact.is_lost ||
+			 PQtransactionStatus(conn->pg) == PQTRANS_INERROR))
+			ereport(
+				ERROR,
+				(errcode(conn->xact.is_lost ?
+							 ERRCODE_CONNECTION_FAILURE :
+							 ERRCODE_IN_FAILED_SQL_TRANSACTION),
+				 errmsg("transaction has been aborted on server \"%s\"",
+						conn->server_name),
+				 errdetail(
+					 "An error that was caught here has undone all its changes there."),
+				 errhint("Retry the transaction.")));
+	}
+}
+
 void
 gi_remote_defer(GiConn *conn, const char *command)
 {
@@ -304,6 +335,7 @@ abort_level(GiConn *conn, int level)
 	{
 		xact->write_level = 0;
 		xact->use = GI_USE_READ;
+		xact->is_lost = false;
 	}
 
 	if (conn->channel == GI_CHANNEL_BORROWED)

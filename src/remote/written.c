@@ -23,6 +23,12 @@ gi_note_write(Oid relid, Oid roleid)
 		if (((GiWrite *) lfirst(cell))->relid == relid &&
 			((GiWrite *) lfirst(cell))->roleid == roleid)
 			write = lfirst(cell);
+
+	/* The role may have got another user mapping since. */
+	if (write != NULL &&
+		write->conn !=
+			gi_connection(write->conn->serverid, roleid, GI_CHANNEL_BORROWED))
+		write = NULL;
 	if (write == NULL)
 	{
 		ForeignServer *server =

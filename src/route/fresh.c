@@ -16,10 +16,13 @@
 #include "lib/ilist.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "tcop/pquery.h"
+#include "utils/snapmgr.h"
 
 #include "remote/remote.h"
 #include "route/fresh.h"
 #include "tricks/foreign_scan.h"
+#include "trust/trust.h"
 
 /* An executor that has not been freed yet, in whose memory this is */
 typedef struct Executor
@@ -68,6 +71,39 @@ gi_may_see_anew(const EState *estate, Snapshot snapshot)
 			return false;
 	}
 	return true;
+}
+
+Snapshot
+gi_fresh_snapshot(Snapshot old)
+{
+	Snapshot snapshot = RegisterSnapshot(GetTransactionSnapshot());
+
+	snapshot->curcid = old->curcid;
+	UnregisterSnapshot(old);
+	gi_horizon_note(snapshot);
+	return snapshot;
+}
+
+static bool
+is_portals(const EState *estate)
+{
+	return ActivePortal != NULL && ActivePortal->queryDesc != NULL &&
+		   ActivePortal->queryDesc->estate == estate;
+}
+
+bool
+gi_is_cursor(const EState *estate)
+{
+	return is_portals(estate) &&
+		   (ActivePortal->cursorOptions & CURSOR_OPT_FAST_PLAN) != 0;
+}
+
+/* Only a SELECT that changes nothing is a portal's query */
+int
+gi_query_level(const EState *estate)
+{
+	return is_portals(estate) ? ActivePortal->createLevel :
+								GetCurrentTransactionNestLevel();
 }
 
 static bool

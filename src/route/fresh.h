@@ -20,4 +20,15 @@ extern void gi_fresh_note_scan(const ForeignScanState *node, Oid roleid);
  */
 extern bool gi_may_see_anew(const EState *estate, Snapshot snapshot);
 
+/* Exchange a registered snapshot for a new one, of the same command */
+extern Snapshot gi_fresh_snapshot(Snapshot old);
+
+/* Is this running statement that of DECLARE, or of a function's OPEN? */
+extern bool gi_is_cursor(const EState *estate);
+/*
+ * The nesting level to which it belongs.  A query that is fetched from within
+ * a later savepoint has to outlive that.
+ */
+extern int gi_query_level(const EState *estate);
+
 #endif /* GI_FRESH_H */

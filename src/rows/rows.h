@@ -30,6 +30,11 @@ extern Datum gi_decode(GiDecoder *decoder, int attnum, char *text);
 extern void gi_decoder_store(GiDecoder *decoder, const PGresult *result,
 							 int row, TupleTableSlot *slot);
 
+/* rewritten.c: for a local partition that was locked after taking a snapshot */
+
+extern bool gi_is_rewritten(Oid relid, Snapshot snapshot);
+extern void gi_refuse_if_rewritten(Oid relid, Snapshot snapshot);
+
 /* heap.c: a local partition */
 
 typedef struct GiHeap

@@ -100,6 +100,7 @@ read_local(Reader *reader, const GiMember *member)
 	GiHeap *heap =
 		gi_heap_open(member, reader->scan->snapshot, AccessShareLock);
 
+	gi_refuse_if_rewritten(member->partition->relid, heap->snapshot);
 	if (reader->scan->keys != NIL)
 		gi_heap_scan_keys(heap, reader->scan->keys, pass_on_local, reader);
 	else

@@ -30,6 +30,20 @@ gi_foreign_scan_begin(ForeignScanState *node, int eflags, Oid roleid)
 	MemoryContextSwitchTo(caller);
 }
 
+PlanState *
+gi_node_init_as(Plan *plan, EState *estate, int eflags, Oid roleid)
+{
+	PlanState *node;
+	Oid user;
+	int context;
+
+	GetUserIdAndSecContext(&user, &context);
+	SetUserIdAndSecContext(roleid, context | SECURITY_LOCAL_USERID_CHANGE);
+	node = ExecInitNode(plan, estate, eflags);
+	SetUserIdAndSecContext(user, context);
+	return node;
+}
+
 /* From PostgreSQL 16 on, the scan's relids include its outer joins */
 const RangeTblEntry *
 gi_scanned_relation(const ForeignScanState *node)

@@ -17,6 +17,10 @@
 extern void gi_foreign_scan_begin(ForeignScanState *node, int eflags,
 								  Oid roleid);
 
+/* ExecInitNode() at a later time, for the role that started the executor */
+extern PlanState *gi_node_init_as(Plan *plan, EState *estate, int eflags,
+								  Oid roleid);
+
 /* The first of a scan's tables, and the role that postgres_fdw would pick now */
 extern const RangeTblEntry *gi_scanned_relation(const ForeignScanState *node);
 extern Oid gi_scanning_role(const ForeignScanState *node);

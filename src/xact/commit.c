@@ -71,6 +71,7 @@ commit_through(GiCommitPhase last)
 
 			/* Several servers commit as one, in a safe order, or not at all. */
 			case GI_COMMIT_PLAN:
+				gi_check_shards_intact();
 				gi_xact.plan = gi_commit_plan();
 				gi_order_release();
 				break;

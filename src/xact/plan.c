@@ -69,6 +69,13 @@ standing_writes(void)
 	return writes;
 }
 
+/* One that is too old to be asked is no shard, but postgres_fdw can write it */
+static bool
+can_be_asked(const GiConn *conn)
+{
+	return PQserverVersion(conn->pg) >= 130000;
+}
+
 /* A statement may have asked every shard, and changed only one */
 static List *
 find_participants(List *writes)
@@ -79,8 +86,20 @@ find_participants(List *writes)
 	ListCell *call;
 
 	foreach (write, writes)
-		gi_batch_add(&batch, ((GiWrite *) lfirst(write))->conn,
-					 participation_sql, 0, NULL, true);
+	{
+		GiConn *conn = ((GiWrite *) lfirst(write))->conn;
+		GiParticipant *participant;
+
+		if (can_be_asked(conn))
+		{
+			gi_batch_add(&batch, conn, participation_sql, 0, NULL, true);
+			continue;
+		}
+		participant = palloc(sizeof(GiParticipant));
+		*participant = (GiParticipant){conn};
+		participants = lappend(participants, participant);
+		writes = foreach_delete_current(writes, write);
+	}
 	gi_batch_run(&batch);
 
 	forboth (write, writes, call, batch.calls)
@@ -129,6 +148,10 @@ obstacle_to_preparing(List *participants)
 	{
 		const GiParticipant *participant = lfirst(cell);
 
+		if (!can_be_asked(participant->conn))
+			return psprintf(
+				_("Upgrade server \"%s\" to PostgreSQL 13 or later."),
+				participant->conn->server_name);
 		if (!participant->can_prepare)
 			return psprintf(
 				_("Set max_prepared_transactions above zero on server \"%s\"."),

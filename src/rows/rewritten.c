@@ -1,0 +1,108 @@
+/*
+ * rewritten.c
+ *	  Telling when a local partition has become empty to a snapshot.
+ *
+ * TRUNCATE and a rewrite by ALTER TABLE leave nothing that an older snapshot
+ * could see.  In READ COMMITTED, core gets round that by taking a statement's
+ * snapshot after its locks.  But it takes the snapshot to read the entries,
+ * and only they tell which partitions to lock.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/pg_class.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+#include "rows/rows.h"
+
+static bool
+may_be_unseen(TransactionId xid, Snapshot snapshot)
+{
+	return !TransactionIdPrecedes(xid, snapshot->xmin) &&
+		   (XidInMVCCSnapshot(xid, snapshot) ||
+			TransactionIdIsCurrentTransactionId(xid));
+}
+
+/* A copy of a relation's row as a snapshot shows it, or NULL */
+static Form_pg_class
+class_as_of(Oid relid, Snapshot snapshot)
+{
+	Relation pg_class = table_open(RelationRelationId, AccessShareLock);
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_class_oid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+	scan =
+		systable_beginscan(pg_class, ClassOidIndexId, true, snapshot, 1, &key);
+	tuple = heap_copytuple(systable_getnext(scan));
+	systable_endscan(scan);
+	table_close(pg_class, AccessShareLock);
+	return tuple != NULL ? (Form_pg_class) GETSTRUCT(tuple) : NULL;
+}
+
+static bool
+has_new_member(Oid relid, Snapshot snapshot)
+{
+	GiTable *table = gi_table_keeping(relid);
+	const GiPartition *partition =
+		table != NULL ? gi_partition_get(table, relid) : NULL;
+	ListCell *cell;
+
+	foreach (cell, partition != NULL ? table->indexes : NIL)
+		if (may_be_unseen(
+				((GiIndex *) lfirst(cell))->members[partition->position].xmin,
+				snapshot))
+			return true;
+	return false;
+}
+
+/*
+ * CLUSTER and VACUUM FULL make a new file too, but keep the rows as they were.
+ * The commands that do not change the access method, or else the member.
+ */
+bool
+gi_is_rewritten(Oid relid, Snapshot snapshot)
+{
+	HeapTuple tuple;
+	Form_pg_class now;
+	Form_pg_class then = NULL;
+	bool result;
+
+	if (IsolationUsesXactSnapshot() ||
+		snapshot->snapshot_type != SNAPSHOT_MVCC)
+		return false;
+
+	tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	now = (Form_pg_class) GETSTRUCT(tuple);
+	if (may_be_unseen(HeapTupleHeaderGetXmin(tuple->t_data), snapshot))
+		then = class_as_of(relid, snapshot);
+	result = then != NULL && then->relfilenode != now->relfilenode &&
+			 (then->relam != now->relam || has_new_member(relid, snapshot));
+	ReleaseSysCache(tuple);
+	return result;
+}
+
+void
+gi_refuse_if_rewritten(Oid relid, Snapshot snapshot)
+{
+	if (gi_is_rewritten(relid, snapshot))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+			 errmsg(
+				 "could not serialize access due to a concurrent rewrite of partition \"%s\"",
+				 get_rel_name(relid)),
+			 errdetail(
+				 "It has been truncated or altered since the statement began."),
+			 errhint("Retry the transaction.")));
+}
