@@ -169,6 +169,23 @@ add_number(StringInfo json, const char *key, int64 value)
 	appendStringInfo(json, "\"%s\": " INT64_FORMAT ", ", key, value);
 }
 
+/* Do the entries of some member count on the log's having had this column? */
+static bool
+is_relied_on(const GiPartition *partition, int attnum)
+{
+	ListCell *cell;
+
+	foreach (cell, partition->table->indexes)
+	{
+		const GiIndex *index = lfirst(cell);
+
+		if (index->members[partition->position].state == GI_MEMBER_BUILT &&
+			bms_is_member(attnum, index->attnums))
+			return true;
+	}
+	return false;
+}
+
 /* "evict" is a partition that may lose the capture to this one */
 static char *
 make_request(const GiPartition *partition, GiInstallMode mode, Oid evict)
@@ -229,6 +246,7 @@ make_request(const GiPartition *partition, GiInstallMode mode, Oid evict)
 
 		appendStringInfo(&json, "%s{\"number\": %d, ", separator, attnum);
 		add_bool(&json, "built_in", getBaseType(type) < FirstNormalObjectId);
+		add_bool(&json, "relied_on", is_relied_on(partition, attnum));
 		appendStringInfoString(&json, "\"name\": ");
 		escape_json(&json, partition->remote_columns[attnum - 1]);
 		appendStringInfoChar(&json, '}');

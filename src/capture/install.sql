@@ -111,6 +111,11 @@ BEGIN
 		END IF;
 		IF NOT anew AND NOT migrating THEN
 			EXECUTE format('SELECT %s.signature(%L::integer[]) IS NULL', home, request->>'numbers') INTO anew;
+
+			-- The coordinator may have gone back to before it dropped an index.
+			anew := anew OR EXISTS (
+				SELECT FROM jsonb_to_recordset(request->'columns') AS c(number integer, relied_on boolean)
+				WHERE relied_on AND NOT was->'columns' @> jsonb_build_array(jsonb_build_object('number', number)));
 		END IF;
 	END IF;
 

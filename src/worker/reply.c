@@ -204,19 +204,27 @@ counts_agree(const GiPage *page)
 	return false;
 }
 
+/* If that shows the log to have lacked a column, the pass has proved nothing. */
 static void
 adjust_capture(void *arg)
 {
-	const GiPage *page = arg;
+	Reply *reply = arg;
+	const GiPartition *partition = reply->page.partition;
+	GiConn *conn = &reply->page.follower->poll->conn;
+	const char *signature;
 
-	gi_capture_adjust(&page->follower->poll->conn, page->partition,
-					  GI_INSTALL_EXACT);
+	if (gi_capture_adjust(conn, partition, GI_INSTALL_EXACT) != GI_INSTALLED)
+		return;
+	signature = gi_log_signature(conn, partition);
+	reply->pass_is_over =
+		signature != NULL && strcmp(signature, reply->poll.signature) == 0;
 }
 
 /* An index was dropped, a change of one rolled back, or a privilege granted */
 static void
-adjust_if_needed(GiPage *page)
+adjust_if_needed(Reply *reply)
 {
+	GiPage *page = &reply->page;
 	GiFollower *follower = page->follower;
 	TimestampTz now = GetCurrentTimestamp();
 	ErrorData *error;
@@ -227,7 +235,7 @@ adjust_if_needed(GiPage *page)
 		!gi_follower_hold(follower))
 		return;
 
-	error = gi_attempt(adjust_capture, page);
+	error = gi_attempt(adjust_capture, reply);
 	if (error == NULL)
 		return;
 	follower->next_adjustment =
@@ -283,7 +291,7 @@ handle_page(Reply *reply)
 	if (page->lost != NIL)
 		reply->pass_is_over = false;
 	else if (reply->pass_is_over)
-		adjust_if_needed(page);
+		adjust_if_needed(reply);
 	if (!reply->pass_is_over)
 		reply->progress = GI_MORE_TO_DO;
 }

@@ -104,4 +104,28 @@ subtest 'the files of an earlier shutdown are put back' => sub {
 	revive();
 };
 
+subtest 'the files from before an index was dropped are put back' => sub {
+	my $files = $coordinator->data_dir;
+
+	$stage->sql('CREATE UNIQUE INDEX by_n ON t USING global (n)');
+	$stage->wait_applied;
+	$stage->wait_trimmed;
+	$coordinator->stop;
+	PostgreSQL::Test::Utils::system_or_bail('cp', '-a', $files, "$files.indexed");
+	$coordinator->start;
+
+	# The shard does not log this update, so its count of batches stays.
+	$stage->sql('DROP INDEX by_n');
+	$stage->wait_until(
+		q{(SELECT NOT obj_description(oid)::jsonb->'columns' @> '[{"name": "n"}]' FROM pg_class WHERE relname = 'state')},
+		2);
+	$stage->sql(q{UPDATE t SET n = 99 WHERE k = 'bee'});
+	$coordinator->stop;
+	rename $files, "$files.dropped" and rename "$files.indexed", $files or BAIL_OUT("cannot rename $files: $!");
+	$coordinator->start;
+
+	$stage->recovers_ok('the index is reconciled');
+	is($stage->outcome(q{INSERT INTO t VALUES (1, 14, 'fox', 99)}), 'error 23505', 'and has the new key');
+};
+
 done_testing();
