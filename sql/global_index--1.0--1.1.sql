@@ -327,3 +327,15 @@ CREATE FUNCTION note_move("any", "any", oid) RETURNS boolean
     AS 'MODULE_PATHNAME', 'gi_note_moved_row' LANGUAGE c STRICT;
 GRANT EXECUTE ON FUNCTION note_move TO PUBLIC;
 COMMENT ON FUNCTION note_move IS 'for the triggers of foreign keys to a global key';
+
+--
+-- A server that has not preloaded the library must refuse commands too
+--
+
+CREATE FUNCTION load() RETURNS event_trigger
+    AS 'MODULE_PATHNAME', 'gi_sql_load' LANGUAGE c;
+REVOKE ALL ON FUNCTION load FROM PUBLIC;
+COMMENT ON FUNCTION load IS 'for the event trigger that loads the library';
+
+CREATE EVENT TRIGGER global_index_load ON ddl_command_start EXECUTE FUNCTION load();
+ALTER EVENT TRIGGER global_index_load ENABLE ALWAYS;

@@ -3,10 +3,10 @@
  *	  What the library does in a server that has not preloaded it.
  *
  * A session loads it then because core has opened a global index, as it does
- * to plan a query or to dump a definition.  There is no shared memory, and
- * nothing keeps the entries.  So reads go on without the indexes, and all else
- * fails: writes at their triggers (see GI_FUNCTION_INFO in util.h), and
- * commands on an indexed table here.
+ * to plan a query or to dump a definition, or for our event trigger.  There is
+ * no shared memory, and nothing keeps the entries.  So reads go on without the
+ * indexes, and all else fails: writes at their triggers (see GI_FUNCTION_INFO
+ * in util.h), and commands on an indexed table here.
  */
 #include "postgres.h"
 
@@ -23,7 +23,16 @@
 #include "catalog/gi_catalog.h"
 #include "no_preload.h"
 
+GI_FUNCTION_INFO(gi_sql_load);
+
 static object_access_hook_type next_object_access;
+
+/* The event trigger, which has done its work by having the library loaded */
+Datum
+gi_sql_load(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_NULL();
+}
 
 static void
 refuse_new_index(ObjectAccessType access, Oid classid, Oid objectid, int subid,

@@ -54,8 +54,9 @@ gi_function_info(const char *name)
 {
 	static const Pg_finfo_record version_1 = {1};
 
-	/* Reads need the first, and pg_dump needs both. */
+	/* Reads need the first, commands the second, and pg_dump the third. */
 	if (gi_no_preload && strcmp(name, "gi_handler") != 0 &&
+		strcmp(name, "gi_sql_load") != 0 &&
 		strcmp(name, "gi_sql_list_splits") != 0)
 		gi_refuse_no_preload();
 	return &version_1;

@@ -58,7 +58,10 @@ refused_ok($_)
   'ALTER TABLE loose ATTACH PARTITION t4 FOR VALUES IN (4)',
   'CREATE TABLE t5 PARTITION OF t FOR VALUES IN (5)',
   'DROP INDEX g',
-  "SELECT pg_get_indexdef('g'::regclass); ALTER TABLE t DETACH PARTITION t2",
+  'ALTER TABLE t DETACH PARTITION t2',
+  'ALTER TABLE t1 DISABLE TRIGGER ALL',
+  'ALTER TABLE t RENAME id TO number',
+  'DROP TABLE t1',
   "SELECT pg_get_indexdef('g'::regclass); INSERT INTO t1 VALUES (1, 4, 'bee')",
   'SELECT * FROM global_index.watermarks',
   "INSERT INTO t VALUES (1, 4, 'bee')",
@@ -75,7 +78,7 @@ refused_ok($_)
   'TRUNCATE t',
   'TRUNCATE t1',
   "SET session_replication_role = replica; INSERT INTO t VALUES (3, 4, 'ant')";
-is( $cluster->sql(<<'SQL'), "handler\nlist_splits", 'no other function can be called');
+is( $cluster->sql(<<'SQL'), "handler\nlist_splits\nload", 'no other function can be called');
 SELECT proname FROM pg_proc
 WHERE probin ~ 'global_index' AND (outcome(format('SELECT fmgr_c_validator(%s)', oid))).result <> 'error 55000'
 ORDER BY 1
