@@ -216,3 +216,16 @@ TABLE tree;
 SELECT faults();
 DROP TABLE tree, lines, items, notes, pairs, later;
 SELECT count(*) FROM pg_trigger WHERE tgfoid = 'global_index.act_on_references'::regproc;
+
+-- One statement can add a key and a column that refers to it, or drop what refers to a column that it alters
+SET client_min_messages = warning;
+CREATE TABLE nodes (day int NOT NULL, id int NOT NULL, PRIMARY KEY (day, id)) PARTITION BY LIST (day);
+CREATE TABLE nodes1 PARTITION OF nodes DEFAULT;
+ALTER TABLE nodes ADD UNIQUE (id), ADD parent int REFERENCES nodes (id) DEFERRABLE;
+SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'nodes'::regclass AND contype = 'f';
+BEGIN;
+ALTER TABLE nodes DROP CONSTRAINT nodes_id_key CASCADE, ALTER id TYPE text;
+ROLLBACK;
+ALTER TABLE nodes DROP parent, ALTER id TYPE bigint;
+SELECT count(*) FROM pg_constraint WHERE conrelid = 'nodes'::regclass AND contype = 'f';
+DROP TABLE nodes;

@@ -95,27 +95,21 @@ has_column(Oid relid, const AttrNumber *attnums, int n, const char *name)
 static bool
 is_renewed(const GiForeignKey *fk, const Parts *parts, List *tree)
 {
-	bool renewed = false;
 	ListCell *cell;
 
-	foreach (cell, parts->alter.before)
+	foreach (cell, OidIsValid(fk->parent) ? NIL : parts->alter.before)
 	{
 		const AlterTableCmd *change = lfirst(cell);
 
-		if (change->subtype == AT_DropConstraint &&
-			fk->relid == parts->alter.relid &&
-			strcmp(change->name, fk->name) == 0)
-			return false;
-		if (gi_changes_column(change))
-			renewed |=
-				(list_member_oid(tree, fk->relid) &&
-				 has_column(fk->relid, fk->columns, fk->ncolumns,
-							change->name)) ||
-				(fk->root == parts->alter.relid &&
-				 bms_is_member(Max(get_attnum(fk->root, change->name), 0),
-							   gi_index_get(fk->indexoid, false)->attnums));
+		if (gi_changes_column(change) &&
+			((list_member_oid(tree, fk->relid) &&
+			  has_column(fk->relid, fk->columns, fk->ncolumns, change->name)) ||
+			 (fk->root == parts->alter.relid &&
+			  bms_is_member(Max(get_attnum(fk->root, change->name), 0),
+							gi_index_get(fk->indexoid, false)->attnums))))
+			return true;
 	}
-	return renewed && !OidIsValid(fk->parent);
+	return false;
 }
 
 static bool
@@ -213,8 +207,13 @@ run_parts(GiCommand *command, void *arg)
 				 "cannot use ONLY for foreign key on partitioned table \"%s\"",
 				 get_rel_name(parts->alter.relid))));
 
+	/* The statement may drop a key, by name or along with something else. */
+	if (parts->renewed != NIL)
+		gi_separate_drops(&parts->alter);
+	gi_run_part(command, &parts->alter, parts->alter.drops);
 	foreach (cell, parts->renewed)
-		renewals = lappend(renewals, take_off(lfirst(cell)));
+		if (get_constraint_name(((GiForeignKey *) lfirst(cell))->oid) != NULL)
+			renewals = lappend(renewals, take_off(lfirst(cell)));
 	gi_run_part(command, &parts->alter, parts->alter.before);
 	foreach (cell, renewals)
 		add(parts, lfirst(cell));

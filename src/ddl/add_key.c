@@ -30,8 +30,7 @@ typedef struct Parts
 {
 	GiParts alter;
 	const GiCommand *command;
-	List *drops; /* of constraints, if they have to be a part of their own */
-	List *keys;	 /* of Key; the primary one first, to be the others' row key */
+	List *keys; /* of Key; the primary one first, to be the others' row key */
 } Parts;
 
 static List *
@@ -77,7 +76,18 @@ index_named(Oid relid, const char *name)
 	return IndexGetRelation(indexoid, true) == relid ? indexoid : InvalidOid;
 }
 
-/* Take a constraint out of core's hands, if it is a key that must be global */
+/* It may refer to a key that the same statement adds */
+static void
+put_off(GiParts *alter, Constraint *constraint)
+{
+	AlterTableCmd *change = makeNode(AlterTableCmd);
+
+	change->subtype = AT_AddConstraint;
+	change->def = (Node *) constraint;
+	alter->after = lappend(alter->after, change);
+}
+
+/* Take a key that must be global, or a foreign key, out of core's hands */
 static bool
 take_key(GiParts *alter, Constraint *constraint, List *attributes)
 {
@@ -85,18 +95,21 @@ take_key(GiParts *alter, Constraint *constraint, List *attributes)
 	Key *key;
 	ListCell *cell;
 
-	if ((constraint->contype != CONSTR_PRIMARY &&
-		 constraint->contype != CONSTR_UNIQUE) ||
-		gi_without_overlaps(constraint))
-		return false;
-
-	/* Core reports a column that is named twice, and a misplaced ENFORCED */
-	if (list_length(list_union(NIL, constraint->keys)) <
-		list_length(constraint->keys))
-		return false;
+	/* Core reports a misplaced ENFORCED, and a column that is named twice. */
 	foreach (cell, attributes)
 		if (lfirst_node(Constraint, cell)->contype > CONSTR_ATTR_IMMEDIATE)
 			return false;
+	if (constraint->contype == CONSTR_FOREIGN)
+	{
+		put_off(alter, constraint);
+		return true;
+	}
+	if ((constraint->contype != CONSTR_PRIMARY &&
+		 constraint->contype != CONSTR_UNIQUE) ||
+		gi_without_overlaps(constraint) ||
+		list_length(list_union(NIL, constraint->keys)) <
+			list_length(constraint->keys))
+		return false;
 
 	key = palloc(sizeof(Key));
 	key->stmt = describe_index(alter->stmt->relation, constraint);
@@ -115,37 +128,27 @@ take_key(GiParts *alter, Constraint *constraint, List *attributes)
 static bool
 may_refer_to_key(const AlterTableCmd *change)
 {
-	return change->subtype == AT_ReplicaIdentity ||
-		   (change->subtype == AT_AddConstraint &&
-			castNode(Constraint, change->def)->contype == CONSTR_FOREIGN);
+	return change->subtype == AT_ReplicaIdentity;
 }
 
 /*
  * The partitions keep the primary keys that a global one has given them until
  * its statement ends.  Those would be in the way of a new one that core makes.
  */
-static void
-separate_drops(Parts *parts)
+static bool
+adds_ordinary_primary_key(const Parts *parts)
 {
-	bool adds_primary_key = false;
 	ListCell *cell;
 
 	foreach (cell, parts->alter.before)
 	{
 		AlterTableCmd *change = lfirst(cell);
 
-		adds_primary_key |=
-			change->subtype == AT_AddConstraint &&
-			castNode(Constraint, change->def)->contype == CONSTR_PRIMARY;
+		if (change->subtype == AT_AddConstraint &&
+			castNode(Constraint, change->def)->contype == CONSTR_PRIMARY)
+			return true;
 	}
-	if (!adds_primary_key || gi_global_indexes(parts->alter.relid) == NIL)
-		return;
-
-	foreach (cell, parts->alter.before)
-		if (lfirst_node(AlterTableCmd, cell)->subtype == AT_DropConstraint)
-			parts->drops = lappend(parts->drops, lfirst(cell));
-	parts->alter.before =
-		list_difference_ptr(parts->alter.before, parts->drops);
+	return false;
 }
 
 /* With ONLY, as in a dump, a column that has it already needs no lock */
@@ -279,7 +282,7 @@ run_parts(GiCommand *command, void *arg)
 	if (!OidIsValid(parts->alter.relid))
 		return;
 
-	gi_run_part(command, &parts->alter, parts->drops);
+	gi_run_part(command, &parts->alter, parts->alter.drops);
 	gi_run_part(command, &parts->alter, parts->alter.before);
 	foreach (cell, parts->keys)
 	{
@@ -308,8 +311,9 @@ gi_add_keys(GiCommand *command, AlterTableStmt *stmt, Oid relid)
 		return false;
 
 	gi_take_apart(&parts.alter, stmt);
-	separate_drops(&parts);
-	if (parts.keys == NIL && parts.drops == NIL)
+	if (adds_ordinary_primary_key(&parts) && gi_global_indexes(relid) != NIL)
+		gi_separate_drops(&parts.alter);
+	if (parts.keys == NIL && parts.alter.drops == NIL)
 		return false;
 
 	gi_prevent_if_read_only("ALTER TABLE");

@@ -101,6 +101,22 @@ gi_take_apart(GiParts *parts, const AlterTableStmt *stmt)
 	}
 }
 
+void
+gi_separate_drops(GiParts *parts)
+{
+	ListCell *cell;
+
+	foreach (cell, parts->before)
+	{
+		AlterTableCmd *change = lfirst(cell);
+
+		if (change->subtype == AT_DropConstraint ||
+			change->subtype == AT_DropColumn)
+			parts->drops = lappend(parts->drops, change);
+	}
+	parts->before = list_difference_ptr(parts->before, parts->drops);
+}
+
 /* Within gi_run_as_one(), run the statement with these subcommands, if any */
 void
 gi_run_part(GiCommand *command, const GiParts *parts, List *changes)

@@ -168,11 +168,14 @@ typedef struct GiParts
 	bool (*may_refer)(const AlterTableCmd *change);
 
 	AlterTableStmt *stmt;
-	List *before; /* of AlterTableCmd */
+	List *drops; /* of AlterTableCmd; see gi_separate_drops() */
+	List *before;
 	List *after;
 } GiParts;
 
 extern void gi_take_apart(GiParts *parts, const AlterTableStmt *stmt);
+/* Make a part of the subcommands that drop, which core would run first too */
+extern void gi_separate_drops(GiParts *parts);
 extern void gi_run_part(GiCommand *command, const GiParts *parts,
 						List *changes);
 
