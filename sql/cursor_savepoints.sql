@@ -34,6 +34,13 @@ SAVEPOINT a; MOVE c; ROLLBACK TO a;
 MOVE ALL c; CLOSE c;
 COMMIT;
 
+-- ... if it has a routed subquery, ...
+BEGIN;
+DECLARE c CURSOR FOR SELECT id FROM t WHERE s = 1 AND n >= (SELECT n FROM t WHERE k = 'k1000') ORDER BY id;
+SAVEPOINT a; FETCH c; ROLLBACK TO a;
+MOVE 300 c; FETCH c;
+COMMIT;
+
 -- ... and if it has to ask a partition directly
 BEGIN;
 DECLARE c CURSOR FOR SELECT id, note FROM t WHERE k IN ('ant', 'k1000', 'k1001') ORDER BY k;
@@ -42,7 +49,25 @@ SAVEPOINT a; FETCH c; ROLLBACK TO a;
 FETCH ALL c;
 COMMIT;
 
--- A FETCH that fails on a shard aborts all of the transaction there
+-- The savepoint still covers what a function writes during the FETCH, ...
+CREATE FUNCTION scribble() RETURNS text LANGUAGE sql AS $$ UPDATE t SET note = 'undone' WHERE k = 'k1002' RETURNING note $$;
+BEGIN;
+DECLARE c CURSOR FOR SELECT scribble(), note FROM t WHERE k = 'k1000';
+SAVEPOINT a; FETCH c; ROLLBACK TO a;
+COMMIT;
+SELECT count(*) FROM t WHERE note = 'undone';
+
+-- ... and the failure of a scan that begins there
+BEGIN;
+UPDATE t SET note = 'kept' WHERE k = 'k1002';
+DECLARE c CURSOR FOR SELECT id FROM t WHERE k = 'k1000' AND 1 / (n - 1000) > 0 FOR UPDATE;
+\set VERBOSITY sqlstate
+SAVEPOINT a; FETCH c; ROLLBACK TO a;
+\set VERBOSITY default
+COMMIT;
+SELECT note FROM t WHERE k = 'k1002';
+
+-- Any other FETCH that fails on a shard aborts all of the transaction there
 BEGIN;
 UPDATE t SET k = 'asp' WHERE k = 'ant';
 DECLARE c CURSOR FOR SELECT id FROM t WHERE 1 / (n - 1000) >= 0;

@@ -206,6 +206,9 @@ PREPARE guarded(text) AS UPDATE t SET note = 'x' WHERE $1 ~ '^\d+$' AND n = $1::
 SET plan_cache_mode = force_generic_plan;
 EXECUTE guarded('twenty');
 SELECT contacted($$EXECUTE guarded('20')$$);
+PREPARE guarded_above(int) AS
+	SELECT CASE WHEN $1 <> 0 THEN (SELECT note FROM t, (VALUES (1), (2)) v WHERE n = 20 / $1 FOR UPDATE OF t) END;
+EXECUTE guarded_above(0);
 RESET plan_cache_mode;
 
 -- Both sides of a join can be partitioned

@@ -19,6 +19,7 @@
 #include "tcop/utility.h"
 
 #include "advice/advice.h"
+#include "constraint/fk_handover.h"
 #include "constraint/foreign_key.h"
 #include "constraint/key.h"
 #include "ddl/ddl.h"
@@ -162,8 +163,12 @@ on_executor_run(QueryDesc *query, ScanDirection direction,
 				uint64 count GI_AND_RUN_ONCE(bool once))
 {
 	GiRun run = gi_advice_begin_run(query);
+	GiDepths *depths = gi_depths_note(gi_query_level(query->estate));
 
 	next_executor_run(query, direction, count GI_AND_RUN_ONCE(once));
+	if (depths != NULL)
+		gi_depths_restore(depths);
+	gi_fresh_end_run(query);
 	gi_advice_end_run(query, &run, count);
 }
 
@@ -174,6 +179,7 @@ static void
 on_executor_finish(QueryDesc *query)
 {
 	bool writes = query->plannedstmt->resultRelations != NIL;
+	GiHandovers *outer = gi_handovers_begin();
 
 	gi_write_executor_finishing(query);
 	if (writes)
@@ -184,6 +190,7 @@ on_executor_finish(QueryDesc *query)
 	gi_write_executor_finished(query);
 	if (writes)
 		gi_fk_act_on_vacated();
+	gi_handovers_end(outer);
 }
 
 static void

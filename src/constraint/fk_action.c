@@ -25,6 +25,7 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "constraint/fk_handover.h"
 #include "constraint/foreign_key.h"
 #include "store/store.h"
 #include "write/order.h"
@@ -239,7 +240,7 @@ settle(Relation root, Trigger *trigger)
 
 /* Returns whether the row gave up a key.  "after" is NULL if it was deleted. */
 static bool
-act(Relation root, Actions *actions, TupleTableSlot *before,
+act(Relation root, Actions *actions, Oid partition, TupleTableSlot *before,
 	TupleTableSlot *after)
 {
 	Trigger *trigger = after ? &actions->on_update : &actions->on_delete;
@@ -247,10 +248,15 @@ act(Relation root, Actions *actions, TupleTableSlot *before,
 	if (!is_enabled(trigger) ||
 		!RI_FKey_pk_upd_check_required(trigger, root, before, after))
 		return false;
+	if (trigger->tgfoid != F_RI_FKEY_NOACTION_DEL)
+		gi_handover_check(trigger->tgconstraint, partition, before);
 	if (trigger->tgdeferrable)
 		defer(root, actions, trigger, before);
 	else
 		call_core(trigger->tgfoid, root, trigger, before, after);
+	if (trigger->tgfoid == F_RI_FKEY_CASCADE_UPD)
+		gi_handover_note(actions->index, trigger->tgconstraint, partition,
+						 after);
 	return true;
 }
 
@@ -283,7 +289,7 @@ confirm_arrival(Relation root, Actions *actions, TupleTableSlot *before)
 	check.on_delete = actions->on_update;
 	check.on_delete.tgfoid = F_RI_FKEY_NOACTION_DEL;
 	if (key != NIL && gi_fk_locate(actions->index, key) == NULL)
-		act(root, &check, before, NULL);
+		act(root, &check, InvalidOid, before, NULL);
 }
 
 /* The slots pin nothing, for there is no telling when they are done with */
@@ -327,6 +333,7 @@ gi_act_on_references(PG_FUNCTION_ARGS)
 	TupleTableSlot *before;
 	Source *source;
 	Relation root;
+	Oid partition;
 
 	if (!CALLED_AS_TRIGGER(fcinfo) || !data->tg_trigger->tgisinternal)
 		ereport(ERROR,
@@ -339,7 +346,8 @@ gi_act_on_references(PG_FUNCTION_ARGS)
 		return PointerGetDatum(NULL);
 	}
 
-	source = source_of(fcinfo->flinfo, RelationGetRelid(data->tg_relation),
+	partition = RelationGetRelid(data->tg_relation);
+	source = source_of(fcinfo->flinfo, partition,
 					   atooid(data->tg_trigger->tgargs[0]));
 	if (source->actions == NULL)
 		return PointerGetDatum(NULL);
@@ -348,14 +356,14 @@ gi_act_on_references(PG_FUNCTION_ARGS)
 	before =
 		execute_attr_map_slot(source->map, data->tg_trigslot, source->before);
 	if (TRIGGER_FIRED_BY_UPDATE(data->tg_event))
-		act(root, source->actions, before,
+		act(root, source->actions, partition, before,
 			execute_attr_map_slot(source->map, data->tg_newslot,
 								  source->after));
 	else if (HeapTupleHeaderIndicatesMovedPartitions(
 				 data->tg_trigtuple->t_data))
 		confirm_arrival(root, source->actions, before);
 	else
-		act(root, source->actions, before, NULL);
+		act(root, source->actions, partition, before, NULL);
 	table_close(root, NoLock);
 	return PointerGetDatum(NULL);
 }
@@ -397,7 +405,7 @@ gi_note_moved_row(PG_FUNCTION_ARGS)
 	before = tuple_of(PG_GETARG_HEAPTUPLEHEADER(0));
 	after = tuple_of(PG_GETARG_HEAPTUPLEHEADER(1));
 	table = table_open(relid, AccessShareLock);
-	gi_note_move(table, &before, table, &after, PG_GETARG_OID(2));
+	gi_note_move(table, &before, table, &after, false, PG_GETARG_OID(2));
 	table_close(table, NoLock);
 	PG_RETURN_BOOL(false);
 }
@@ -427,14 +435,27 @@ compare_old_keys(const void *a, const void *b, void *arg)
 	return order;
 }
 
-/* A shard records a row that moves away as deleted */
+/* A shard records a row that moves away as deleted, once for each move */
 static bool
 has_moved(const GiVacated *change, const GiIndex *index, GiVacated **moves,
-		  int nmoves)
+		  bool *matched, int nmoves)
 {
-	return change->after == NULL &&
-		   bsearch_arg(&change, moves, nmoves, sizeof(GiVacated *),
-					   compare_old_keys, (void *) index) != NULL;
+	GiVacated **move =
+		change->after == NULL ?
+			bsearch_arg(&change, moves, nmoves, sizeof(GiVacated *),
+						compare_old_keys, (void *) index) :
+			NULL;
+	int i = move != NULL ? (int) (move - moves) : nmoves;
+
+	while (move != NULL && i > 0 &&
+		   compare_old_keys(&change, &moves[i - 1], (void *) index) == 0)
+		i--;
+	while (i < nmoves && matched[i])
+		i++;
+	if (i == nmoves ||
+		compare_old_keys(&change, &moves[i], (void *) index) != 0)
+		return false;
+	return matched[i] = true;
 }
 
 static void
@@ -457,7 +478,7 @@ act_on_change(Relation root, Actions *actions, const GiVacated *change)
 		RI_FKey_pk_upd_check_required(&actions->on_update, root, before,
 									  is_move ? NULL : after))
 		gi_fk_lock_out(index, key_of(index, before));
-	if (act(root, actions, before, after) && !is_move)
+	if (act(root, actions, change->partition, before, after) && !is_move)
 		gi_order_after_coordinator(
 			gi_partition_get(index->table, change->partition));
 }
@@ -468,12 +489,13 @@ act_on_changes(Relation root, Actions *actions, List *changes)
 	MemoryContext scratch = AllocSetContextCreate(
 		CurrentMemoryContext, "global_index action", ALLOCSET_DEFAULT_SIZES);
 	GiVacated **moves = palloc(list_length(changes) * sizeof(GiVacated *));
+	bool *matched = palloc0(list_length(changes) * sizeof(bool));
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	int nmoves = 0;
 	ListCell *cell;
 
 	foreach (cell, changes)
-		if (!OidIsValid(((GiVacated *) lfirst(cell))->partition))
+		if (((GiVacated *) lfirst(cell))->has_left_shard)
 			moves[nmoves++] = lfirst(cell);
 	qsort_arg(moves, nmoves, sizeof(GiVacated *), compare_old_keys,
 			  actions->index);
@@ -484,7 +506,7 @@ act_on_changes(Relation root, Actions *actions, List *changes)
 
 		if ((!OidIsValid(change->constraint) ||
 			 change->constraint == actions->deferred.tgconstraint) &&
-			!has_moved(change, actions->index, moves, nmoves))
+			!has_moved(change, actions->index, moves, matched, nmoves))
 			act_on_change(root, actions, change);
 		MemoryContextReset(scratch);
 		CHECK_FOR_INTERRUPTS();

@@ -39,6 +39,7 @@ typedef struct Search
 	Snapshot snapshot;
 	const GiMember *found; /* or NULL */
 	ItemPointerData tid;   /* if that is local */
+	bool is_overtaken; /* a partition has been rewritten since the snapshot */
 } Search;
 
 List *
@@ -122,7 +123,8 @@ follow_entries(Search *search, GiCursor *cursor)
 		else if (!member->partition->detaching)
 		{
 			heap = gi_heap_open(member, search->snapshot, RowShareLock);
-			gi_refuse_if_rewritten(member->partition->relid, search->snapshot);
+			search->is_overtaken |=
+				gi_is_rewritten(member->partition->relid, search->snapshot);
 			gi_heap_find(heap, &entry, 1, true, examine_heap_row, search);
 			gi_heap_close(heap);
 		}
@@ -220,7 +222,7 @@ search_for(GiIndex *index, List *key, Snapshot snapshot)
 		named = follow_entries(&search, cursor);
 
 	/* A verdict covers the entries that were read before it. */
-	if (search.found == NULL)
+	if (search.found == NULL && !search.is_overtaken)
 	{
 		GiRoute *route =
 			gi_route_begin_since(index, ranges, search.snapshot, since);
@@ -232,7 +234,9 @@ search_for(GiIndex *index, List *key, Snapshot snapshot)
 	}
 	gi_resign(&saved);
 	UnregisterSnapshot(search.snapshot);
-	return search;
+	return search.is_overtaken ?
+			   search_for(gi_latest_definition(index), key, NULL) :
+			   search;
 }
 
 const GiPartition *

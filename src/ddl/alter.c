@@ -186,6 +186,25 @@ may_replace_values(Oid relid, const AlterTableCmd *change)
 		   gi_recomputes_column(change);
 }
 
+/* Its entries stay right, but see rows/rewritten.c */
+static void
+note_rewrite(Oid relid)
+{
+	GiTable *table = gi_table_keeping(relid);
+	const GiPartition *partition =
+		table != NULL ? gi_partition_get(table, relid) : NULL;
+	ListCell *cell;
+
+	foreach (cell, partition != NULL ? table->indexes : NIL)
+	{
+		const GiMember *member =
+			&((GiIndex *) lfirst(cell))->members[partition->position];
+
+		gi_member_update(member, member->state, member->epoch,
+						 member->signature);
+	}
+}
+
 /* The name is looked up afterwards, when core's lock has pinned it down */
 void
 gi_alter_table_in_core(GiCommand *command, AlterTableStmt *stmt)
@@ -214,6 +233,8 @@ gi_alter_table_in_core(GiCommand *command, AlterTableStmt *stmt)
 			gi_triggers_protect(get_trigger_oid(relid, change->name, false));
 		if (change->subtype == AT_AddConstraint)
 			hand_over_btree(relid, castNode(Constraint, change->def));
+		if (change->subtype == AT_SetAccessMethod)
+			note_rewrite(relid);
 		recomputes |= gi_recomputes_column(change);
 		replaces |= may_replace_values(relid, change);
 	}

@@ -229,6 +229,10 @@ detach(const AlterTableStmt *stmt, const PartitionCmd *cmd)
 		if (OidIsValid(((GiForeignKey *) lfirst(cell))->parent))
 			gi_fk_disinherit(lfirst(cell));
 
+	/* A parent may be on its way into the partition. */
+	if (cmd->concurrent && keys_to(parent) != NIL)
+		(void) gi_tree_of(partition, ShareLock);
+
 	foreach (cell, keys_to(parent))
 	{
 		GiForeignKey *fk = lfirst(cell);
@@ -314,13 +318,11 @@ drop_tables(const DropStmt *stmt)
 	}
 }
 
-/* CASCADE reaches a referencing table only if it has rows that are concerned */
-static bool
-truncate_tables(GiCommand *command, TruncateStmt *original)
+/* What a TRUNCATE names, with all below; NIL if core is going to refuse it */
+static List *
+named_tables(const TruncateStmt *stmt, LOCKMODE mode)
 {
-	TruncateStmt *stmt = copyObject(original);
-	bool cascades = stmt->behavior == DROP_CASCADE;
-	List *going = NIL;
+	List *relids = NIL;
 	ListCell *cell;
 
 	foreach (cell, stmt->relations)
@@ -328,13 +330,35 @@ truncate_tables(GiCommand *command, TruncateStmt *original)
 		Oid relid = RangeVarGetRelid(lfirst(cell), NoLock, true);
 
 		if (!OidIsValid(relid) ||
-			pg_class_aclcheck(relid, GetUserId(), ACL_TRUNCATE) != ACLCHECK_OK)
-			return false;
-		going = list_concat_unique_oid(
-			going, lfirst_node(RangeVar, cell)->inh ?
-					   find_all_inheritors(relid, NoLock, NULL) :
-					   list_make1_oid(relid));
+			pg_class_aclcheck(relid, GetUserId(), ACL_TRUNCATE) !=
+				ACLCHECK_OK ||
+			(mode != NoLock && !lock_if_exists(relid, mode)))
+			return NIL;
+		relids = list_concat_unique_oid(
+			relids, lfirst_node(RangeVar, cell)->inh ?
+						find_all_inheritors(relid, mode, NULL) :
+						list_make1_oid(relid));
 	}
+	return relids;
+}
+
+/* CASCADE reaches a referencing table only if it has rows that are concerned */
+static bool
+truncate_tables(GiCommand *command, TruncateStmt *original)
+{
+	TruncateStmt *stmt = copyObject(original);
+	bool cascades = stmt->behavior == DROP_CASCADE;
+	List *going = named_tables(stmt, NoLock);
+	ListCell *cell;
+
+	/*
+	 * The first look only takes locks in a good order.  What is at stake can
+	 * change until we have them all.
+	 */
+	foreach (cell, going)
+		(void) keys_at_stake(lfirst_oid(cell), going);
+	if (going != NIL)
+		going = named_tables(stmt, AccessExclusiveLock);
 
 	for (int i = 0, nfollowed = 0; i < list_length(going); i++)
 	{

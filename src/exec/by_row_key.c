@@ -29,7 +29,6 @@
 #include "utils/snapmgr.h"
 
 #include "exec/exec.h"
-#include "route/fresh.h"
 #include "rows/rows.h"
 #include "tricks/foreign_scan.h"
 #include "tricks/tricks.h"
@@ -285,9 +284,14 @@ judge_shard(RowsState *state)
 static Way
 choose_way(RowsState *state)
 {
+	const EPQState *recheck = state->base.ss.ps.state->es_epq_active;
 	const GiPartition *partition = NULL;
 
-	if (state->targets != NULL && state->targets->table != NULL)
+	if (recheck != NULL)
+		return WHOLE;
+
+	state->targets = shared_targets(state);
+	if (state->targets->table != NULL)
 		partition = gi_partition_get(
 			state->targets->table,
 			RelationGetRelid(state->base.ss.ss_currentRelation));
@@ -299,35 +303,6 @@ choose_way(RowsState *state)
 		return state->target->whole ? WHOLE : NOTHING;
 	state->member = &state->targets->index->members[partition->position];
 	return partition->is_foreign ? judge_shard(state) : find_local_rows(state);
-}
-
-static void
-take_way(void *arg)
-{
-	RowsState *state = arg;
-
-	if (state->way == UNDECIDED)
-		state->way = choose_way(state);
-	if (state->way != NOTHING)
-		begin_child(state, state->eflags);
-}
-
-/* A cursor's scan of a shard is begun as if when the cursor was */
-static void
-set_out(RowsState *state)
-{
-	const EState *estate = state->base.ss.ps.state;
-	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
-
-	if (estate->es_epq_active == NULL)
-		state->targets = shared_targets(state);
-	if (IsA(state->scan, ForeignScan))
-		gi_begin_at_level(((ForeignScan *) state->scan)->fs_server,
-						  state->roleid, gi_query_level(estate), take_way,
-						  state);
-	else
-		take_way(state);
-	MemoryContextSwitchTo(caller);
 }
 
 /* The conditions that a local child leaves to its index */
@@ -386,7 +361,7 @@ try_row(RowsState *state)
 			 errmsg("could not serialize access due to concurrent update")));
 
 	state->way = WHOLE;
-	set_out(state);
+	begin_child(state, state->eflags);
 	return ExecProcNode(state->child);
 }
 
@@ -398,11 +373,18 @@ rows_exec(CustomScanState *node)
 
 	if (state->way == UNDECIDED)
 	{
+		MemoryContext caller;
+
 		/* The row that is being rechecked is in another partition */
 		if (recheck != NULL &&
 			recheck->relsubs_done[((Scan *) state->scan)->scanrelid - 1])
 			return NULL;
-		set_out(state);
+
+		caller = MemoryContextSwitchTo(node->ss.ps.state->es_query_cxt);
+		state->way = choose_way(state);
+		MemoryContextSwitchTo(caller);
+		if (state->way != NOTHING)
+			begin_child(state, state->eflags);
 	}
 
 	if (state->way == NOTHING)

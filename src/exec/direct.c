@@ -10,7 +10,6 @@
 
 #include "access/sysattr.h"
 #include "access/table.h"
-#include "access/xact.h"
 #include "catalog/pg_index.h"
 #include "catalog/pg_opfamily.h"
 #include "catalog/pg_type.h"
@@ -30,7 +29,6 @@
 #include "exec/scan.h"
 #include "remote/remote.h"
 #include "remote/snapshots.h"
-#include "route/fresh.h"
 
 struct GiDirect
 {
@@ -38,9 +36,7 @@ struct GiDirect
 	const GiPartition *partition;
 	MemoryContext context;
 	AttrMap *map; /* the partition's attribute numbers, by those of the root */
-	QueryDesc *query;  /* NULL if the partition can have no qualifying row */
-	bool has_run;	   /* a row has been asked for */
-	GiRowBuffer *rows; /* in place of the query, if that is read at once */
+	QueryDesc *query; /* NULL if the partition can have no qualifying row */
 	ParamListInfo params; /* the query's, or NULL */
 	bool all;			  /* it is for all executions of the scan */
 	bool filtered;		  /* the query has all conditions */
@@ -429,41 +425,10 @@ next_row(GiDirect *direct, TupleTableSlot *slot)
 	return true;
 }
 
-static void
-end_query(GiDirect *direct)
-{
-	standard_ExecutorFinish(direct->query);
-	standard_ExecutorEnd(direct->query);
-	FreeQueryDesc(direct->query);
-	direct->query = NULL;
-}
-
-/* A cursor on the shard would go with the savepoint in which it is declared */
-static void
-read_ahead(GiDirect *direct, TupleTableSlot *slot)
-{
-	MemoryContext caller = MemoryContextSwitchTo(direct->context);
-
-	direct->rows = gi_buffer_begin(slot->tts_tupleDescriptor, false);
-	while (next_row(direct, slot))
-		gi_buffer_put(direct->rows, slot);
-	end_query(direct);
-	MemoryContextSwitchTo(caller);
-}
-
 bool
 gi_direct_next(GiDirect *direct, TupleTableSlot *slot)
 {
-	if (!direct->has_run && direct->query != NULL &&
-		direct->partition->is_foreign &&
-		gi_query_level(direct->scan->base.ss.ps.state) <
-			GetCurrentTransactionNestLevel())
-		read_ahead(direct, slot);
-	direct->has_run = true;
-
-	while (direct->rows != NULL ?
-			   gi_buffer_get(direct->rows, true, slot) :
-			   direct->query != NULL && next_row(direct, slot))
+	while (direct->query != NULL && next_row(direct, slot))
 		if (direct->all || direct->filtered ||
 			gi_scan_accepts(direct->scan, slot))
 			return true;
@@ -474,8 +439,10 @@ void
 gi_direct_end(GiDirect *direct)
 {
 	if (direct->query != NULL)
-		end_query(direct);
-	if (direct->rows != NULL)
-		gi_buffer_end(direct->rows);
+	{
+		standard_ExecutorFinish(direct->query);
+		standard_ExecutorEnd(direct->query);
+		FreeQueryDesc(direct->query);
+	}
 	MemoryContextDelete(direct->context);
 }

@@ -323,16 +323,6 @@ make_decoder(const GiFastScan *scan)
 		scan->node->ss.ss_ScanTupleSlot->tts_tupleDescriptor, attnums, true);
 }
 
-static void
-release_late(void *arg)
-{
-	GiFastScan *scan = arg;
-
-	gi_snapshots_note_server(scan->serverid);
-	gi_fast_scan_release(scan);
-	gi_fresh_note_scan(scan->node, scan->roleid);
-}
-
 /* Returns false if the scan has become postgres_fdw's */
 static bool
 ensure_result(GiFastScan *scan)
@@ -355,9 +345,11 @@ ensure_result(GiFastScan *scan)
 		if (succeeded)
 			each->decoder = make_decoder(each);
 		else
-			gi_begin_at_level(each->serverid, each->roleid,
-							  gi_query_level(each->node->ss.ps.state),
-							  release_late, each);
+		{
+			gi_snapshots_note_server(each->serverid);
+			gi_fast_scan_release(each);
+			gi_fresh_note_scan(each->node, each->roleid);
+		}
 	}
 	MemoryContextSwitchTo(caller);
 	return succeeded;

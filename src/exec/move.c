@@ -327,7 +327,7 @@ finish_move(Mover *mover, ModifyTableState *router)
 
 	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
 	gi_note_move(named->ri_RelationDesc, ExecCopySlotHeapTuple(mover->old_row),
-				 target->ri_RelationDesc, ExecCopySlotHeapTuple(row),
+				 target->ri_RelationDesc, ExecCopySlotHeapTuple(row), true,
 				 InvalidOid);
 	MemoryContextSwitchTo(caller);
 

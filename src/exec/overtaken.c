@@ -1,9 +1,10 @@
 /*
  * overtaken.c
- *	  Starting a scan over when a partition has been rewritten under it.
+ *	  Commands that change the partitions of a table while it is being scanned.
  *
- * See rows/rewritten.c.  A new snapshot will do as well as the old one, if
- * nothing else in the statement has read with that.  Otherwise it has to fail.
+ * They need not wait, since the scan locks only the partitions that it reads.
+ * If one of those is rewritten (see rows/rewritten.c), a new snapshot will do,
+ * unless something else in the statement has read with the old one.
  */
 #include "postgres.h"
 
@@ -66,4 +67,38 @@ gi_scan_start_over(GiScan *scan)
 	gi_stashes_drop(scan);
 	scan->is_overtaken = false;
 	estate->es_snapshot = gi_fresh_snapshot(estate->es_snapshot);
+}
+
+/*
+ * A partition that is attached later may have copies of rows that the snapshot
+ * still shows elsewhere.  And the rows of one that has gone would be missed.
+ */
+void
+gi_scan_keep_partitions(GiScan *scan)
+{
+	GiTable *first = scan->first_table;
+	GiTable *table = scan->table;
+
+	for (int i = 0; i < table->npartitions; i++)
+	{
+		const GiPartition *known =
+			gi_partition_get(first, table->partitions[i].relid);
+
+		if (known == NULL || !gi_is_attached(known))
+			scan->pruned = bms_add_member(scan->pruned, i);
+	}
+	for (int i = 0; i < first->npartitions; i++)
+	{
+		const GiPartition *partition = &first->partitions[i];
+
+		if (!partition->detaching &&
+			gi_partition_get(table, partition->relid) == NULL)
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				 errmsg(
+					 "could not serialize access due to a concurrent removal of partition \"%s\"",
+					 partition->name),
+				 errhint("Retry the transaction.")));
+	}
 }

@@ -212,6 +212,7 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 	if (scan->table == NULL)
 		elog(ERROR, "plan has outlived the global indexes of table \"%s\"",
 			 RelationGetRelationName(node->ss.ss_currentRelation));
+	scan->first_table = scan->table;
 	scan->roleid = gi_user_or_current(scan->plan.roleid);
 	foreach (cell, scan->plan.attnums)
 		scan->attnums = bms_add_member(scan->attnums, lfirst_int(cell));
@@ -316,6 +317,8 @@ gi_scan_start(GiScan *scan)
 
 	if (scan->plan.pruning_quals != NIL)
 		scan->pruned = gi_prune(scan);
+	if (scan->table != scan->first_table)
+		gi_scan_keep_partitions(scan);
 
 	if (scan->base.custom_ps != NIL)
 		gi_arms_start(scan);

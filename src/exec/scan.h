@@ -42,7 +42,8 @@ typedef struct GiScan
 	CustomScanState base;
 	GiScanPlan plan;
 	GiTable *table;
-	GiIndex *index; /* NULL if it cannot be used after all */
+	GiTable *first_table; /* as it was when the executor started */
+	GiIndex *index;		  /* NULL if it cannot be used after all */
 	Oid roleid;
 	Bitmapset *attnums; /* as in the plan */
 	List *values;		/* ExprStates */
@@ -205,6 +206,8 @@ extern void gi_fetch_receive_for(GiFetch *fetch, GiPointer *pointer,
 /* For a local one.  If this returns false, the scan is going to start over. */
 extern bool gi_scan_lock_partition(GiScan *scan, const GiPartition *partition);
 extern void gi_scan_start_over(GiScan *scan);
+/* Leave out the partitions that have come since; fail if any has gone */
+extern void gi_scan_keep_partitions(GiScan *scan);
 
 /* fetch_local.c */
 extern void gi_local_fetch(GiFetch *fetch);

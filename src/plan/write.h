@@ -92,8 +92,8 @@ extern void gi_narrow(GiPlanning *planning, PlannerInfo *root,
 
 /* The conditions on a base relation that can be evaluated ahead of the plan */
 extern List *gi_early_conditions(PlannerInfo *root, const RelOptInfo *rel);
-/* Is there one that the plan tests before any other, and that may guard them? */
-extern bool gi_is_gated(PlannerInfo *root, const RelOptInfo *rel);
+/* Could the lookup's keys fail, where the plan would not have evaluated them? */
+extern bool gi_may_be_guarded(const PlannerInfo *root, List *lookup);
 /* Later, those that stay the same while it runs */
 extern List *gi_steady_conditions(PlannerInfo *root, RelOptInfo *rel);
 /* Can a query above make this one run again with other values? */

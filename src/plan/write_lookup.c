@@ -125,16 +125,44 @@ gi_early_conditions(PlannerInfo *root, const RelOptInfo *rel)
 	return conditions;
 }
 
-bool
-gi_is_gated(PlannerInfo *root, const RelOptInfo *rel)
+/* Has the join tree a condition that is tested once, ahead of the scans? */
+static bool
+has_gate(Node *node, void *context)
 {
-	List *quals = NIL;
 	ListCell *cell;
 
-	collect_quals((Node *) root->parse->jointree, (int) rel->relid, &quals);
-	foreach (cell, quals)
-		if (!contain_var_clause(lfirst(cell)))
-			return true;
+	if (node == NULL ||
+		!(IsA(node, List) || IsA(node, FromExpr) || IsA(node, JoinExpr)))
+		return false;
+	if (!IsA(node, List))
+		foreach (cell,
+				 (List *) (IsA(node, FromExpr) ? ((FromExpr *) node)->quals :
+												 ((JoinExpr *) node)->quals))
+			if (!contain_var_clause(lfirst(cell)))
+				return true;
+	return expression_tree_walker(node, has_gate, context);
+}
+
+static bool
+can_fail(Node *node, void *context)
+{
+	if (node == NULL || IsA(node, Const) || IsA(node, Param))
+		return false;
+	return !(IsA(node, List) || IsA(node, RelabelType) ||
+			 IsA(node, ArrayExpr)) ||
+		   expression_tree_walker(node, can_fail, context);
+}
+
+bool
+gi_may_be_guarded(const PlannerInfo *root, List *lookup)
+{
+	ListCell *cell;
+
+	if (root->parent_root != NULL ||
+		has_gate((Node *) root->parse->jointree, NULL))
+		for_each_from (cell, lookup, 1)
+			if (can_fail(list_nth(lfirst(cell), GI_ARM_VALUES), NULL))
+				return true;
 	return false;
 }
 

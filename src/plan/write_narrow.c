@@ -141,8 +141,12 @@ narrow_table(GiPlanning *planning, PlannerInfo *root, RelOptInfo *rel)
 		 (int) rel->relid == root->parse->resultRelation))
 		return;
 
-	if (!gi_is_gated(root, rel))
-		use->lookup = gi_make_lookup(use, conditions, NIL, &use->rank);
+	use->lookup = gi_make_lookup(use, conditions, NIL, &use->rank);
+	if (gi_may_be_guarded(root, use->lookup))
+	{
+		use->lookup = NIL;
+		use->rank = -1;
+	}
 	if (use->lookup == NIL && planning->is_trial)
 		planning->shard_key = gi_shard_key_of(use, conditions);
 	if ((use->lookup != NIL || planning->shard_key != NIL) &&

@@ -99,7 +99,7 @@ on_event(PGEventId event, void *info, void *arg)
 	else if (event == PGEVT_CONNDESTROY)
 	{
 		conn->xact.is_lost |=
-			conn->xact.use == GI_USE_WRITE && gi_fdw_has_begun(conn);
+			conn->xact.use == GI_USE_WRITE && gi_fdw_depth(conn) > 0;
 		gi_conn_forget(conn);
 	}
 	return true;

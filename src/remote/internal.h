@@ -67,8 +67,10 @@ extern int gi_look_up_host_later(const char *host);
 
 /* After a borrow; takes postgres_fdw's PgFdwConnState */
 extern void gi_late_start_adopt(GiConn *conn, void *fdw_conn_state);
-/* Is postgres_fdw known to have a transaction open on the connection? */
-extern bool gi_fdw_has_begun(const GiConn *conn);
+/* Up to which nesting level has postgres_fdw begun?  -1 if that is unknown. */
+extern int gi_fdw_depth(const GiConn *conn);
+/* Release its savepoints beyond a level, unless it is waiting for an answer */
+extern void gi_fdw_release(GiConn *conn, int level);
 /*
  * Call before sending.  If a start is owed, postgres_fdw makes it now, unless
  * a batch for this connection alone is about to.

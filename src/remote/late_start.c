@@ -85,29 +85,16 @@ gi_without_beginning(GiConn *conn, Oid relid, void (*function)(void *),
 	conn->xact.via = relid;
 }
 
-bool
-gi_fdw_has_begun(const GiConn *conn)
+int
+gi_fdw_depth(const GiConn *conn)
 {
-	return conn->fdw_entry != NULL && conn->fdw_entry->depth > 0;
+	return conn->fdw_entry != NULL ? conn->fdw_entry->depth : -1;
 }
 
-/* The savepoints that the function makes are released again. */
 void
-gi_begin_at_level(Oid serverid, Oid roleid, int level,
-				  void (*function)(void *), void *arg)
+gi_fdw_release(GiConn *conn, int level)
 {
-	GiConn *conn = level < GetCurrentTransactionNestLevel() ?
-					   gi_connection(serverid, roleid, GI_CHANNEL_BORROWED) :
-					   NULL;
-
-	if (conn != NULL && conn->fdw_entry != NULL)
-		level = Max(level, conn->fdw_entry->depth);
-	else if (conn != NULL && conn->xact.use != GI_USE_NONE)
-		conn = NULL;
-
-	function(arg);
-	if (conn == NULL || conn->fdw_entry == NULL ||
-		conn->fdw_entry->depth <= level)
+	if (gi_fdw_depth(conn) <= level || !may_begin_late(conn))
 		return;
 	gi_send_bare(conn, psprintf("RELEASE SAVEPOINT s%d", level + 1));
 	gi_clear(gi_receive(conn));

@@ -164,12 +164,14 @@ extern GiConn *gi_borrow_late(Oid relid, Oid roleid);
  */
 extern void gi_without_beginning(GiConn *conn, Oid relid,
 								 void (*function)(void *), void *arg);
-/*
- * Call a function that begins a scan of postgres_fdw and writes nothing, as if
- * at an outer nesting level.  The scan's cursor then outlives the inner ones.
- */
-extern void gi_begin_at_level(Oid serverid, Oid roleid, int level,
-							  void (*function)(void *), void *arg);
+
+/* depths.c: around a run of a query that belongs to this nesting level */
+
+typedef struct GiDepths GiDepths;
+
+/* NULL if that is the present one */
+extern GiDepths *gi_depths_note(int level);
+extern void gi_depths_restore(GiDepths *depths);
 
 /* restart.c: for a connection that has just been borrowed */
 

@@ -174,6 +174,7 @@ gi_snapshots_note_utility(const Node *statement)
 		case T_VariableShowStmt:
 			break;
 		default:
+			gi_xact.nreaching++;
 			gi_xact.had_reached =
 				gi_xact.reached != NIL || gi_xact.nspreading > 0;
 			gi_snapshots_note_server(InvalidOid);

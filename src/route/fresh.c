@@ -84,6 +84,15 @@ gi_fresh_snapshot(Snapshot old)
 	return snapshot;
 }
 
+void
+gi_fresh_end_run(QueryDesc *query)
+{
+	if (query->snapshot == query->estate->es_snapshot)
+		return;
+	UnregisterSnapshot(query->snapshot);
+	query->snapshot = RegisterSnapshot(query->estate->es_snapshot);
+}
+
 static bool
 is_portals(const EState *estate)
 {
@@ -134,6 +143,7 @@ gi_fresh_begin(const QueryDesc *query, int eflags)
 	List *conns = gi_xact.reached != NIL ? gi_remote_readers() : NIL;
 	ListCell *cell;
 
+	gi_xact.nreaching += may_use_shards(query->plannedstmt);
 	if (conns == NIL || (eflags & EXEC_FLAG_EXPLAIN_ONLY) != 0 ||
 		!gi_may_see_anew(NULL, query->snapshot))
 		return;

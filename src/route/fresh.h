@@ -22,6 +22,8 @@ extern bool gi_may_see_anew(const EState *estate, Snapshot snapshot);
 
 /* Exchange a registered snapshot for a new one, of the same command */
 extern Snapshot gi_fresh_snapshot(Snapshot old);
+/* If the executor has done that with its own, the next run must get it too */
+extern void gi_fresh_end_run(QueryDesc *query);
 
 /* Is this running statement that of DECLARE, or of a function's OPEN? */
 extern bool gi_is_cursor(const EState *estate);

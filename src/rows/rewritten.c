@@ -21,12 +21,12 @@
 
 #include "rows/rows.h"
 
+/* No new snapshot would help with what this transaction has done itself */
 static bool
-may_be_unseen(TransactionId xid, Snapshot snapshot)
+is_concurrent(TransactionId xid, Snapshot snapshot)
 {
-	return !TransactionIdPrecedes(xid, snapshot->xmin) &&
-		   (XidInMVCCSnapshot(xid, snapshot) ||
-			TransactionIdIsCurrentTransactionId(xid));
+	return XidInMVCCSnapshot(xid, snapshot) &&
+		   !TransactionIdIsCurrentTransactionId(xid);
 }
 
 /* A copy of a relation's row as a snapshot shows it, or NULL */
@@ -57,7 +57,7 @@ has_new_member(Oid relid, Snapshot snapshot)
 	ListCell *cell;
 
 	foreach (cell, partition != NULL ? table->indexes : NIL)
-		if (may_be_unseen(
+		if (is_concurrent(
 				((GiIndex *) lfirst(cell))->members[partition->position].xmin,
 				snapshot))
 			return true;
@@ -66,7 +66,7 @@ has_new_member(Oid relid, Snapshot snapshot)
 
 /*
  * CLUSTER and VACUUM FULL make a new file too, but keep the rows as they were.
- * The commands that do not change the access method, or else the member.
+ * The commands that do not keep them write the partition's members anew.
  */
 bool
 gi_is_rewritten(Oid relid, Snapshot snapshot)
@@ -84,10 +84,10 @@ gi_is_rewritten(Oid relid, Snapshot snapshot)
 	if (!HeapTupleIsValid(tuple))
 		return false;
 	now = (Form_pg_class) GETSTRUCT(tuple);
-	if (may_be_unseen(HeapTupleHeaderGetXmin(tuple->t_data), snapshot))
+	if (is_concurrent(HeapTupleHeaderGetXmin(tuple->t_data), snapshot))
 		then = class_as_of(relid, snapshot);
 	result = then != NULL && then->relfilenode != now->relfilenode &&
-			 (then->relam != now->relam || has_new_member(relid, snapshot));
+			 has_new_member(relid, snapshot);
 	ReleaseSysCache(tuple);
 	return result;
 }

@@ -13,6 +13,7 @@
 #include "access/xact.h"
 #include "catalog/pg_class.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
 #include "utils/rel.h"
@@ -79,6 +80,18 @@ refuse_duplicate(const GiIndex *index, const GiEntry *entry)
 			 errtableconstraint(root, index->name)));
 }
 
+/* Below the top level, DETACH and DROP do not wait for those who have the root
+ */
+bool
+gi_partition_has_left(GiIndex *index, const GiPartition *partition)
+{
+	if (list_length(index->table->parents) == 1)
+		return false;
+	LockRelationOid(partition->relid, AccessShareLock);
+	return gi_partition_get(gi_latest_definition(index)->table,
+							partition->relid) == NULL;
+}
+
 /*
  * Does the row behind the other entry have the key?  If not, the entry is one
  * that a direct write or a failed commit left behind, and it is removed.
@@ -91,6 +104,9 @@ stands(GiStore *store, GiIndex *index, const GiConflict *conflict)
 
 	if (member == NULL)
 		return true;
+
+	if (gi_partition_has_left(index, member->partition))
+		return false;
 
 	/* A fresh snapshot of a shard would not show our own rows. */
 	partition = member->partition;

@@ -9,6 +9,7 @@
 
 #include "access/xact.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -71,8 +72,11 @@ scan_partition(Recheck *recheck, bool committed_only)
 
 	/*
 	 * This shows what SnapshotSelf does, the running command's writes too, but
-	 * cannot miss both versions of a row whose update commits meanwhile.
+	 * cannot miss both versions of a row whose update commits meanwhile.  The
+	 * lock comes first; see rows/rewritten.c.
 	 */
+	if (!recheck->member->partition->is_foreign)
+		LockRelationOid(recheck->member->partition->relid, AccessShareLock);
 	PushCopiedSnapshot(GetLatestSnapshot());
 	scan.snapshot = GetActiveSnapshot();
 	scan.snapshot->curcid = GetCurrentCommandId(false) + 1;

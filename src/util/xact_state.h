@@ -51,6 +51,7 @@ typedef struct GiXact
 
 	/* constraint */
 	List *vacated; /* of GiVacated, which foreign keys have yet to act on */
+	struct GiHandovers *handovers; /* of the statement whose actions are run */
 	List *deferred_keys; /* those that were given up, for each foreign key */
 	List *exposed_keys; /* OIDs of foreign keys that a DETACH may have broken */
 	int nreference_locks; /* on single keys */
@@ -72,6 +73,7 @@ typedef struct GiXact
 	List *reached;		  /* servers where postgres_fdw may have a snapshot */
 	int nspreading;		  /* unfinished statements that may reach any */
 	TimestampTz spreading_since;
+	uint64 nreaching; /* statements that have begun, and may reach any */
 	bool had_reached; /* any of them, before the last utility statement */
 
 	/* wake */

@@ -77,12 +77,12 @@ gi_copy_columns(TupleTableSlot *row, const Bitmapset *attnums)
 	return tuple;
 }
 
-static void
+static GiVacated *
 note(const GiTable *table, Oid partition, Oid constraint,
 	 TupleTableSlot *before, TupleTableSlot *after)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-	GiVacated *change = palloc(sizeof(GiVacated));
+	GiVacated *change = palloc0(sizeof(GiVacated));
 
 	change->root = table->relid;
 	change->partition = partition;
@@ -92,6 +92,7 @@ note(const GiTable *table, Oid partition, Oid constraint,
 	change->after = after ? gi_copy_columns(after, table->attnums) : NULL;
 	gi_xact.vacated = lappend(gi_xact.vacated, change);
 	MemoryContextSwitchTo(caller);
+	return change;
 }
 
 void
@@ -123,7 +124,7 @@ as_root_row(const GiTable *table, Relation relation, HeapTuple tuple)
 
 void
 gi_note_move(Relation from, HeapTuple before, Relation to, HeapTuple after,
-			 Oid constraint)
+			 bool from_shard, Oid constraint)
 {
 	const GiTable *table = gi_table_of(RelationGetRelid(from));
 	TupleTableSlot *old_row;
@@ -133,7 +134,8 @@ gi_note_move(Relation from, HeapTuple before, Relation to, HeapTuple after,
 		return;
 	old_row = as_root_row(table, from, before);
 	new_row = as_root_row(table, to, after);
-	note(table, InvalidOid, constraint, old_row, new_row);
+	note(table, InvalidOid, constraint, old_row, new_row)->has_left_shard =
+		from_shard;
 	ExecDropSingleTupleTableSlot(old_row);
 	ExecDropSingleTupleTableSlot(new_row);
 }

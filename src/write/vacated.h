@@ -19,8 +19,9 @@ typedef struct GiVacated
 {
 	Oid root;
 	Oid partition; /* the foreign one that recorded it; InvalidOid for a move */
-	Oid constraint;	   /* the only one that it concerns, or InvalidOid */
-	TransactionId xid; /* of the subtransaction, which may yet abort */
+	bool has_left_shard; /* it is a move, of which that shard has a deletion */
+	Oid constraint;		 /* the only one that it concerns, or InvalidOid */
+	TransactionId xid;	 /* of the subtransaction, which may yet abort */
 	HeapTuple before;
 	HeapTuple after; /* NULL if the row was deleted */
 } GiVacated;
@@ -42,7 +43,7 @@ extern void gi_refuse_shard_truncation(const GiMember *member);
  * version is in the format of the relation that is given with it.
  */
 extern void gi_note_move(Relation from, HeapTuple before, Relation to,
-						 HeapTuple after, Oid constraint);
+						 HeapTuple after, bool from_shard, Oid constraint);
 
 /*
  * Remove and return, in their order, the changes that the present

@@ -79,6 +79,21 @@ refuse_outside(const GiUpsert *upsert, const GiIndex *index)
 		 errtableconstraint(named, index->name)));
 }
 
+/* Queries no longer see its rows, but it keeps its keys to the end */
+static void
+refuse_detaching(const GiMember *member)
+{
+	ereport(
+		ERROR,
+		(errcode(ERRCODE_UNIQUE_VIOLATION),
+		 errmsg("duplicate key value violates unique constraint \"%s\"",
+				member->index->name),
+		 errdetail(
+			 "The row that has the key is in partition \"%s\", which is being detached.",
+			 member->partition->name),
+		 errhint("Try again when that is complete.")));
+}
+
 void
 gi_check_row_visible(const GiUpsert *upsert, Relation partition,
 					 TupleTableSlot *row)
@@ -556,8 +571,12 @@ examine_key(GiUpsert *upsert, GiKey *key)
 		*candidate = (Candidate){
 			key, conflict,
 			member_of(key->arbiter->index, conflict->theirs->member)};
-		if (candidate->member == NULL)
+		if (candidate->member == NULL ||
+			gi_partition_has_left(key->arbiter->index,
+								  candidate->member->partition))
 			continue;
+		if (upsert->updates && candidate->member->partition->detaching)
+			refuse_detaching(candidate->member);
 		if (candidate->member->partition->is_foreign)
 			foreign = lappend(foreign, candidate);
 		else

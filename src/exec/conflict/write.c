@@ -235,7 +235,7 @@ write_move(GiUpsert *upsert, const GiChange *change)
 	if (source->is_foreign || target->is_foreign)
 		gi_note_move(source->relation, holder->tuple, target->relation,
 					 ExecFetchSlotHeapTuple(target->new_row, false, NULL),
-					 InvalidOid);
+					 source->is_foreign, InvalidOid);
 	else
 	{
 		MemoryContext caller =
