@@ -55,3 +55,10 @@ CREATE INDEX three_k ON three USING global (k) WITH (direct_writes = accept);
 CALL wait_applied();
 SELECT on_shard('shard1', $$ALTER TYPE animal RENAME VALUE 'ant' TO 'asp'$$);
 CALL wait_until($$EXISTS (SELECT FROM global_index.locate('three_k', 'asp'))$$);
+
+-- A row key is compared as the shard's type, as postgres_fdw would have it
+SELECT on_shard('shard1', $$CREATE TABLE four (s int, id char(4) PRIMARY KEY, k int); INSERT INTO four VALUES (1, 'a', 1)$$);
+CREATE TABLE four (s int, id varchar(10), k int) PARTITION BY LIST (s);
+CREATE FOREIGN TABLE four1 PARTITION OF four FOR VALUES IN (1) SERVER shard1 OPTIONS (table_name 'four');
+CREATE INDEX four_k ON four USING global (k) WITH (direct_writes = accept);
+SELECT k FROM four WHERE s = 1 AND id = 'a   ';

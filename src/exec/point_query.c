@@ -54,7 +54,7 @@ uncast(Node *node)
  * that the shard's column can be of another, such as an enum.
  */
 static void
-append_operand(Writer *writer, Node *operand, const Var *column)
+append_operand(Writer *writer, Node *operand, const Var *column, bool is_alike)
 {
 	Oid type = exprType(operand);
 
@@ -67,7 +67,7 @@ append_operand(Writer *writer, Node *operand, const Var *column)
 
 	writer->params = lappend(writer->params, operand);
 	appendStringInfo(&writer->where, "$%d", list_length(writer->params));
-	if (!IsA(operand, Const) || type != column->vartype ||
+	if (!IsA(operand, Const) || !is_alike ||
 		TypeCategory(type) == TYPCATEGORY_NUMERIC)
 		appendStringInfo(&writer->where, "::%s",
 						 format_type_extended(type, -1,
@@ -87,6 +87,7 @@ append_condition(Writer *writer, const OpExpr *op)
 	Node *right;
 	Node *value;
 	const Var *column;
+	bool is_alike;
 
 	if (!IsA(op, OpExpr) || list_length(op->args) != 2)
 		return false;
@@ -100,9 +101,10 @@ append_condition(Writer *writer, const OpExpr *op)
 
 	if (writer->params != NIL)
 		appendStringInfoString(&writer->where, " AND ");
-	append_operand(writer, left, column);
+	is_alike = exprType(linitial(op->args)) == exprType(lsecond(op->args));
+	append_operand(writer, left, column, is_alike);
 	appendStringInfo(&writer->where, " %s ", gi_operator_sql(op->opno));
-	append_operand(writer, right, column);
+	append_operand(writer, right, column, is_alike);
 
 	for (int i = index->row_key; i < index->ncolumns; i++)
 		if (index->columns[i].attnum ==
