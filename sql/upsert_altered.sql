@@ -35,3 +35,6 @@ ALTER TABLE t ALTER id TYPE bigint;
 UPDATE t SET id = 5000000000 WHERE k = 'k21';
 CALL move('k21');
 SELECT s, id FROM t WHERE k = 'k21';
+
+-- A shard tells where it has put a row also if nothing is to be updated.
+INSERT INTO t (s, id, k) VALUES (3, 90, 'placed') ON CONFLICT DO NOTHING RETURNING ctid::text::point <@ box '(0,1),(9,999)';

@@ -27,6 +27,7 @@
 #include "utils/rel.h"
 #include "utils/tuplestore.h"
 
+#include "exec/departure.h"
 #include "exec/move.h"
 #include "tricks/tricks.h"
 #include "util/xact_state.h"
@@ -166,6 +167,11 @@ delete_row(Mover *mover, ResultRelInfo *info, TupleTableSlot *plan_row)
 
 	if (*deleter == NULL)
 	{
+		Oid relid = RelationGetRelid(info->ri_RelationDesc);
+
+		gi_check_departure(gi_borrow(relid, gi_result_rel_user(info, estate)),
+						   relid);
+
 		/* Being in this list tells maintenance that whole rows have changed */
 		*deleter = gi_result_begin_deleting(modify, info);
 		estate->es_tuple_routing_result_relations =

@@ -8,15 +8,18 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "foreign/foreign.h"
 #include "funcapi.h"
+#include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
 #include "write/sender.h"
+#include "write/vacated.h"
 
 /* So many times we send rows to one partition in one statement */
 #define MAX_SENDS 16
@@ -369,10 +372,33 @@ begin(Beginning *beginning)
 	info->ri_FdwRoutine = &insert->sender.routine;
 }
 
+static Var *
+whole_row(const ResultRelInfo *info)
+{
+	return makeVar((int) info->ri_RangeTableIndex, 0, RECORDOID, -1,
+				   InvalidOid, 0);
+}
+
+/*
+ * Foreign keys get a row that has moved as postgres_fdw returns it, which is
+ * with only the columns that RETURNING names.  So it is told of the whole row,
+ * under each number that it may have for the table.
+ */
 void
 gi_begin_routed_insert(ModifyTableState *modify, ResultRelInfo *info)
 {
+	List *returning = info->ri_returningList;
+	const GiTable *table =
+		modify->operation != CMD_INSERT ?
+			gi_table_of(RelationGetRelid(info->ri_RelationDesc)) :
+			NULL;
+
+	if (table != NULL && gi_has_referenced_index(table))
+		info->ri_returningList =
+			list_make3(whole_row(info), whole_row(modify->resultRelInfo),
+					   whole_row(modify->rootResultRelInfo));
 	begin(&(Beginning){modify, info});
+	info->ri_returningList = returning;
 }
 
 void

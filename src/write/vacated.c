@@ -30,8 +30,8 @@ gi_is_referenced(const GiIndex *index)
 	return referenced;
 }
 
-static bool
-has_referenced_index(const GiTable *table)
+bool
+gi_has_referenced_index(const GiTable *table)
 {
 	ListCell *cell;
 
@@ -99,7 +99,7 @@ void
 gi_note_shard_change(const GiPartition *partition, TupleTableSlot *before,
 					 TupleTableSlot *after)
 {
-	if (has_referenced_index(partition->table))
+	if (gi_has_referenced_index(partition->table))
 		note(partition->table, partition->relid, InvalidOid, before, after);
 }
 
@@ -130,7 +130,7 @@ gi_note_move(Relation from, HeapTuple before, Relation to, HeapTuple after,
 	TupleTableSlot *old_row;
 	TupleTableSlot *new_row;
 
-	if (table == NULL || !has_referenced_index(table))
+	if (table == NULL || !gi_has_referenced_index(table))
 		return;
 	old_row = as_root_row(table, from, before);
 	new_row = as_root_row(table, to, after);

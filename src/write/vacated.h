@@ -26,8 +26,9 @@ typedef struct GiVacated
 	HeapTuple after; /* NULL if the row was deleted */
 } GiVacated;
 
-/* Does a foreign key refer to the index? */
+/* Does a foreign key refer to the index, or to any of the table's? */
 extern bool gi_is_referenced(const GiIndex *index);
+extern bool gi_has_referenced_index(const GiTable *table);
 
 /* A shard has deleted or updated a row.  Rows are those of the root table. */
 extern void gi_note_shard_change(const GiPartition *partition,

@@ -18,6 +18,8 @@
 #include "utils/lsyscache.h"
 
 #include "exec/conflict/internal.h"
+#include "exec/departure.h"
+#include "write/vacated.h"
 
 /* Attribute numbers are the partition's */
 typedef struct GiShardSql
@@ -28,7 +30,9 @@ typedef struct GiShardSql
 	Bitmapset *all;
 	Bitmapset *assigned; /* by an update; NULL until there is one */
 	Bitmapset *returned;
-	GiDecoder *decoder; /* for those */
+	GiDecoder *decoder;	  /* for those */
+	bool returns_version; /* after those, tableoid and ctid */
+	bool may_depart;	  /* gi_check_departure() has passed */
 	char *returning;
 	char *insert;
 	GiConn *conn; /* as last borrowed */
@@ -113,12 +117,10 @@ own_columns(const GiShardSql *sql, const AttrMap *map, const Bitmapset *offset)
 	return columns;
 }
 
-/* Only those that are needed, since the shard checks the privilege to read */
+/* What the statement reads of a written row, as pull_varattnos() has it */
 static Bitmapset *
-returned_columns(const GiUpsert *upsert, const GiUpsertTarget *target,
-				 const GiShardSql *sql)
+used_columns(const GiUpsert *upsert)
 {
-	const TriggerDesc *triggers = target->relation->trigdesc;
 	ResultRelInfo *named = upsert->named;
 	Bitmapset *used = NULL;
 	ListCell *cell;
@@ -129,8 +131,21 @@ returned_columns(const GiUpsert *upsert, const GiUpsertTarget *target,
 		if (lfirst_node(WithCheckOption, cell)->kind == WCO_VIEW_CHECK)
 			pull_varattnos(lfirst_node(WithCheckOption, cell)->qual,
 						   named->ri_RangeTableIndex, &used);
+	return used;
+}
+
+/*
+ * Only those that are needed, since the shard checks the privilege to read.
+ * Foreign keys need a row that has moved as the shard has stored it.
+ */
+static Bitmapset *
+returned_columns(const GiUpsert *upsert, const GiUpsertTarget *target,
+				 const GiShardSql *sql, const Bitmapset *used)
+{
+	const TriggerDesc *triggers = target->relation->trigdesc;
 
 	if (bms_is_member(0 - FirstLowInvalidHeapAttributeNumber, used) ||
+		(upsert->updates && gi_has_referenced_index(upsert->table)) ||
 		(triggers != NULL &&
 		 (triggers->trig_insert_after_row ||
 		  (upsert->updates && triggers->trig_update_after_row))))
@@ -177,6 +192,7 @@ describe_target(const GiUpsert *upsert, GiUpsertTarget *target)
 {
 	TupleDesc desc = RelationGetDescr(target->relation);
 	GiShardSql *sql = target->sql = palloc0(sizeof(GiShardSql));
+	Bitmapset *used = used_columns(upsert);
 	StringInfoData text;
 
 	sql->table = gi_remote_table(target->relid);
@@ -196,12 +212,17 @@ describe_target(const GiUpsert *upsert, GiUpsertTarget *target)
 						  &is_varlena);
 		fmgr_info(function, &sql->outputs[i]);
 	}
-	sql->returned = returned_columns(upsert, target, sql);
+	sql->returned = returned_columns(upsert, target, sql, used);
+	sql->returns_version =
+		upsert->updates ||
+		bms_is_member(SelfItemPointerAttributeNumber -
+						  FirstLowInvalidHeapAttributeNumber,
+					  used);
 	sql->decoder = gi_decoder_create(desc, sql->returned, true);
 
 	initStringInfo(&text);
 	append_names(&text, sql, sql->returned);
-	if (upsert->updates)
+	if (sql->returns_version)
 		appendStringInfo(&text, "%stableoid, ctid", text.len > 0 ? ", " : "");
 	sql->returning = text.len > 0 ? psprintf(" RETURNING %s", text.data) : "";
 
@@ -303,6 +324,10 @@ add_holder_call(Sender *sender, GiChange *change)
 	const char **params;
 	StringInfoData text;
 
+	if (moves && !target->sql->may_depart)
+		gi_check_departure(conn, target->relid);
+	target->sql->may_depart |= moves;
+
 	initStringInfo(&text);
 	if (moves)
 		appendStringInfo(&text, "DELETE FROM %s", target->sql->table);
@@ -380,11 +405,10 @@ gi_shard_outcome(GiUpsert *upsert, const GiChange *change)
 						 target->proposed_row);
 		tuple = gi_keep_row(upsert, target, target->proposed_row);
 	}
-	if (upsert->updates)
-	{
+	if (target->sql->returns_version)
 		gi_shard_read_version(result, 0, tuple);
+	if (upsert->updates)
 		gi_shard_note_version(upsert, target, tuple);
-	}
 	MemoryContextSwitchTo(caller);
 
 	ExecForceStoreHeapTuple(tuple, target->new_row, false);
