@@ -57,6 +57,17 @@ SAVEPOINT a; FETCH c; ROLLBACK TO a;
 COMMIT;
 SELECT count(*) FROM t WHERE note = 'undone';
 
+-- ... what the statement around the FETCH writes, in a session that is new, ...
+SELECT on_shard('shard1', 'CREATE TABLE x.copied (n int)');
+CREATE FOREIGN TABLE copied (n int) SERVER shard1 OPTIONS (schema_name 'x');
+CREATE FUNCTION next_of(c refcursor, OUT n int) LANGUAGE plpgsql AS 'BEGIN FETCH c INTO n; END';
+\connect
+BEGIN;
+DECLARE c CURSOR FOR SELECT n FROM t WHERE k = 'k1000';
+SAVEPOINT a; INSERT INTO copied VALUES (next_of('c')); ROLLBACK TO a;
+COMMIT;
+SELECT count(*) FROM copied;
+
 -- ... and the failure of a scan that begins there
 BEGIN;
 UPDATE t SET note = 'kept' WHERE k = 'k1002';

@@ -41,6 +41,29 @@ SELECT family_after($$
 	WHEN MATCHED AND t.n = 10 THEN DELETE WHEN MATCHED THEN UPDATE SET n = 10, s = 3$$);
 SELECT family_after('UPDATE t SET n = 11 WHERE n = 10; UPDATE t SET n = 12 WHERE n = 11');
 
+-- Also after a trigger has caught the error of another statement
+CREATE FUNCTION stumble() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+	INSERT INTO kids VALUES (-1);
+EXCEPTION WHEN foreign_key_violation THEN
+	RETURN NULL;
+END $$;
+CREATE TRIGGER stumble AFTER UPDATE ON t FOR EACH ROW EXECUTE FUNCTION stumble();
+SELECT family_after('UPDATE t SET n = 30 - n WHERE n < 30');
+
+-- Three cascades change the row key of one row, and its key twice
+CREATE TABLE node (id int PRIMARY KEY);
+CREATE TABLE edge (s int, id int PRIMARY KEY REFERENCES node ON UPDATE CASCADE,
+	a int REFERENCES node ON UPDATE CASCADE, b int REFERENCES node ON UPDATE CASCADE, UNIQUE (a, b))
+	PARTITION BY LIST (s);
+CREATE TABLE edge1 PARTITION OF edge DEFAULT;
+CREATE TABLE label (a int, b int, FOREIGN KEY (a, b) REFERENCES edge (a, b) ON UPDATE CASCADE);
+INSERT INTO node VALUES (1), (2), (3);
+INSERT INTO edge VALUES (1, 2, 1, 3);
+INSERT INTO label VALUES (1, 3);
+UPDATE node SET id = id + 100;
+TABLE label;
+
 CALL make_family('mixed');
 SELECT family_after('UPDATE t SET n = n - 10');
 SELECT family_after($$

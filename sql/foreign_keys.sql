@@ -226,6 +226,10 @@ SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'nodes'::re
 BEGIN;
 ALTER TABLE nodes DROP CONSTRAINT nodes_id_key CASCADE, ALTER id TYPE text;
 ROLLBACK;
+BEGIN;
+ALTER TABLE nodes ADD wider bigint;
+ALTER TABLE nodes ALTER parent TYPE bigint USING wider, DROP wider;
+ROLLBACK;
 ALTER TABLE nodes DROP parent, ALTER id TYPE bigint;
 SELECT count(*) FROM pg_constraint WHERE conrelid = 'nodes'::regclass AND contype = 'f';
 DROP TABLE nodes;

@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/objectaccess.h"
 #include "executor/executor.h"
 #include "fmgr.h"
@@ -163,8 +164,12 @@ on_executor_run(QueryDesc *query, ScanDirection direction,
 				uint64 count GI_AND_RUN_ONCE(bool once))
 {
 	GiRun run = gi_advice_begin_run(query);
-	GiDepths *depths = gi_depths_note(gi_query_level(query->estate));
+	int level = gi_query_level(query->estate);
+	GiDepths *depths = NULL;
 
+	if (level < GetCurrentTransactionNestLevel())
+		depths = gi_depths_note(
+			level, gi_may_see_anew(query->estate, InvalidSnapshot));
 	next_executor_run(query, direction, count GI_AND_RUN_ONCE(once));
 	if (depths != NULL)
 		gi_depths_restore(depths);
@@ -176,10 +181,9 @@ on_executor_run(QueryDesc *query, ScanDirection direction,
  * Foreign keys act as soon as the entries are current, ahead of AFTER triggers
  */
 static void
-on_executor_finish(QueryDesc *query)
+finish_executor(QueryDesc *query)
 {
 	bool writes = query->plannedstmt->resultRelations != NIL;
-	GiHandovers *outer = gi_handovers_begin();
 
 	gi_write_executor_finishing(query);
 	if (writes)
@@ -190,7 +194,22 @@ on_executor_finish(QueryDesc *query)
 	gi_write_executor_finished(query);
 	if (writes)
 		gi_fk_act_on_vacated();
-	gi_handovers_end(outer);
+}
+
+static void
+on_executor_finish(QueryDesc *query)
+{
+	GiHandovers *outer = gi_handovers_begin();
+
+	PG_TRY();
+	{
+		finish_executor(query);
+	}
+	PG_FINALLY();
+	{
+		gi_handovers_end(outer);
+	}
+	PG_END_TRY();
 }
 
 static void

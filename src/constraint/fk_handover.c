@@ -11,29 +11,28 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "access/xact.h"
 #include "lib/rbtree.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "constraint/fk_handover.h"
-#include "entry/entry.h"
+#include "constraint/foreign_key.h"
+#include "store/store.h"
 #include "write/vacated.h"
 
 /* The keys that have been taken, for one foreign key */
 typedef struct Taken
 {
 	Oid constraint;
-	const GiIndex *index;
+	GiIndex *index;
 	RBTree *keys; /* of Taker */
 } Taken;
 
 typedef struct Taker
 {
 	RBTNode node;
-	GiEntry *row;	   /* its key and row key */
-	Oid partition;	   /* InvalidOid if it has moved */
-	TransactionId xid; /* of the subtransaction, which may yet abort */
+	GiEntry *row;  /* its key and row key */
+	Oid partition; /* InvalidOid if it has moved */
 } Taker;
 
 struct GiHandovers
@@ -91,7 +90,7 @@ find_taken(Oid constraint)
 }
 
 void
-gi_handover_note(const GiIndex *index, Oid constraint, Oid partition,
+gi_handover_note(GiIndex *index, Oid constraint, Oid partition,
 				 TupleTableSlot *after)
 {
 	Taken *taken = find_taken(constraint);
@@ -120,8 +119,7 @@ gi_handover_note(const GiIndex *index, Oid constraint, Oid partition,
 	}
 	rbt_insert(taken->keys,
 			   (RBTNode *) &(Taker){.row = identify(index, after),
-									.partition = partition,
-									.xid = GetCurrentTransactionId()},
+									.partition = partition},
 			   &is_new);
 	MemoryContextSwitchTo(caller);
 }
@@ -130,7 +128,7 @@ void
 gi_handover_check(Oid constraint, Oid partition, TupleTableSlot *before)
 {
 	const Taken *taken = find_taken(constraint);
-	const GiIndex *index = taken != NULL ? taken->index : NULL;
+	GiIndex *index = taken != NULL ? taken->index : NULL;
 	const Taker *taker;
 	Taker giver;
 
@@ -140,10 +138,13 @@ gi_handover_check(Oid constraint, Oid partition, TupleTableSlot *before)
 	taker = (Taker *) rbt_find(taken->keys, &giver.node);
 
 	/* A cascade or a function can change one row twice. */
-	if (taker == NULL || !TransactionIdIsCurrentTransactionId(taker->xid) ||
+	if (taker == NULL ||
 		(OidIsValid(partition) && partition == taker->partition &&
 		 gi_compare_columns(index, index->row_key, index->ncolumns, giver.row,
-							taker->row) == 0))
+							taker->row) == 0) ||
+		gi_fk_locate(index, gi_key_range(index, giver.row->values,
+										 giver.row->isnull, index->nkeys)) ==
+			NULL)
 		return;
 	ereport(
 		ERROR,

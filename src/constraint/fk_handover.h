@@ -19,8 +19,8 @@ extern GiHandovers *gi_handovers_begin(void);
 extern void gi_handovers_end(GiHandovers *outer);
 
 /* A cascade has given children the key of this row */
-extern void gi_handover_note(const GiIndex *index, Oid constraint,
-							 Oid partition, TupleTableSlot *after);
+extern void gi_handover_note(GiIndex *index, Oid constraint, Oid partition,
+							 TupleTableSlot *after);
 /* An action is about to change the children that have the key of this one */
 extern void gi_handover_check(Oid constraint, Oid partition,
 							  TupleTableSlot *before);

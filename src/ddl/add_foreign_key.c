@@ -91,25 +91,36 @@ has_column(Oid relid, const AttrNumber *attnums, int n, const char *name)
 	return false;
 }
 
-/* Would core drop the key and create it again?  "tree" is what is altered. */
+/* Is a column of "tree", which is what is altered, at either end of the key? */
+static bool
+concerns(const GiForeignKey *fk, const Parts *parts, List *tree,
+		 const char *name)
+{
+	return (list_member_oid(tree, fk->relid) &&
+			has_column(fk->relid, fk->columns, fk->ncolumns, name)) ||
+		   (fk->root == parts->alter.relid &&
+			bms_is_member(Max(get_attnum(fk->root, name), 0),
+						  gi_index_get(fk->indexoid, false)->attnums));
+}
+
+/* Would core drop the key and create it again? */
 static bool
 is_renewed(const GiForeignKey *fk, const Parts *parts, List *tree)
 {
+	bool renewed = false;
 	ListCell *cell;
 
 	foreach (cell, OidIsValid(fk->parent) ? NIL : parts->alter.before)
 	{
 		const AlterTableCmd *change = lfirst(cell);
 
-		if (gi_changes_column(change) &&
-			((list_member_oid(tree, fk->relid) &&
-			  has_column(fk->relid, fk->columns, fk->ncolumns, change->name)) ||
-			 (fk->root == parts->alter.relid &&
-			  bms_is_member(Max(get_attnum(fk->root, change->name), 0),
-							gi_index_get(fk->indexoid, false)->attnums))))
-			return true;
+		if (change->subtype == AT_DropColumn &&
+			concerns(fk, parts, tree, change->name))
+			return false;
+		if (gi_changes_column(change))
+			renewed |= concerns(fk, parts, tree, change->name);
 	}
-	return false;
+	return renewed;
 }
 
 static bool
@@ -207,7 +218,8 @@ run_parts(GiCommand *command, void *arg)
 				 "cannot use ONLY for foreign key on partitioned table \"%s\"",
 				 get_rel_name(parts->alter.relid))));
 
-	/* The statement may drop a key, by name or along with something else. */
+	/* The statement may drop a key, by name or with the one that it refers to.
+	 */
 	if (parts->renewed != NIL)
 		gi_separate_drops(&parts->alter);
 	gi_run_part(command, &parts->alter, parts->alter.drops);

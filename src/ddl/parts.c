@@ -107,13 +107,8 @@ gi_separate_drops(GiParts *parts)
 	ListCell *cell;
 
 	foreach (cell, parts->before)
-	{
-		AlterTableCmd *change = lfirst(cell);
-
-		if (change->subtype == AT_DropConstraint ||
-			change->subtype == AT_DropColumn)
-			parts->drops = lappend(parts->drops, change);
-	}
+		if (lfirst_node(AlterTableCmd, cell)->subtype == AT_DropConstraint)
+			parts->drops = lappend(parts->drops, lfirst(cell));
 	parts->before = list_difference_ptr(parts->before, parts->drops);
 }
 

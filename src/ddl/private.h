@@ -174,7 +174,7 @@ typedef struct GiParts
 } GiParts;
 
 extern void gi_take_apart(GiParts *parts, const AlterTableStmt *stmt);
-/* Make a part of the subcommands that drop, which core would run first too */
+/* Make a part of those that drop constraints, which core would run first too */
 extern void gi_separate_drops(GiParts *parts);
 extern void gi_run_part(GiCommand *command, const GiParts *parts,
 						List *changes);

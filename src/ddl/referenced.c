@@ -203,6 +203,23 @@ refuse_removal(const char *action, Oid relid, const GiForeignKey *fk,
 }
 
 /*
+ * A parent may be on its way into a partition.  Writers come to parents and
+ * children in either order, so neither is held while the other is waited for.
+ */
+static void
+lock_both_ends(Oid partition, List *fks)
+{
+	List *relids = gi_tree_of(partition, ShareUpdateExclusiveLock);
+	ListCell *cell;
+
+	foreach (cell, fks)
+		relids = list_concat_unique_oid(
+			relids, gi_tree_of(((GiForeignKey *) lfirst(cell))->relid,
+							   AccessShareLock));
+	gi_lock_without_queueing(relids, ShareLock);
+}
+
+/*
  * With CONCURRENTLY, all this commits along with the mark that the partition
  * is being detached.  From then on no check finds its rows.  Otherwise a table
  * that is prepared may bring them back before the commit.
@@ -229,9 +246,8 @@ detach(const AlterTableStmt *stmt, const PartitionCmd *cmd)
 		if (OidIsValid(((GiForeignKey *) lfirst(cell))->parent))
 			gi_fk_disinherit(lfirst(cell));
 
-	/* A parent may be on its way into the partition. */
 	if (cmd->concurrent && keys_to(parent) != NIL)
-		(void) gi_tree_of(partition, ShareLock);
+		lock_both_ends(partition, keys_to(parent));
 
 	foreach (cell, keys_to(parent))
 	{

@@ -10,9 +10,8 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
-
 #include "remote/internal.h"
+#include "remote/snapshots.h"
 
 struct GiDepths
 {
@@ -23,19 +22,16 @@ struct GiDepths
 };
 
 GiDepths *
-gi_depths_note(int level)
+gi_depths_note(int level, bool is_alone)
 {
-	GiDepths *noted;
+	GiDepths *noted = palloc(sizeof(GiDepths));
 	ListCell *cell;
 
-	if (level == GetCurrentTransactionNestLevel())
-		return NULL;
+	/* In READ COMMITTED, a query has borrowed its shards by the time it ends. */
+	bool knows_all = gi_shard_snapshot_since(InvalidOid) == DT_NOEND &&
+					 (is_alone || gi_xact.reached == NIL);
 
-	/* In READ COMMITTED, whatever uses a shard has it borrowed. */
-	noted = palloc(sizeof(GiDepths));
-	*noted = (GiDepths){
-		level, gi_xact.nreaching,
-		IsolationUsesXactSnapshot() && gi_xact.reached != NIL ? -1 : 0};
+	*noted = (GiDepths){level, gi_xact.nreaching, knows_all ? 0 : -1};
 	foreach (cell, gi_conns)
 	{
 		const GiConn *conn = lfirst(cell);

@@ -165,12 +165,12 @@ extern GiConn *gi_borrow_late(Oid relid, Oid roleid);
 extern void gi_without_beginning(GiConn *conn, Oid relid,
 								 void (*function)(void *), void *arg);
 
-/* depths.c: around a run of a query that belongs to this nesting level */
+/* depths.c: around a run of a query that belongs to an outer nesting level */
 
 typedef struct GiDepths GiDepths;
 
-/* NULL if that is the present one */
-extern GiDepths *gi_depths_note(int level);
+/* "is_alone": this is READ COMMITTED, and no other that is open uses a shard */
+extern GiDepths *gi_depths_note(int level, bool is_alone);
 extern void gi_depths_restore(GiDepths *depths);
 
 /* restart.c: for a connection that has just been borrowed */

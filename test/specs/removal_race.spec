@@ -21,6 +21,8 @@ session a
 setup { BEGIN; }
 step a_move { UPDATE r SET s = 4 WHERE id = 1; }
 step a_attach { ALTER TABLE middle ATTACH PARTITION r3 FOR VALUES IN (3); INSERT INTO kids VALUES (3); }
+step a_disown { DELETE FROM kids; }
+step a_delete { DELETE FROM r WHERE id = 4; }
 step a_detach { ALTER TABLE middle DETACH PARTITION r2; }
 step a_drop { DROP TABLE r2; }
 step a_add { ALTER TABLE middle ATTACH PARTITION r3 FOR VALUES IN (3); }
@@ -48,6 +50,9 @@ step c_upsert { INSERT INTO r VALUES (1, 4, 'new') ON CONFLICT (id) DO UPDATE SE
 # A parent arrives while the command waits.
 permutation b_refer a_move b_detach a_commit
 permutation b_refer a_attach b_truncate a_commit
+
+# Its wait holds up no writer that goes from the children to their parent.
+permutation b_refer a_disown b_detach a_delete a_commit
 
 # A key leaves with its partition while a writer waits for that.
 permutation a_detach b_insert a_commit
