@@ -203,7 +203,7 @@ add_call(GiFastScan *scan, GiBatch *batch)
 		sql, list_length(params), evaluate(scan, params), is_point);
 	scan->call->most_bytes = (Size) work_mem * 1024 /
 							 (bms_is_empty(scan->node->ss.ps.plan->extParam) ?
-								  list_length(scan->peers) :
+								  Max(list_length(scan->peers), 1) :
 								  1);
 }
 

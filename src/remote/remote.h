@@ -171,7 +171,7 @@ typedef struct GiDepths GiDepths;
 
 /* "is_alone": this is READ COMMITTED, and no other that is open uses a shard */
 extern GiDepths *gi_depths_note(int level, bool is_alone);
-extern void gi_depths_restore(GiDepths *depths);
+extern void gi_depths_restore(GiDepths *noted);
 
 /* restart.c: for a connection that has just been borrowed */
 
