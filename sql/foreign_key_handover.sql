@@ -73,6 +73,14 @@ SELECT family_after($$
 CREATE FUNCTION bump(int) RETURNS int LANGUAGE sql AS 'UPDATE t SET n = n + 1 WHERE n = $1 RETURNING n';
 SELECT family_after($$UPDATE t SET note = bump(bump(20)) WHERE k = 'ant'$$);
 
+-- A function's actions have run when its next statement begins
+CREATE FUNCTION replace_bee() RETURNS text LANGUAGE sql AS $$
+	DELETE FROM t WHERE n = 20;
+	INSERT INTO t VALUES (2, 9, 'wasp', 20);
+	INSERT INTO kids VALUES (20, 'wasp') RETURNING parent
+$$;
+SELECT family_after($$UPDATE t SET note = replace_bee() WHERE k = 'ant'$$);
+
 -- A row that moves to a shard is then deleted there
 CREATE FUNCTION remove(int) RETURNS void LANGUAGE sql AS 'DELETE FROM t WHERE n = $1';
 SELECT family_after($$INSERT INTO t VALUES (1, 9, 'x', 20) ON CONFLICT (n) DO UPDATE SET s = 3 RETURNING remove(n)$$);

@@ -15,6 +15,15 @@ UPDATE t SET s = 2 WHERE k = 'ant' RETURNING id;
 INSERT INTO t (s, id, k) VALUES (3, 2, 'bee') ON CONFLICT (k) DO UPDATE SET s = excluded.s RETURNING id;
 SELECT k FROM kids ORDER BY k;
 
+-- And whatever the shard's batch_size is
+ALTER FOREIGN TABLE t2 OPTIONS (ADD batch_size '10');
+BEGIN;
+INSERT INTO t VALUES (1, 5, 'eel');
+INSERT INTO kids VALUES ('eel');
+UPDATE t SET s = 2, k = 'elk' WHERE s = 1;
+SELECT k FROM kids ORDER BY k;
+ROLLBACK;
+
 -- They follow the key that the shard has stored
 SELECT on_shard('shard3', $$
 	CREATE FUNCTION x.shout() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.k := upper(NEW.k); RETURN NEW; END';

@@ -382,7 +382,8 @@ whole_row(const ResultRelInfo *info)
 /*
  * Foreign keys get a row that has moved as postgres_fdw returns it, which is
  * with only the columns that RETURNING names.  So it is told of the whole row,
- * under each number that it may have for the table.
+ * under each number that it may have for the table.  And core would not report
+ * the move of a row that it keeps for a batch.
  */
 void
 gi_begin_routed_insert(ModifyTableState *modify, ResultRelInfo *info)
@@ -394,9 +395,16 @@ gi_begin_routed_insert(ModifyTableState *modify, ResultRelInfo *info)
 			NULL;
 
 	if (table != NULL && gi_has_referenced_index(table))
+	{
+		FdwRoutine *routine = palloc(sizeof(FdwRoutine));
+
+		*routine = *info->ri_FdwRoutine;
+		routine->GetForeignModifyBatchSize = NULL;
+		info->ri_FdwRoutine = routine;
 		info->ri_returningList =
 			list_make3(whole_row(info), whole_row(modify->resultRelInfo),
 					   whole_row(modify->rootResultRelInfo));
+	}
 	begin(&(Beginning){modify, info});
 	info->ri_returningList = returning;
 }

@@ -13,6 +13,8 @@
 
 /* Is one of them writing the table? */
 extern bool gi_statement_writes_table(Oid root);
+/* How many do, counting one whose last flush is under way */
+extern int gi_statement_depth(Oid root);
 
 /* And will that one flush before its AFTER triggers? */
 extern bool gi_statement_is_prompt(Oid root);

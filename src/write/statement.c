@@ -44,6 +44,7 @@ typedef struct Statement
 {
 	int level;		 /* of transaction nesting */
 	List *roots;	 /* of the indexed tables that it writes */
+	List *ending;	 /* the same, while it is flushed for the last time */
 	EState *estate;	 /* while the executor runs it */
 	Oid copy_target; /* while COPY runs it */
 	bool flushes_last;
@@ -197,6 +198,18 @@ gi_statement_writes_table(Oid root)
 	return writer_of(root) != NULL;
 }
 
+int
+gi_statement_depth(Oid root)
+{
+	int depth = 0;
+	ListCell *cell;
+
+	foreach (cell, gi_xact.statements)
+		depth += list_member_oid(((Statement *) lfirst(cell))->roots, root) ||
+				 list_member_oid(((Statement *) lfirst(cell))->ending, root);
+	return depth;
+}
+
 bool
 gi_statement_is_prompt(Oid root)
 {
@@ -286,11 +299,13 @@ flush_statement(Statement *statement)
 
 	note_writes(statement);
 	statement->roots = NIL;
+	statement->ending = roots;
 	statement->flushed = true;
 	foreach (cell, roots)
 		if (!statement->flushes_last ||
 			!gi_statement_writes_table(lfirst_oid(cell)))
 			gi_flush(lfirst_oid(cell));
+	statement->ending = NIL;
 	list_free(roots);
 	gi_postponed_end(statement->postponed, true);
 	statement->postponed = NIL;

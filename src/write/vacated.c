@@ -88,6 +88,7 @@ note(const GiTable *table, Oid partition, Oid constraint,
 	change->partition = partition;
 	change->constraint = constraint;
 	change->xid = GetCurrentTransactionId();
+	change->depth = Max(gi_statement_depth(table->relid), 1);
 	change->before = gi_copy_columns(before, table->attnums);
 	change->after = after ? gi_copy_columns(after, table->attnums) : NULL;
 	gi_xact.vacated = lappend(gi_xact.vacated, change);
@@ -148,7 +149,7 @@ is_due(const GiVacated *change)
 
 	return TransactionIdIsValid(xid) &&
 		   TransactionIdFollowsOrEquals(change->xid, xid) &&
-		   !gi_statement_writes_table(change->root);
+		   gi_statement_depth(change->root) < change->depth;
 }
 
 List *

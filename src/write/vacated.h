@@ -22,6 +22,7 @@ typedef struct GiVacated
 	bool has_left_shard; /* it is a move, of which that shard has a deletion */
 	Oid constraint;		 /* the only one that it concerns, or InvalidOid */
 	TransactionId xid;	 /* of the subtransaction, which may yet abort */
+	int depth; /* the statements that were writing the table, its own too */
 	HeapTuple before;
 	HeapTuple after; /* NULL if the row was deleted */
 } GiVacated;
@@ -48,7 +49,7 @@ extern void gi_note_move(Relation from, HeapTuple before, Relation to,
 
 /*
  * Remove and return, in their order, the changes that the present
- * subtransaction has made to some table that is no longer being written.
+ * subtransaction has made to some table, in statements that have ended.
  */
 extern List *gi_take_vacated(void);
 extern void gi_free_vacated(List *changes);
