@@ -41,6 +41,9 @@ typedef struct BatchJoin
 	GiScan *scan;
 	bool joining;  /* the child has a batch that it is not done with */
 	double wanted; /* rows for the next batch, or 0 */
+	bool has_pinned;
+	Tuplestorestate *ahead; /* all the child's rows, or NULL */
+	TupleTableSlot *stored;
 } BatchJoin;
 
 static PlanState *
@@ -197,6 +200,8 @@ begin_join(CustomScanState *node, EState *estate, int eflags)
 	join->batch = (Batch *) below_gates(outerPlanState(core));
 	join->scan = (GiScan *) below_gates(outerPlanState(join->hash));
 	join->wanted = join_field(join, GI_JOIN_FIRST_ROWS);
+	join->stored = ExecInitExtraTupleSlot(
+		estate, ExecGetResultType(join->child), &TTSOpsMinimalTuple);
 
 	Assert(join->batch->base.methods == &batch_exec_methods);
 	Assert(join->scan->plan.kind == GI_SCAN_BATCHED);
@@ -213,11 +218,18 @@ start_batch(BatchJoin *join)
 	scan->batch = load_batch(join->batch, scan->plan.program, join->wanted);
 	if (scan->batch == NIL)
 		return false;
-	join->wanted *= GROWTH;
 
-	/* All batches have to see a shard at the same moment */
+	/*
+	 * All batches have to see a shard at the same moment.  That goes for one
+	 * that this batch skips too, as a row could get one of its keys in
+	 * exchange for a later one's.  But a LIMIT is not worth asking them all.
+	 */
 	if (!join->batch->exhausted)
 		scan->may_use_own_connection = false;
+	scan->pins_shards = !join->has_pinned && !join->batch->exhausted &&
+						list_length(scan->batch) != join->wanted;
+	join->has_pinned |= scan->pins_shards;
+	join->wanted *= GROWTH;
 
 	/* The hash table is kept unless a parameter has changed */
 	join->hash->chgParam =
@@ -227,19 +239,46 @@ start_batch(BatchJoin *join)
 }
 
 static TupleTableSlot *
-exec_join(CustomScanState *node)
+next_row(BatchJoin *join)
 {
-	BatchJoin *join = (BatchJoin *) node;
-
 	while (join->joining || start_batch(join))
 	{
 		TupleTableSlot *row = ExecProcNode(join->child);
 
 		join->joining = !TupIsNull(row);
 		if (join->joining)
-			return gi_node_project(node, row);
+			return row;
 	}
 	return NULL;
+}
+
+/* A later batch would see on the shards what has been written since the first */
+static TupleTableSlot *
+exec_join(CustomScanState *node)
+{
+	BatchJoin *join = (BatchJoin *) node;
+	TupleTableSlot *row = join->ahead == NULL ? next_row(join) : NULL;
+
+	if (row != NULL && !join->batch->exhausted &&
+		join_field(join, GI_JOIN_IS_EAGER))
+	{
+		join->ahead = tuplestore_begin_heap(false, false, work_mem);
+		for (; row != NULL; row = next_row(join))
+			tuplestore_puttupleslot(join->ahead, row);
+	}
+	if (join->ahead != NULL &&
+		tuplestore_gettupleslot(join->ahead, true, false, join->stored))
+		row = join->stored;
+	return row != NULL ? gi_node_project(node, row) : NULL;
+}
+
+static void
+forget_rows(BatchJoin *join)
+{
+	ExecClearTuple(join->stored);
+	if (join->ahead != NULL)
+		tuplestore_end(join->ahead);
+	join->ahead = NULL;
 }
 
 static void
@@ -252,6 +291,7 @@ rescan_join(CustomScanState *node)
 	UpdateChangedParamSet(source, node->ss.ps.chgParam);
 	if (source->chgParam == NULL)
 		ExecReScan(source);
+	forget_rows(join);
 	join->batch->exhausted = false;
 	join->joining = false;
 	join->wanted = join_field(join, GI_JOIN_FIRST_ROWS);
@@ -260,6 +300,7 @@ rescan_join(CustomScanState *node)
 static void
 end_join(CustomScanState *node)
 {
+	forget_rows((BatchJoin *) node);
 	ExecEndNode(((BatchJoin *) node)->child);
 }
 

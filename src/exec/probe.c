@@ -15,6 +15,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/xact.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
@@ -326,6 +327,17 @@ attempt(GiProbe *probe)
 			   COLLECTED;
 }
 
+/*
+ * In REPEATABLE READ, a row is kept as it was read only by its shard's
+ * snapshot.  Without one, an update of it could overwrite another's.
+ */
+static bool
+needs_snapshots(const GiScan *scan)
+{
+	return IsolationUsesXactSnapshot() && scan->table->nforeign > 0 &&
+		   scan->route->lag < 0;
+}
+
 static GiProbe *
 create_probe(GiScan *scan)
 {
@@ -336,8 +348,8 @@ create_probe(GiScan *scan)
 	probe->secured =
 		(plan->covering || plan->entry_quals != NIL || scan->offset > 0) &&
 		gi_route_is_secured(scan->index);
-	probe->covering =
-		plan->covering && !probe->secured && !has_several_moments(scan);
+	probe->covering = plan->covering && !probe->secured &&
+					  !has_several_moments(scan) && !needs_snapshots(scan);
 
 	/*
 	 * A plan that was to fetch no rows has not asked if it may return early,

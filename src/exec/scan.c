@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -319,6 +320,12 @@ gi_scan_start(GiScan *scan)
 		scan->pruned = gi_prune(scan);
 	if (scan->table != scan->first_table)
 		gi_scan_keep_partitions(scan);
+	if (scan->pins_shards && scan->index != NULL && !scan->index->async &&
+		!RecoveryInProgress())
+		gi_shards_pin(scan,
+					  bms_del_members(
+						  bms_add_range(NULL, 0, scan->table->npartitions - 1),
+						  scan->pruned));
 
 	if (scan->base.custom_ps != NIL)
 		gi_arms_start(scan);

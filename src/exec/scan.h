@@ -61,6 +61,7 @@ typedef struct GiScan
 	ExprContext *rows_context; /* for rows that are not being returned yet */
 	bool is_only_reader; /* of shards, in a statement that allows fast reads */
 	bool may_use_own_connection;
+	bool pins_shards;	  /* its next execution has all take their snapshots */
 	bool has_run;		  /* it has returned a row, or come to its end */
 	bool is_overtaken;	  /* see overtaken.c */
 	GiScanReport *report; /* NULL unless instrumented, and the role may know */

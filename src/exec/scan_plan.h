@@ -82,8 +82,9 @@ extern const CustomScanMethods gi_batch_methods;
 /* The join's custom_private, an integer list */
 typedef enum GiJoinField
 {
-	GI_JOIN_PARAM,	   /* changes with each batch; has no value */
-	GI_JOIN_FIRST_ROWS /* in the first batch, or 0 for as many as fit */
+	GI_JOIN_PARAM,		/* changes with each batch; has no value */
+	GI_JOIN_FIRST_ROWS, /* in the first batch, or 0 for as many as fit */
+	GI_JOIN_IS_EAGER	/* the shards may be written between two of its rows */
 } GiJoinField;
 
 /* size.c */

@@ -58,8 +58,8 @@ create_join_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path,
 {
 	CustomScan *scan = make_node(&gi_join_methods, tlist, children);
 
-	scan->custom_private = list_make2_int(assign_special_exec_param(root),
-										  linitial_int(path->custom_private));
+	scan->custom_private = lcons_int(assign_special_exec_param(root),
+									 list_copy(path->custom_private));
 	return &scan->scan.plan;
 }
 
@@ -106,7 +106,8 @@ add_join(const Joining *joining, GiIndex *index)
 	GiAccess *access =
 		gi_make_access(root, joining->inner, index, NULL,
 					   joining->inner->baserestrictinfo, joining->clauses);
-	int first = root->tuple_fraction > 0 ? gi_likely_rows(root) : 0;
+	bool eager = gi_planner_may_write_between(root);
+	int first = root->tuple_fraction > 0 && !eager ? gi_likely_rows(root) : 0;
 	double share = first > 0 ? Min(first / outer->rows, 1) : 1;
 	JoinCostWorkspace workspace;
 	Cost startup;
@@ -135,7 +136,8 @@ add_join(const Joining *joining, GiIndex *index)
 		scan, false, joining->extra->restrictlist, NULL, joining->hashed);
 	hash->startup_cost = startup;
 	hash->total_cost = total;
-	add_path(joining->join, wrap(hash, &join_methods, list_make1_int(first)));
+	add_path(joining->join,
+			 wrap(hash, &join_methods, list_make2_int(first, eager)));
 }
 
 /* As core does for its own hash joins, this notes which side is which */
