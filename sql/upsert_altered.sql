@@ -5,6 +5,10 @@
 \pset format unaligned
 SET client_min_messages = warning;
 CALL make_t('mixed');
+-- PostgreSQL 18 cannot change the type of a column that a partition was created with a key on.
+DROP TABLE t1;
+CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1);
+ALTER TABLE t1 ADD PRIMARY KEY (s, id);
 CALL on_shards('ALTER TABLE t ADD weight real');
 ALTER TABLE t ADD weight real;
 CREATE UNIQUE INDEX g ON t USING global (k);
