@@ -374,6 +374,22 @@ gi_table_keeping(Oid relid)
 	return table != NULL && gi_partition_get(table, relid) ? table : NULL;
 }
 
+List *
+gi_partition_members(Oid relid)
+{
+	GiTable *table = gi_table_keeping(relid);
+	const GiPartition *partition =
+		table != NULL ? gi_partition_get(table, relid) : NULL;
+	List *members = NIL;
+	ListCell *cell;
+
+	foreach (cell, partition != NULL ? table->indexes : NIL)
+		members =
+			lappend(members,
+					&((GiIndex *) lfirst(cell))->members[partition->position]);
+	return members;
+}
+
 GiIndex *
 gi_index_get(Oid indexoid, bool missing_ok)
 {

@@ -231,6 +231,8 @@ extern void gi_catalog_require(GiVersion version, const char *action);
 extern GiTable *gi_table_of(Oid relid);
 /* The same, or else the one that it is prepared for */
 extern GiTable *gi_table_keeping(Oid relid);
+/* The GiMembers that a relation has there, one for each index; else NIL */
+extern List *gi_partition_members(Oid relid);
 /* Its root, with no further lock; close it with RelationClose() */
 extern Relation gi_root_open(const GiTable *table);
 /* OIDs of all tables that have a global index; takes no lock on them */

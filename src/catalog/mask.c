@@ -11,7 +11,6 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
@@ -19,7 +18,6 @@
 #include "catalog/pg_index.h"
 #include "catalog/pg_type.h"
 #include "commands/defrem.h"
-#include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/syscache.h"
 
@@ -60,18 +58,8 @@ gi_index_tuple_update(HeapTuple tuple)
 static HeapTuple
 read_tuple(Oid indexoid)
 {
-	Relation catalog = table_open(IndexRelationId, AccessShareLock);
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	ScanKeyInit(&key, Anum_pg_index_indexrelid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(indexoid));
-	scan = systable_beginscan(catalog, IndexRelidIndexId, true, NULL, 1, &key);
-	tuple = heap_copytuple(systable_getnext(scan));
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return tuple;
+	return gi_system_tuple(IndexRelationId, IndexRelidIndexId,
+						   Anum_pg_index_indexrelid, indexoid, NULL);
 }
 
 HeapTuple

@@ -13,7 +13,6 @@
 #include "postgres.h"
 
 #include "access/relscan.h"
-#include "access/table.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_type.h"
 #include "utils/array.h"
@@ -284,19 +283,8 @@ gi_splits_adopt(Oid indexoid, Oid relid)
 static bool
 is_dropped(Oid relid, Snapshot snapshot)
 {
-	Relation catalog = table_open(RelationRelationId, AccessShareLock);
-	ScanKeyData key;
-	SysScanDesc scan;
-	bool found;
-
-	ScanKeyInit(&key, Anum_pg_class_oid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(relid));
-	scan =
-		systable_beginscan(catalog, ClassOidIndexId, true, snapshot, 1, &key);
-	found = HeapTupleIsValid(systable_getnext(scan));
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return !found;
+	return gi_system_tuple(RelationRelationId, ClassOidIndexId,
+						   Anum_pg_class_oid, relid, snapshot) == NULL;
 }
 
 /* Forget the splits of indexes and tables that have been dropped */

@@ -440,22 +440,27 @@ static bool
 has_moved(const GiVacated *change, const GiIndex *index, GiVacated **moves,
 		  bool *matched, int nmoves)
 {
-	GiVacated **move =
-		change->after == NULL ?
-			bsearch_arg(&change, moves, nmoves, sizeof(GiVacated *),
-						compare_old_keys, (void *) index) :
-			NULL;
-	int i = move != NULL ? (int) (move - moves) : nmoves;
+	void *arg = (void *) index;
+	GiVacated **move;
+	int i;
 
-	while (move != NULL && i > 0 &&
-		   compare_old_keys(&change, &moves[i - 1], (void *) index) == 0)
+	if (change->after != NULL)
+		return false;
+	move = bsearch_arg(&change, moves, nmoves, sizeof(GiVacated *),
+					   compare_old_keys, arg);
+	if (move == NULL)
+		return false;
+
+	/* Take the first move of this key that has had no deletion yet. */
+	i = (int) (move - moves);
+	while (i > 0 && compare_old_keys(&change, &moves[i - 1], arg) == 0)
 		i--;
 	while (i < nmoves && matched[i])
 		i++;
-	if (i == nmoves ||
-		compare_old_keys(&change, &moves[i], (void *) index) != 0)
+	if (i == nmoves || compare_old_keys(&change, &moves[i], arg) != 0)
 		return false;
-	return matched[i] = true;
+	matched[i] = true;
+	return true;
 }
 
 static void

@@ -218,8 +218,7 @@ run_parts(GiCommand *command, void *arg)
 				 "cannot use ONLY for foreign key on partitioned table \"%s\"",
 				 get_rel_name(parts->alter.relid))));
 
-	/* The statement may drop a key, by name or with the one that it refers to.
-	 */
+	/* The statement may drop a key, by name or with the one it refers to. */
 	if (parts->renewed != NIL)
 		gi_separate_drops(&parts->alter);
 	gi_run_part(command, &parts->alter, parts->alter.drops);

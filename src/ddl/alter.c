@@ -190,15 +190,11 @@ may_replace_values(Oid relid, const AlterTableCmd *change)
 static void
 note_rewrite(Oid relid)
 {
-	GiTable *table = gi_table_keeping(relid);
-	const GiPartition *partition =
-		table != NULL ? gi_partition_get(table, relid) : NULL;
 	ListCell *cell;
 
-	foreach (cell, partition != NULL ? table->indexes : NIL)
+	foreach (cell, gi_partition_members(relid))
 	{
-		const GiMember *member =
-			&((GiIndex *) lfirst(cell))->members[partition->position];
+		const GiMember *member = lfirst(cell);
 
 		gi_member_update(member, member->state, member->epoch,
 						 member->signature);

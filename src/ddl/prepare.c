@@ -338,18 +338,15 @@ begin_preparation(Oid relid, Oid root)
 static const GiMember *
 find_unready(Oid relid, GiStatus *status)
 {
-	GiTable *table = gi_table_keeping(relid);
-	const GiPartition *partition =
-		table != NULL ? gi_partition_get(table, relid) : NULL;
+	List *members = gi_partition_members(relid);
 	ListCell *cell;
 
-	if (partition == NULL)
+	if (members == NIL)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("the preparation was abandoned concurrently")));
-	foreach (cell, table->indexes)
+	foreach (cell, members)
 	{
-		const GiMember *member =
-			&((GiIndex *) lfirst(cell))->members[partition->position];
+		const GiMember *member = lfirst(cell);
 
 		gi_trust_status(member, NULL, status);
 		if (strcmp(status->state, "ready") != 0)

@@ -9,12 +9,9 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
 #include "access/htup_details.h"
-#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/pg_class.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
@@ -33,33 +30,19 @@ is_concurrent(TransactionId xid, Snapshot snapshot)
 static Form_pg_class
 class_as_of(Oid relid, Snapshot snapshot)
 {
-	Relation pg_class = table_open(RelationRelationId, AccessShareLock);
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
+	HeapTuple tuple = gi_system_tuple(RelationRelationId, ClassOidIndexId,
+									  Anum_pg_class_oid, relid, snapshot);
 
-	ScanKeyInit(&key, Anum_pg_class_oid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(relid));
-	scan =
-		systable_beginscan(pg_class, ClassOidIndexId, true, snapshot, 1, &key);
-	tuple = heap_copytuple(systable_getnext(scan));
-	systable_endscan(scan);
-	table_close(pg_class, AccessShareLock);
 	return tuple != NULL ? (Form_pg_class) GETSTRUCT(tuple) : NULL;
 }
 
 static bool
 has_new_member(Oid relid, Snapshot snapshot)
 {
-	GiTable *table = gi_table_keeping(relid);
-	const GiPartition *partition =
-		table != NULL ? gi_partition_get(table, relid) : NULL;
 	ListCell *cell;
 
-	foreach (cell, partition != NULL ? table->indexes : NIL)
-		if (is_concurrent(
-				((GiIndex *) lfirst(cell))->members[partition->position].xmin,
-				snapshot))
+	foreach (cell, gi_partition_members(relid))
+		if (is_concurrent(((GiMember *) lfirst(cell))->xmin, snapshot))
 			return true;
 	return false;
 }

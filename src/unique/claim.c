@@ -80,8 +80,7 @@ refuse_duplicate(const GiIndex *index, const GiEntry *entry)
 			 errtableconstraint(root, index->name)));
 }
 
-/* Below the top level, DETACH and DROP do not wait for those who have the root
- */
+/* Below the top level, DETACH and DROP do not wait for the root's users */
 bool
 gi_partition_has_left(GiIndex *index, const GiPartition *partition)
 {

@@ -15,8 +15,7 @@ extern void gi_unique_init(void);
 /* As gi_store_apply(), but raises an error if another row has one of the keys */
 extern void gi_claim(GiStore *store, GiIndex *index, List *removals,
 					 List *additions);
-/* Before looking at the row behind an entry: wait for a DETACH or DROP, and
- * tell */
+/* Call before looking at the row behind an entry.  Waits for DETACH or DROP. */
 extern bool gi_partition_has_left(GiIndex *index,
 								  const GiPartition *partition);
 /* Raise the error for a write that needs a unique check on a passive index */

@@ -5,9 +5,11 @@
 #ifndef GI_UTIL_H
 #define GI_UTIL_H
 
+#include "access/htup.h"
 #include "datatype/timestamp.h"
 #include "fmgr.h"
 #include "nodes/parsenodes.h"
+#include "utils/snapshot.h"
 
 #include "compat.h"
 #include "util/xact_state.h"
@@ -88,6 +90,14 @@ extern int gi_limit_waits(int timeout);
 
 /* The DefElem of this name in a list, or NULL */
 extern DefElem *gi_find_option(List *options, const char *name);
+
+/*
+ * A copy of a system catalog's row, or NULL, from a unique index on an OID
+ * column and not from the caches.  A NULL snapshot is the catalog snapshot.
+ */
+extern HeapTuple gi_system_tuple(Oid catalogid, Oid indexoid,
+								 AttrNumber attnum, Oid value,
+								 Snapshot snapshot);
 
 /* Is it a function in C of this name, and with so many arguments? */
 extern bool gi_is_c_function(Oid function, const char *name, int nargs);
