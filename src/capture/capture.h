@@ -40,7 +40,8 @@ typedef enum GiInstallResult
  * part of the user's transaction.  When it returns, every change that a new
  * snapshot of the shard does not see will be in the log, and stay there until
  * this transaction ends.  *signature is for the member: it changes whenever
- * the log may have missed something.
+ * the log may have missed something.  It is NULL if the shard's table was
+ * altered meanwhile, and the installation then has to be repeated.
  */
 extern GiInstallResult gi_capture_install(GiConn *conn,
 										  const GiPartition *partition,

@@ -79,7 +79,8 @@ typedef struct GiMember
 	GiIndex *index;
 	GiPartition *partition;
 	int32 id; /* positive, never reused; 0 if the partition has no member */
-	GiMemberState state; /* BUILDING if there is no member, or if it moved */
+	GiMemberState state; /* BUILDING if there is no member, if it moved, or if
+						  * it is foreign and has no signature */
 	int64 epoch;		 /* owner epoch, from 1 */
 	TransactionId xmin;	 /* wrote this state, or FrozenTransactionId */
 	bool moved;			 /* the partition's source, or the remote name of a

@@ -295,6 +295,11 @@ set_member(GiMember *member, const GiMemberRow *row, MemoryContext context)
 	member->state = member->moved && row->state != GI_MEMBER_PASSIVE ?
 						GI_MEMBER_BUILDING :
 						row->state;
+
+	/* Without a signature, no poll could tell what the log has missed */
+	if (member->state == GI_MEMBER_BUILT && member->partition->is_foreign &&
+		member->signature == NULL)
+		member->state = GI_MEMBER_BUILDING;
 	if (gi_always_passive && member->partition->is_foreign)
 		member->state = GI_MEMBER_PASSIVE;
 }

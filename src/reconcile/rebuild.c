@@ -208,7 +208,8 @@ install_capture(Job *job, GiMember *member)
 	gi_worker_wake_at_end();
 	if (result == GI_INSTALLED)
 		return gi_member_update(member, GI_MEMBER_BUILDING, job->epoch,
-								signature);
+								signature) &&
+			   signature != NULL;
 	gi_member_passivate(member, job->epoch);
 	return false;
 }

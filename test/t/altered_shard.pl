@@ -1,5 +1,4 @@
-# The worker may find out that a shard's table was altered while a statement is
-# writing it.  The shard has recorded that statement's rows all the same.
+# A shard's table is altered while the coordinator is at work on it.
 use strict;
 use warnings FATAL => 'all';
 
@@ -10,6 +9,8 @@ my $stage = GlobalIndex::Stage->new(
 	indexes => 'CREATE UNIQUE INDEX by_k ON t USING global (k) WITH (direct_writes = accept);
 				CREATE INDEX by_n ON t USING global (n) WITH (direct_writes = accept)');
 
+# The worker finds out while a statement is writing the table.  The shard has
+# recorded that statement's rows all the same.
 $stage->pause_worker;
 $stage->on(2)->sql('ALTER TABLE t ALTER n TYPE bigint');
 
@@ -27,5 +28,30 @@ $stage->release('second_row');
 is($writer->finish, '', 'the statement succeeds');
 is($stage->outcome("INSERT INTO t VALUES (1, 10, 'new2')"), 'error 23505', 'its key is taken');
 $stage->recovers_ok('the indexes are whole');
+
+# An installation that has waited for ALTER TABLE has read the old columns, so
+# its capture is outdated from the start.
+my $migration = GlobalIndex::Session->new($stage->shard(2));
+my $is_awaited = "SELECT EXISTS (SELECT FROM pg_locks
+				  WHERE relation = 't'::regclass AND mode = 'ShareRowExclusiveLock' AND NOT granted)";
+
+$migration->sql('BEGIN; ALTER TABLE t ALTER n TYPE integer');
+my $build = $stage->session->start(
+	"SET lock_timeout = '10min'; CREATE INDEX by_note ON t USING global (note) WITH (direct_writes = accept)");
+$stage->wait_until($is_awaited, 2);
+$migration->sql('COMMIT');
+is($build->finish, '', 'CREATE INDEX succeeds behind ALTER TABLE');
+$stage->on(2)->sql("UPDATE t SET note = 'direct' WHERE id = 2");
+$stage->recovers_ok('the new index follows the shard');
+is($stage->sql("SELECT id FROM t WHERE note = 'direct'"), 2, 'and finds a later write');
+
+# A janitor queues only briefly, so on a slow machine it may have given up.
+$stage->pause_worker;
+$migration->sql('ALTER TABLE t ALTER n TYPE bigint; BEGIN; ALTER TABLE t ALTER n TYPE integer');
+$stage->resume_worker;
+$stage->wait_until("(SELECT ask_shard('shard2', \$\$$is_awaited\$\$))::boolean
+					OR " . $stage->status('t2', 'last_error') . " ~ 'the rebuild waits'");
+$migration->sql('COMMIT');
+$stage->recovers_ok('a rebuild behind a second ALTER TABLE ends');
 
 done_testing();
