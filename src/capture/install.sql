@@ -154,6 +154,13 @@ BEGIN
 			LEFT JOIN pg_attribute ON attrelid = base AND attname = name::name
 			ORDER BY number, wanted DESC
 		LOOP
+			-- The table may have been altered since we found the capture intact, and the
+			-- signature has to show that.  So a recorded shape can only gain an enum's labels.
+			item.shape := coalesce((
+				SELECT shape FROM jsonb_to_recordset(was->'columns') AS c(number integer, name text, shape text)
+				WHERE NOT anew AND number = item.number AND name = item.name
+				  AND NOT starts_with(item.shape, shape || ':e')), item.shape);
+
 			IF item.attgenerated <> 'v' THEN
 				columns := coalesce(columns, '[]') || (to_jsonb(item) - 'wanted' - 'attgenerated');
 			ELSIF item.wanted AND item.attgenerated = 'v' THEN

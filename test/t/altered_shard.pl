@@ -54,4 +54,29 @@ $stage->wait_until("(SELECT ask_shard('shard2', \$\$$is_awaited\$\$))::boolean
 $migration->sql('COMMIT');
 $stage->recovers_ok('a rebuild behind a second ALTER TABLE ends');
 
+# A column is replaced just after an installation has found the capture intact.
+my $schema = $stage->sql("SELECT capture_schema('shard2', 't')");
+
+$migration->sql(<<~"SQL");
+	BEGIN;
+	ALTER TABLE t ADD successor integer DEFAULT 77;
+	ALTER FUNCTION $schema.signature RENAME TO digest;
+	CREATE FUNCTION $schema.signature(wanted integer[]) RETURNS text LANGUAGE plpgsql AS \$\$
+	DECLARE
+		result text := $schema.digest(wanted);
+	BEGIN
+		PERFORM pg_advisory_xact_lock_shared(hashtext('shard2')) WHERE current_query() ~ 'global_index_shard.request';
+		RETURN result;
+	END \$\$;
+	COMMIT
+	SQL
+$stage->hold('shard2');
+$build->start('CREATE INDEX by_live ON t USING global (live) WITH (direct_writes = accept)');
+$stage->await('shard2');
+$migration->sql('ALTER TABLE t DROP n; ALTER TABLE t RENAME successor TO n');
+$stage->release('shard2');
+is($build->finish, '', 'CREATE INDEX succeeds while a column is replaced');
+$stage->recovers_ok('the index on that column is rebuilt');
+is($stage->sql('SELECT id FROM t WHERE n = 77 ORDER BY id'), "2\n10", 'and has the new values');
+
 done_testing();
