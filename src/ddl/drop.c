@@ -100,7 +100,6 @@ drop_concurrently(GiCommand *command, void *arg)
 static void
 drop_index_concurrently(GiCommand *command, Oid indexoid)
 {
-
 	gi_prevent_if_read_only("DROP INDEX");
 	PreventInTransactionBlock(command->call->context ==
 								  PROCESS_UTILITY_TOPLEVEL,
